@@ -1,0 +1,118 @@
+"""Getting a known dataset: from a verified copy on disk, or else from the first mirror that has one."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernel_ladder import paths
+from kernel_ladder.data.dataset import Dataset, make_dataset
+from kernel_ladder.data.known import KNOWN, known_name
+from kernel_ladder.errors import InputError, LadderError
+from kernel_ladder.files import atomic_path
+from kernel_ladder.formats.idx import IMAGES, LABELS, idx_header, read_idx
+from kernel_ladder.formats.opening import in_units
+
+DOWNLOADS = Path("data/downloads")
+MAX_DOWNLOAD = 64 << 20  # the largest known file is 45 MiB unpacked
+
+
+class MirrorError(Exception):
+    """Why one mirror did not deliver."""
+
+
+def fetch(name: str, config: Mapping[str, Any]) -> Dataset:
+    arrays = []
+    for file, sha256 in KNOWN[name].items():
+        array = None if config.get("force_download") else _copy_on_disk(name, file, sha256)
+        if array is None:
+            target = DOWNLOADS / name / f"{file}.gz"
+            array = _download(target, sha256, _mirrors(name, config), config["download_timeout"])
+        arrays.append(array)
+    return make_dataset(*arrays)
+
+
+def _mirrors(name: str, config: Mapping[str, Any]) -> Sequence[str]:
+    mirrors = config.get("mirrors") or []
+    if isinstance(mirrors, Mapping):
+        mirrors = next((urls for key, urls in mirrors.items() if known_name(key) == name), [])
+    return [mirrors] if isinstance(mirrors, str) else mirrors
+
+
+def _verified(path: Path, sha256: str) -> NDArray[np.uint8]:
+    array = read_idx(path, IMAGES if "idx3" in path.name else LABELS)
+    digest = hashlib.sha256(idx_header(array.shape))
+    digest.update(array.data)
+    if digest.hexdigest() != sha256:
+        raise InputError(f"{path}: has the wrong checksum")
+    return array
+
+
+def _copy_on_disk(name: str, file: str, sha256: str) -> NDArray[np.uint8] | None:
+    # A dict, since the first two are one folder in a checkout.
+    for folder in dict.fromkeys([paths.ROOT / "data", Path.cwd() / "data", DOWNLOADS]):
+        for path in (folder / name / f"{file}.gz", folder / name / file):
+            if path.exists():
+                try:
+                    return _verified(path, sha256)
+                except InputError as error:
+                    print(f"Not using {error}", file=sys.stderr)
+    return None
+
+
+def _download(target: Path, sha256: str, mirrors: Sequence[str], timeout: float) -> NDArray[np.uint8]:
+    failures = []
+    for mirror in mirrors:
+        url = f"{mirror.rstrip('/')}/{target.name}"
+        try:
+            with atomic_path(target) as partial:
+                _transfer(url, partial, timeout)
+                return _verified(partial, sha256)
+        except (MirrorError, InputError) as error:
+            failures.append(str(error).replace(str(partial), url))
+        except OSError as error:
+            raise LadderError(f"cannot write {target}: {error.strerror}") from None
+    causes = "".join(f"\n  {failure}" for failure in failures) or "\n  `mirrors` lists none for it"
+    raise LadderError(
+        f"cannot download {target.name}:{causes}\n"
+        f"Put a copy in {target.parent}, or set `mirrors` to a list of base URLs that have it."
+    )
+
+
+def _transfer(url: str, path: Path, timeout: float) -> None:
+    import requests
+    import urllib3
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+
+    deadline = time.monotonic() + timeout
+    too_slow = MirrorError(f"{url}: not done after download_timeout ({timeout:g} s)")
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+    try:
+        with requests.get(url, stream=True, timeout=timeout) as response:
+            if response.status_code != 200:
+                raise MirrorError(f"{url}: HTTP {response.status_code} {response.reason}")
+            with (
+                path.open("wb") as file,
+                Progress(*columns, TransferSpeedColumn(), console=Console(stderr=True)) as progress,
+            ):
+                task = progress.add_task(url.rpartition("/")[2], total=response.raw.length_remaining)
+                # read1 returns whatever has arrived, so a trickle cannot outlast the deadline.
+                while block := response.raw.read1(1 << 16, decode_content=False):
+                    file.write(block)
+                    progress.advance(task, len(block))
+                    if file.tell() > MAX_DOWNLOAD:
+                        raise MirrorError(f"{url}: larger than the limit of {in_units(MAX_DOWNLOAD)}")
+                    if time.monotonic() > deadline:
+                        raise too_slow
+    except (requests.Timeout, urllib3.exceptions.TimeoutError):
+        raise too_slow from None
+    except urllib3.exceptions.ProtocolError:
+        raise MirrorError(f"{url}: the transfer was cut off") from None
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise MirrorError(f"{url}: cannot be reached ({type(error).__name__})") from None
