@@ -31,6 +31,6 @@ def read_arrays(path: Path) -> Dataset:
     try:
         facts = json.loads((folder / INDEX).read_text(encoding="utf-8"))
         arrays = {name: np.asarray(np.load(folder / f"{name}.npy", mmap_mode="c")) for name in ARRAYS}
-        return Dataset(**arrays, **facts)
+        return Dataset(**(arrays | facts))
     except (OSError, EOFError, ValueError, TypeError) as error:
         raise InputError(f"{folder}: the arrays are damaged ({error}); delete the folder and rerun") from None

@@ -35,5 +35,5 @@ def make_dataset(
     for array in (train_x, train_labels, test_x, test_labels):
         digest.update(repr(array.shape).encode())
         digest.update(array.data)
-    classes = int(max(train_labels.max(), test_labels.max())) + 1
+    classes = int(max(train_labels.max(), test_labels.max(), 1)) + 1  # one-hot needs two at least
     return Dataset(train_x, train_labels, test_x, test_labels, height, width, classes, digest.hexdigest())

@@ -14,15 +14,21 @@ def user_path(name: str) -> Path:
     return Path(os.path.expanduser(str(name)))  # noqa: PTH111
 
 
-def folder_name(name: str) -> str:
-    """A known name, or a plain-ASCII name that no other path shares."""
+def canonical_name(name: str) -> str:
+    """One spelling for each dataset. Inside the working folder it is relative, so that folder can move."""
     if known := known_name(name):
         return known
     path = Path(os.path.realpath(user_path(name)))
-    stem = re.sub(r"[^A-Za-z0-9_]+", "-", path.name.partition(".")[0])[:40].strip("-") or "dataset"
-    if path.is_relative_to(Path.cwd()):  # so that moving the working folder reruns nothing
-        path = path.relative_to(Path.cwd())
-    return f"{stem}-{content_key(path)[:8]}"
+    return f"./{path.relative_to(Path.cwd())}" if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def folder_name(name: str) -> str:
+    """A known name, or a plain-ASCII name that no other path shares."""
+    canonical = canonical_name(name)
+    if known_name(canonical):
+        return canonical
+    stem = re.sub(r"[^A-Za-z0-9_]+", "-", Path(canonical).name.partition(".")[0])[:40].strip("-")
+    return f"{stem or 'dataset'}-{content_key(canonical)[:8]}"
 
 
 def source_path(name: str) -> Path:

@@ -1,0 +1,97 @@
+"""The data stage: source → one-hot CSVs → arrays.
+
+Each dataset has a small source file that names it and its content. Snakemake watches that file and not the
+user's, so an edit reruns the stage and a touch does not, and no user's path reaches a pattern or a shell.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kernel_ladder.data.arrays import write_arrays
+from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
+from kernel_ladder.data.known import known_name
+from kernel_ladder.data.loading import OPTIONS, load_dataset
+from kernel_ladder.data.locations import canonical_name, source_path
+from kernel_ladder.errors import LadderError, choose
+from kernel_ladder.files import write_text
+from kernel_ladder.formats.csv_writing import LAYOUTS, write_labels, write_pixels
+
+
+def check_dataset(name: str, config: Mapping[str, Any]) -> None:
+    """Raise InputError now if a user's dataset is broken, and otherwise bring its source file up to date.
+
+    The Snakefile calls this, because a failed job cannot set Snakemake's exit status.
+    """
+    if known_name(name):
+        return
+    source, path = discover(name), source_path(name)
+    facts = {"dataset": canonical_name(name), "options": {key: config[key] for key in OPTIONS[source.kind]}}
+    try:
+        # Sizes first, so that a huge file that is new is refused before it is hashed.
+        recorded = json.loads(path.read_bytes())
+        if recorded["sizes"] == _sizes(source) and recorded == facts | _fingerprint(source):
+            return
+    except (OSError, ValueError, KeyError):
+        pass
+    load_dataset(name, {**config, "dataset_arrays": None})
+    try:
+        _write_json(path, facts | _fingerprint(source))
+    except OSError as error:
+        raise LadderError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _sizes(source: Source) -> dict[str, list[int]]:
+    return {role: [copy.stat().st_size for copy in copies] for role, copies in source.files.items()}
+
+
+def _fingerprint(source: Source) -> dict[str, Any]:
+    """Taken on every run, so the hash is one that keeps up with the disk."""
+    import xxhash
+
+    def digest(path: Path) -> str:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+    hashes = {role: [digest(copy) for copy in copies] for role, copies in source.files.items()}
+    return {"sizes": _sizes(source), "xxh3": hashes}
+
+
+def download_options(config: Mapping[str, Any]) -> str:
+    """How to reach the mirrors, as one argument for a job."""
+    return json.dumps({key: config[key] for key in ("mirrors", "download_timeout")})
+
+
+def download(name: str, source_file: Path, config: Mapping[str, Any]) -> None:
+    dataset = load_dataset(name, config)
+    _write_json(source_file, {"dataset": name, "options": {}, "sha256": dataset.sha256})
+
+
+def make_csvs(source_file: Path, folder: Path, layout: str, config: Mapping[str, Any]) -> None:
+    layout = choose("csv_layout", layout, LAYOUTS)
+    source = json.loads(source_file.read_bytes())
+    dataset = load_dataset(source["dataset"], {**config, **source["options"]})
+    # The folder reads as a dataset only once this file is back, so a mix of old and new never does.
+    (folder / "train_x.csv").unlink(missing_ok=True)
+    _remove_partial_files(folder)
+    _write_json(folder / IMAGE_SIZE, {"height": dataset.height, "width": dataset.width})
+    for part, x, y in (("test", dataset.test_x, dataset.test_y), ("train", dataset.train_x, dataset.train_y)):
+        write_labels(folder / f"{part}_y.csv", y, dataset.classes, layout, part)
+        write_pixels(folder / f"{part}_x.csv", x.reshape(-1, dataset.height, dataset.width), layout)
+
+
+def make_arrays(csv_folder: Path, folder: Path) -> None:
+    _remove_partial_files(folder)
+    write_arrays(load_dataset(str(csv_folder.absolute()), {}), folder)
+
+
+def _remove_partial_files(folder: Path) -> None:
+    """A killed job leaves these. Snakemake's lock means that no other job is writing them."""
+    for partial in folder.glob(".partial-*"):
+        partial.unlink()
+
+
+def _write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(value, indent=2) + "\n")

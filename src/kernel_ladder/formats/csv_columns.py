@@ -1,0 +1,159 @@
+"""Which columns of a table are the labels, the pixels and an index to ignore."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernel_ladder.errors import InputError
+from kernel_ladder.formats.csv_labels import is_one_hot, label_end
+from kernel_ladder.formats.csv_table import Table
+from kernel_ladder.formats.image_limits import MAX_CLASSES
+
+_INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|index|(image|row)?[ _]?id", re.IGNORECASE)
+_LABEL_NAME = re.compile(r"(labels?|class|target|digit|category|y)(?P<one_hot>[ _.-]?\d+)?", re.IGNORECASE)
+_ROW_BY_COLUMN = re.compile(r"x?\d+x\d+", re.IGNORECASE)  # R puts an X before "1x1"
+_DIGITS = re.compile(r"\d{1,9}")
+_USUAL_CLASSES = 10
+
+
+@dataclass(frozen=True)
+class Columns:
+    labels: list[int]  # one column of class indices, or several that are one-hot
+    pixels: list[int]
+
+
+def without_index(table: Table) -> list[int]:
+    """Every column but those that the header names as an index."""
+    columns = list(range(table.width))
+    while len(columns) > 1 and table.header and _INDEX_NAME.fullmatch(table.header[columns[0]]):
+        del columns[0]
+    return columns
+
+
+def find_columns(table: Table, label_column: str | int | None) -> Columns:
+    """Take the labels from `label_column`, or else from the header, or else from the width and the values."""
+    columns = without_index(table)
+    if len(columns) < 2:
+        raise _no_labels(table, "it has one value a line")
+    choice = "" if label_column is None else str(label_column).strip().casefold()
+    labels = [] if choice in ("first", "last") else _chosen(table, choice) if choice else _named(table)
+
+    sample = next(table.blocks()).values
+    if columns[0] == 0 and 0 not in labels and _starts_with_index(sample):
+        del columns[0]
+    if not labels:
+        one_hot = _one_hot_width(sample[:, columns])
+        if choice == "first":
+            labels = columns[:1]
+        elif choice == "last" or one_hot:
+            labels = columns[-(one_hot or 1) :]
+        elif _is_square(len(columns) - 1):
+            labels = [label_end(table, columns[0], columns[-1])]
+        elif _is_square(len(columns)):
+            side = math.isqrt(len(columns))
+            raise _no_labels(
+                table, f"its {len(columns)} columns are just the pixels of {side} × {side} images"
+            )
+        else:
+            raise table.error(
+                table.first_line,
+                f"{len(columns)} values are not a label and a square image, and no header says which is the "
+                "label; set label_column to first, last, a name or an index",
+            )
+    pixels = [column for column in columns if column not in labels]
+    if not pixels:
+        raise InputError(f"{table.path}: has labels but no pixels; give the folder that also has the images")
+    return Columns(labels, pixels)
+
+
+def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[int, int]]:
+    """The columns in the order that their names count, and the image's height and width."""
+    if not table.header:
+        return columns, image_shape(len(columns))
+    stems = [_DIGITS.sub("", table.header[column]).casefold() for column in columns]
+    usual, count = Counter(stems).most_common(1)[0]
+    if count < len(columns):
+        if 2 * count > len(columns) and not _is_square(len(columns)):
+            odd = next(column for column, stem in zip(columns, stems, strict=True) if stem != usual)
+            raise InputError(
+                f"{table.path}: {table.describe(odd)} is neither a pixel nor the label; remove it"
+            )
+        return columns, image_shape(len(columns))
+
+    places = {tuple(map(int, _DIGITS.findall(table.header[column]))): column for column in columns}
+    ordered = [places[place] for place in sorted(places)] if len(places) == len(columns) else columns
+    if not all(_ROW_BY_COLUMN.fullmatch(table.header[column]) for column in columns):
+        return ordered, image_shape(len(columns))
+    height, width = (len({place[axis] for place in places}) for axis in (0, 1))
+    if not height * width == len(places) == len(columns):
+        raise InputError(f"{table.path}: the header names {len(columns)} pixels of {height} × {width} images")
+    return ordered, (height, width)
+
+
+def image_shape(pixels: int) -> tuple[int, int]:
+    """With nothing else to go by, an image is a square if it can be, and otherwise one row."""
+    return (math.isqrt(pixels),) * 2 if _is_square(pixels) else (1, pixels)
+
+
+def _is_square(count: int) -> bool:
+    return count > 0 and math.isqrt(count) ** 2 == count
+
+
+def _no_labels(table: Table, why: str) -> InputError:
+    return InputError(
+        f"{table.path}, line {table.first_line}: the file has no labels: {why}. Give a file with a label "
+        "column, or a folder with train_x.csv, train_y.csv, test_x.csv and test_y.csv"
+    )
+
+
+def _chosen(table: Table, choice: str) -> list[int]:
+    if re.fullmatch(r"-?\d{1,9}", choice):
+        if not -table.width <= int(choice) < table.width:
+            raise InputError(
+                f"{table.path}: label_column is {choice}, but the columns are 0..{table.width - 1}"
+            )
+        return [int(choice) % table.width]
+    matches = [column for column, name in enumerate(table.header) if name.casefold() == choice]
+    if len(matches) != 1:
+        names = table.header if table.width < 6 else (*table.header[:3], "…", *table.header[-2:])
+        found = f"the header is {', '.join(names)}" if table.header else "the file has no header"
+        raise InputError(
+            f"{table.path}: label_column {choice!r} names {len(matches) or 'no'} columns; {found}. "
+            "Use first, last, a name or an index from 0"
+        )
+    return matches
+
+
+def _named(table: Table) -> list[int]:
+    named = {i: match for i, name in enumerate(table.header) if (match := _LABEL_NAME.fullmatch(name))}
+    if len(named) > 1 and not all(match["one_hot"] for match in named.values()):
+        first, second = (table.describe(column) for column in list(named)[:2])
+        raise InputError(f"{table.path}: {first} and {second} could both be the label; set label_column")
+    return sorted(named, key=lambda column: [int(digits) for digits in _DIGITS.findall(table.header[column])])
+
+
+def _starts_with_index(sample: NDArray[np.float32]) -> bool:
+    """Whether an unnamed first column is an index: it counts the rows, or it is distinct and one too many."""
+    first, rest = sample[:, 0], sample[:, 1:]
+    rows, width = sample.shape
+    if width < 3 or len(np.unique(first)) < rows or (first % 1).any():
+        return False
+    if rows > _USUAL_CLASSES and first[0] <= 1 and (np.diff(first) == 1).all():
+        return True
+    if _is_square(width - 1) or _is_square(width) or _is_square(width - _USUAL_CLASSES):
+        return False
+    return _is_square(width - 2) or (_is_square(width - 1 - _USUAL_CLASSES) and _one_hot_width(rest) > 0)
+
+
+def _one_hot_width(sample: NDArray[np.float32]) -> int:
+    """How many one-hot columns follow a square image, or 0. Most rows suffice: the others become errors."""
+    width = sample.shape[1]
+    counts = [count for count in range(2, min(width, MAX_CLASSES + 1)) if _is_square(width - count)]
+    if _is_square(width - 1) or _is_square(width):
+        # Black pixels before a last label of 1 also look one-hot.
+        counts = [count for count in counts if count == _USUAL_CLASSES]
+    return next((count for count in counts if is_one_hot(sample[:, -count:]).mean() > 0.5), 0)
