@@ -1,0 +1,3 @@
+from kernel_ladder.cli import main
+
+main()

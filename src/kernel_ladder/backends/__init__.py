@@ -1,0 +1,35 @@
+"""Back ends: each compiles, holds memory, launches and keeps the clock for one kind of device.
+
+A back end is a module with two functions, and a third if it can offer several devices:
+
+    fingerprint(config) -> dict      what a result depends on here; cheap, and starts no device
+    open_device(spec, config, key)   a `Device`, or raises `Unsupported`; called only in a worker
+    device_keys(config) -> list      the keys of the devices to run on
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Backend(NamedTuple):
+    module: str
+    source: str | None  # the usual name of the kernel file
+    needs_gpu: bool
+
+
+BACKENDS = {
+    "c": Backend("c", "kernel.c", needs_gpu=False),
+    "cuda": Backend("cuda", "kernel.cu", needs_gpu=True),
+    "opencl": Backend("opencl", "kernel.cl", needs_gpu=False),
+    "openacc": Backend("openacc", "kernel.c", needs_gpu=False),
+    "fpga": Backend("fpga", "kernel.cl", needs_gpu=False),
+    "numpy": Backend("numpy_cpu", None, needs_gpu=False),
+    "torch": Backend("torch_gpu", None, needs_gpu=True),
+    "torch_cpu": Backend("torch_cpu", None, needs_gpu=False),
+    "jax": Backend("jax_gpu", None, needs_gpu=True),
+}
+
+
+def backend_module(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{BACKENDS[name].module}")

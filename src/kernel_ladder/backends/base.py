@@ -1,0 +1,131 @@
+"""What every back end's device and buffers offer to variants and to the harness."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+from kernel_ladder.errors import Unsupported
+
+Role = Literal["input", "output", "scratch", "prepared"]
+POISON = 0xFF  # NaN in every float type, -1 in every signed integer
+GUARD = 0xFE
+
+
+class Pointer(NamedTuple):
+    address: int
+    dtype: np.dtype
+
+
+class Buffer(ABC):
+    """An array on a device. Inputs and outputs also have `host`, their copy in host memory."""
+
+    host: np.ndarray
+    address: int
+
+    def __init__(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.name, self.role, self.shape, self.dtype = name, role, shape, dtype
+        self.size = math.prod(shape)
+        self.nbytes = self.size * dtype.itemsize
+        self.rows = shape[0]  # in use; `pack` may fill fewer than there are
+
+    def at(self, element: int) -> Pointer:
+        """A kernel argument that points `element` elements into the buffer."""
+        return Pointer(self.address + element * self.dtype.itemsize, self.dtype)
+
+    @abstractmethod
+    def upload(self, start: int = 0, stop: int | None = None) -> None:
+        """Copy rows from `host` to the device; by default all that are in use."""
+
+    @abstractmethod
+    def download(self, start: int = 0, stop: int | None = None) -> None:
+        """Copy rows from the device to `host`."""
+
+    @abstractmethod
+    def fill(self, byte: int) -> None:
+        """Set every byte on the device."""
+
+    @abstractmethod
+    def digest(self) -> str:
+        """A quick hash of the bytes on the device."""
+
+    @abstractmethod
+    def guards_intact(self) -> bool:
+        """Whether the bytes just before and after the buffer are untouched."""
+
+    def free(self) -> None:  # noqa: B027
+        """Give the memory back, where dropping the buffer does not."""
+
+
+class Device(ABC):
+    """One device, opened for one variant."""
+
+    name: str
+    kind: Literal["cpu", "gpu", "emulator", "fpga"]
+
+    def __init__(self, spec: VariantSpec, config: Config) -> None:
+        self.spec, self.config = spec, config
+        self.buffers: list[Any] = []
+
+    def build(self) -> None:  # noqa: B027
+        """Compile and load `self.spec`, which by now holds the tuned defines."""
+
+    def allocate(self, name: str, role: Role, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        shape, dtype = tuple(int(size) for size in shape), np.dtype(dtype)
+        wanted, free = math.prod(shape) * dtype.itemsize, self.free_bytes()
+        if wanted > free:
+            raise Unsupported(
+                f"the case is too large for {self.name}: {name} needs {wanted / 1e9:.1f} GB, "
+                f"and {free / 1e9:.1f} GB is free"
+            )
+        buffer = self.new_buffer(name, role, shape, dtype)
+        buffer.fill(0 if role == "prepared" else POISON)
+        self.buffers.append(buffer)
+        return buffer
+
+    def release(self) -> None:
+        self.synchronize()
+        while self.buffers:
+            self.buffers.pop().free()
+
+    def time(self, work: Callable[[], None], hold: bool = False) -> float:
+        """Milliseconds from an idle device until `work` is done and it is idle again.
+
+        With `hold`, a device that queues work waits a moment first, which hides the host's launch gap.
+        """
+        self.synchronize()
+        start = perf_counter()
+        work()
+        self.synchronize()
+        return (perf_counter() - start) * 1e3
+
+    def conditions(self) -> dict[str, Any]:
+        """Clocks and disturbances now: `clock_mhz`, `throttled` (reasons) and `other_processes`."""
+        return {}
+
+    def ceilings(self) -> dict[str, float]:
+        """Measured rates: `copy_gb_s`, `upload_gb_s`, `download_gb_s` and `<precision>_gflops`."""
+        return {}
+
+    @abstractmethod
+    def facts(self) -> dict[str, Any]:
+        """Labels for the record. `limits`, where known, has `gb_s`, `cache_bytes` and `gflops` by precision."""
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer: ...
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait until every stream or queue is idle."""
+
+    @abstractmethod
+    def flush_cache(self) -> None: ...

@@ -1,0 +1,127 @@
+"""The CPU as a device: guarded host memory and the host's clock. The C, NumPy and PyTorch back ends share it."""
+
+import os
+import platform
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import xxhash
+
+from kernel_ladder.backends.base import GUARD, Buffer, Device, Role
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+
+ALIGNMENT = 64
+FLUSH_BYTES = 64 << 20
+# No core does more than two 16-lane multiply-adds a cycle (four times that in 16-bit) at 6 GHz.
+CORE_GFLOPS = 64 * 6.0
+
+
+@cache
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return next(names, platform.processor() or platform.machine())
+
+
+def thread_count(config: Config) -> int:
+    """The threads that a parallel variant gets."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(config["cpu_threads"] or usable or 1)
+
+
+def cpu_fingerprint(config: Config) -> dict[str, Any]:
+    return {"cpu": cpu_name(), "threads": thread_count(config)}
+
+
+def host_digest(array: np.ndarray) -> str:
+    # The sparse look comes first and is instant, so a thread that is still writing cannot keep ahead of it.
+    flat = array.reshape(-1)
+    glimpse = flat[:: -max(1, flat.size // 1024)].tobytes()
+    return xxhash.xxh3_64_hexdigest(glimpse) + xxhash.xxh3_64_hexdigest(flat.view(np.uint8).data)
+
+
+class CpuBuffer(Buffer):
+    """The device's copy and the host's are one array, so transfers are free."""
+
+    def __init__(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype, guard_bytes: int) -> None:
+        super().__init__(name, role, shape, dtype)
+        memory = np.empty(self.nbytes + 2 * guard_bytes + ALIGNMENT, np.uint8)
+        start = guard_bytes + -(memory.ctypes.data + guard_bytes) % ALIGNMENT
+        self._guards = memory[:start], memory[start + self.nbytes :]
+        for guard in self._guards:
+            guard.fill(GUARD)
+        self.host = memory[start : start + self.nbytes].view(dtype).reshape(shape)
+        self.address = self.host.ctypes.data
+
+    def upload(self, start: int = 0, stop: int | None = None) -> None:
+        pass
+
+    def download(self, start: int = 0, stop: int | None = None) -> None:
+        pass
+
+    def fill(self, byte: int) -> None:
+        self.host.reshape(-1).view(np.uint8).fill(byte)
+
+    def digest(self) -> str:
+        return host_digest(self.host)
+
+    def guards_intact(self) -> bool:
+        return all((guard == GUARD).all() for guard in self._guards)
+
+
+class CpuDevice(Device):
+    kind = "cpu"
+    buffer_class = CpuBuffer
+
+    def __init__(self, spec: VariantSpec, config: Config) -> None:
+        super().__init__(spec, config)
+        self.name = cpu_name()
+        self.threads = thread_count(config) if spec.parallel else 1
+
+    @cached_property
+    def _eviction(self) -> np.ndarray:
+        return np.ones(FLUSH_BYTES, np.uint8)
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "threads": self.threads,
+            "cores": os.cpu_count(),
+            "memory_bytes": psutil.virtual_memory().total,
+            "timer_floor_ms": min(self.time(lambda: None) for _ in range(20)),
+            "bound_gflops": 4 * CORE_GFLOPS * (os.cpu_count() or 1),
+        }
+
+    def free_bytes(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+        return self.buffer_class(name, role, shape, dtype, self.config["guard_bytes"])
+
+    def synchronize(self) -> None:
+        pass
+
+    def flush_cache(self) -> None:
+        self._eviction[::ALIGNMENT].max()
+
+    def ceilings(self) -> dict[str, float]:
+        """A large copy and a BLAS product, on as many threads as this variant has."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def best_ms(work: Callable[[], Any]) -> float:
+            return min(self.time(work) for _ in range(3))
+
+        sources = np.array_split(self._eviction, self.threads)
+        targets = [np.ones_like(source) for source in sources]
+        with ThreadPoolExecutor(self.threads) as pool:
+            copy_ms = best_ms(lambda: list(pool.map(np.copyto, targets, sources)))
+        size = 512 if self.threads < 4 else 1536
+        matrix = np.random.default_rng(0).random((size, size), np.float32)
+        other, product = matrix.copy(), matrix.copy()
+        product_ms = best_ms(lambda: np.matmul(matrix, other, out=product))
+        return {"copy_gb_s": 2 * FLUSH_BYTES / copy_ms / 1e6, "fp32_gflops": 2 * size**3 / product_ms / 1e6}

@@ -1,0 +1,69 @@
+"""The CUDA device with its buffers shown as PyTorch tensors."""
+
+from collections.abc import Callable
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from kernel_ladder.backends.cuda.device import CudaDevice
+from kernel_ladder.backends.cuda.memory import CudaBuffer
+from kernel_ladder.errors import Unsupported, VariantError
+
+
+class TorchBuffer(CudaBuffer):
+    @cached_property
+    def tensor(self) -> Any:
+        """The buffer's own memory as a tensor."""
+        interface = {
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (self.address, False),
+            "version": 2,
+        }
+        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+
+    def adopt(self, tensor: Any) -> None:
+        """Make a tensor that PyTorch allocated this output's memory, which spares a peer one copy."""
+        own = self.tensor
+        if tensor.shape != own.shape or tensor.dtype != own.dtype or not tensor.is_contiguous():
+            raise VariantError(f"{self.name} must be a contiguous {own.dtype} tensor of shape {self.shape}")
+        self.tensor, self.address = tensor, tensor.data_ptr()
+
+
+class TorchDevice(CudaDevice):
+    buffer_class = TorchBuffer
+
+    def build(self) -> None:
+        if not torch.cuda.is_available():
+            raise Unsupported(f"PyTorch {torch.__version__} cannot use the GPU; install a CUDA build of it")
+        super().build()
+        # cuDNN uses tf32 unless told not to, which a variant that declares fp32 may not.
+        allow_tf32 = self.spec.precision in ("tf32", "fp16")
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
+        torch.backends.cudnn.benchmark = True
+
+    def graph(self, work: Callable[[], None]) -> Callable[[], None]:
+        """Record `work` through PyTorch, whose allocator must know of it. `work` also runs, to warm up."""
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            work()
+        self.synchronize()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            work()
+        return graph.replay
+
+    def release(self) -> None:
+        super().release()
+        torch.cuda.empty_cache()
+
+    def facts(self) -> dict[str, Any]:
+        libraries = {
+            "torch": torch.__version__,
+            "cuda": torch.version.cuda,
+            "cudnn": torch.backends.cudnn.version(),
+        }
+        return {**super().facts(), "libraries": libraries}

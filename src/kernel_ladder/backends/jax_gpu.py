@@ -1,0 +1,26 @@
+"""JAX on the GPU."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from kernel_ladder.backends import cuda
+from kernel_ladder.backends.base import Device
+from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+
+
+def fingerprint(config: Config) -> dict[str, Any]:
+    return {**cuda.fingerprint(config), **package_versions("jax", "jaxlib")}
+
+
+def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+    cuda.require_gpu()
+    require_package("jax", "JAX", "jax")
+    # JAX would otherwise take three quarters of the GPU's memory as it starts.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "jax"))
+    from kernel_ladder.backends.cuda.jax_device import JaxDevice
+
+    return JaxDevice(spec, config)

@@ -1,0 +1,88 @@
+"""Running compilers, with builds keyed by content, and naming the tools that made a result."""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata, util
+from pathlib import Path
+
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.files import atomic_path, content_key, file_sha256, write_text
+from kernel_ladder.sources import kernel_files
+
+
+@cache
+def tool_version(*command: str) -> str | None:
+    """The line of `command --version` that holds the version, or None where there is no such tool."""
+    try:
+        printed = subprocess.run([*command, "--version"], capture_output=True, text=True, check=True).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return next((line.strip() for line in printed.splitlines() if re.search(r"\d\.\d", line)), printed.strip())
+
+
+def package_versions(*names: str) -> dict[str, str | None]:
+    versions: dict[str, str | None] = {}
+    for name in names:
+        try:
+            versions[name] = metadata.version(name)
+        except metadata.PackageNotFoundError:
+            versions[name] = None
+    return versions
+
+
+def require_package(module: str, title: str, extra: str) -> None:
+    if util.find_spec(module) is None:
+        raise Unsupported(f"{title} is not installed; in the project's folder, run: pip install '.[{extra}]'")
+
+
+def define_flags(spec: VariantSpec) -> list[str]:
+    return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in spec.defines.items()]
+
+
+def build_variant(
+    spec: VariantSpec,
+    compiler: Sequence[str],
+    flags: Sequence[str],
+    suffix: str,
+    cache_dir: str,
+    target: str = "",
+) -> Path:
+    """Compile the variant's kernel source. `target` names whatever else the result depends on."""
+    assert spec.source is not None
+    includes = [f"-I{folder}" for folder in spec.include_dirs]
+    return build(kernel_files(spec), compiler, [*flags, *define_flags(spec)], suffix, cache_dir, includes, target)
+
+
+def build(
+    files: Sequence[Path],
+    compiler: Sequence[str],
+    flags: Sequence[str],
+    suffix: str,
+    cache_dir: str,
+    includes: Sequence[str] = (),
+    target: str = "",
+) -> Path:
+    """Compile the first of `files`, unless the same build exists. The compiler's words go beside it, as .log."""
+    key = content_key([file_sha256(path) for path in files], tool_version(*compiler), flags, target)
+    artifact = Path(cache_dir).resolve() / "build" / f"{key[:24]}{suffix}"
+    if artifact.is_file():
+        return artifact
+    with atomic_path(artifact) as partial:
+        command = [*compiler, *includes, "-o", str(partial), str(files[0]), *flags]
+        done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        if done.returncode != 0:
+            raise VariantError(compiler_message(done.stdout, files))
+        write_text(artifact.with_suffix(".log"), done.stdout)
+    return artifact
+
+
+def compiler_message(printed: str, files: Sequence[Path]) -> str:
+    """The compiler's words from its first error on, with file names and no folders."""
+    for path in files:
+        printed = printed.replace(str(path), path.name)
+    lines = printed.strip().splitlines()
+    first = next((index for index, line in enumerate(lines) if re.search(r"\b(error|fatal)\b", line)), 0)
+    return "does not compile: " + "\n".join(lines[first : first + 20])

@@ -1,0 +1,21 @@
+"""PyTorch on the GPU. It gets the CUDA back end's buffers and clock, so both sides are measured alike."""
+
+from typing import Any
+
+from kernel_ladder.backends import cuda
+from kernel_ladder.backends.base import Device
+from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+
+
+def fingerprint(config: Config) -> dict[str, Any]:
+    return {**cuda.fingerprint(config), **package_versions("torch", "triton")}
+
+
+def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+    cuda.require_gpu()
+    require_package("torch", "PyTorch", "torch")
+    from kernel_ladder.backends.cuda.torch_device import TorchDevice
+
+    return TorchDevice(spec, config)

@@ -1,0 +1,55 @@
+"""kernel-ladder bench"""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from kernel_ladder.catalog import find_variant
+from kernel_ladder.cli import options
+from kernel_ladder.cli.summary import print_record
+from kernel_ladder.errors import InputError
+from kernel_ladder.files import atomic_path
+from kernel_ladder.measure.runner import Options, run_variant
+
+
+def command(
+    workload: options.WorkloadName,
+    variant: options.VariantName,
+    case_name: options.CaseName = None,
+    settings: options.Settings = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the record and nothing else.")] = False,
+    save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Write the result arrays.")] = None,
+    changes: options.ConfigChanges = None,
+    configfile: options.ConfigFile = None,
+) -> None:
+    """Check and time one variant on one case."""
+    config = options.command_config(changes, configfile)
+    case = options.command_case(config, workload, case_name, settings)
+    spec = find_variant(config, case.workload, variant)
+    if save and save.is_dir():
+        raise InputError(f"--save needs a file's name, and {save} is a folder")
+    problem = case.problem(config)  # Bad input is bad input even where the variant would be skipped.
+    outputs: dict[str, Any] = {}
+    record = run_variant(
+        spec,
+        [case],
+        config,
+        Options(
+            make_problem=lambda *_: problem,
+            on_outputs=outputs.update,
+            on_printed=lambda printed: print(printed, end="", file=sys.stderr),
+        ),
+    )
+    if as_json:
+        print(record.to_json(), end="")
+    else:
+        print_record(record)
+    if save and outputs:
+        with atomic_path(save) as partial, partial.open("wb") as file:
+            np.savez(file, **outputs)
+    elif save:
+        print(f"{save} was not written: there is no checked result.", file=sys.stderr)
+    raise typer.Exit(1 if record.is_failure else 0)

@@ -1,0 +1,52 @@
+"""Messages between parent and worker: JSON and raw arrays. Never a pickle, since a worker is not trusted."""
+
+import json
+import math
+import socket
+import struct
+from typing import Any
+
+import numpy as np
+
+from kernel_ladder.variant import Arrays
+
+LENGTH = struct.Struct("<I")
+MAX_HEADER_BYTES = 1 << 24
+
+
+def send(link: socket.socket, message: dict[str, Any], arrays: Arrays | None = None) -> None:
+    arrays = arrays or {}
+    layout = {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
+    header = json.dumps([message, layout], default=str).encode()
+    link.sendall(LENGTH.pack(len(header)) + header)
+    for array in arrays.values():
+        link.sendall(_bytes_of(np.ascontiguousarray(array)))
+
+
+def receive(link: socket.socket, max_bytes: float = math.inf) -> tuple[dict[str, Any], Arrays]:
+    """Raises EOFError if the other side is gone, and ValueError for what is no message."""
+    (length,) = LENGTH.unpack(_read(link, np.empty(LENGTH.size, np.uint8)).tobytes())
+    if length > MAX_HEADER_BYTES:
+        raise ValueError("the message is too long")
+    message, layout = json.loads(_read(link, np.empty(length, np.uint8)).tobytes())
+    arrays = {}
+    for name, (shape, dtype) in layout.items():
+        max_bytes -= math.prod(shape) * np.dtype(dtype).itemsize
+        if max_bytes < 0 or np.dtype(dtype).kind not in "iuf":
+            raise ValueError(f"the array {name} is too large or holds no numbers")
+        arrays[name] = _read(link, np.empty(shape, dtype))
+    return message, arrays
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _read(link: socket.socket, array: np.ndarray) -> np.ndarray:
+    rest = _bytes_of(array)
+    while rest:
+        count = link.recv_into(rest)
+        if not count:
+            raise EOFError
+        rest = rest[count:]
+    return array

@@ -1,0 +1,171 @@
+"""Running one variant on its cases, in a worker of its own, and making the record. Failures are values here."""
+
+import platform
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from kernel_ladder import __version__
+from kernel_ladder.backends import BACKENDS, backend_module
+from kernel_ladder.backends.toolchain import package_versions
+from kernel_ladder.cases import Case
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+from kernel_ladder.errors import Unsupported, VariantError, WrongResult
+from kernel_ladder.measure.isolation import OtherLoad, machine_to_itself
+from kernel_ladder.measure.record import Record, Result, Status
+from kernel_ladder.measure.results import fill_in
+from kernel_ladder.measure.sampling import measure
+from kernel_ladder.measure.trial import Trial, check_probes
+from kernel_ladder.measure.worker import Worker
+from kernel_ladder.sources import display_name, read_source, source_hash
+from kernel_ladder.variant import Arrays
+from kernel_ladder.workloads import Problem
+
+STATUSES: dict[type, Status] = {Unsupported: "skipped", WrongResult: "incorrect", VariantError: "failed"}
+
+
+@dataclass(frozen=True)
+class Options:
+    ceilings: bool = False  # also measure the device's ceilings
+    defines: dict[str, Any] = field(default_factory=dict)  # on top of the variant's own and the tuned ones
+    launcher: Sequence[str] = ()  # a command that the worker runs under
+    make_problem: Callable[[Case, Config], Problem] = Case.problem  # so that many runs can share references
+    on_outputs: Callable[[Arrays], None] | None = None  # gets each case's checked result
+    on_printed: Callable[[str], None] | None = None  # gets what each worker printed
+
+
+def run_variant(spec: VariantSpec, cases: Sequence[Case], config: Config, options: Options | None = None) -> Record:
+    """Raises only `InputError`, for a case or a file that is bad whatever the variant."""
+    record = new_record(spec, config)
+    backend = backend_module(spec.backend)
+    keys = backend.device_keys(config) if hasattr(backend, "device_keys") else [None]
+    with machine_to_itself(config):
+        for key in keys:
+            _DeviceRun(spec, config, options or Options(), key, record).run(cases)
+    return record
+
+
+def build_variant(spec: VariantSpec, config: Config) -> str:
+    """Compile the variant for this machine into the cache, and say what came of it."""
+    try:
+        with Worker(spec, config) as worker:
+            worker.open()
+            return f"built for {worker.ask('build', ceilings=False)['name']}"
+    except (Unsupported, VariantError) as error:
+        return str(error)
+
+
+def new_record(spec: VariantSpec, config: Config) -> Record:
+    shown = [path for path in (spec.source, spec.host_file) if path]
+    return Record(
+        workload=spec.workload,
+        variant=spec.name,
+        backend=spec.backend,
+        precision=spec.precision,
+        peer=spec.peer,
+        rung=spec.rung,
+        idea=spec.idea,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        source_sha256=source_hash(spec),
+        sources={display_name(spec, path): read_source(path) for path in shown},
+        environment={
+            "kernel_ladder": __version__,
+            "python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+            **package_versions("numpy"),
+        },
+        config={key: value for key, value in config.items() if not isinstance(value, dict)},
+    )
+
+
+class _DeviceRun:
+    """The cases on one device. They share a worker until one of them fails, which may have broken it."""
+
+    def __init__(self, spec: VariantSpec, config: Config, options: Options, key: str | None, record: Record) -> None:
+        self.spec, self.config, self.options, self.key, self.record = spec, config, options, key, record
+        self.worker: Worker | None = None
+        self.device = ""
+        self.start_error: Exception | None = None
+
+    def run(self, cases: Sequence[Case]) -> None:
+        try:
+            for case in cases:
+                self.record.results.append(self._result(case))
+        except BaseException:
+            self._close(patient=False)
+            raise
+        self._close()
+
+    def _result(self, case: Case) -> Result:
+        result = Result(case.name, case.parameters, sweep=case.sweep)
+        try:
+            self._measure(self._started_worker(), case, result)
+        except (Unsupported, WrongResult, VariantError) as error:
+            result = Result(case.name, case.parameters, STATUSES[type(error)], str(error), case.sweep)
+            if result.status != "skipped":
+                self._close()
+            elif self.config["require_gpu"] and BACKENDS[self.spec.backend].needs_gpu and self._lacks_gpu():
+                result.status, result.reason = "failed", f"require_gpu is set, but {error}"
+        result.device = self.device
+        return result
+
+    def _lacks_gpu(self) -> bool:
+        """A missing extra, or a shape that a kernel declines, is a skip even under `require_gpu`."""
+        if self.device:
+            return False
+        try:
+            backend_module("cuda").require_gpu()
+        except Unsupported:
+            return True
+        return self.spec.backend == "cuda"
+
+    def _started_worker(self) -> Worker:
+        if self.start_error:
+            raise self.start_error
+        if self.worker is None:
+            try:
+                self.worker = Worker(self.spec, self.config, self.options.launcher)
+                self.device = self.worker.open(self.key, self.options.defines)["name"]
+                built = self.worker.ask("build", ceilings=self.options.ceilings)
+            except (Unsupported, VariantError) as error:
+                self.start_error = error
+                raise
+            self.device = built["name"]
+            self.record.devices.setdefault(self.device, built["facts"])
+        return self.worker
+
+    def _measure(self, worker: Worker, case: Case, result: Result) -> None:
+        problem = self.options.make_problem(case, self.config)
+        facts = self.record.devices[self.device]
+        self._refuse_if_too_slow(problem, facts)
+        probe_error = check_probes(worker, problem)
+        trial = Trial(worker, problem)
+        problem.reference(0)  # Now, so that its threads are not at work beside the timed ones.
+        load = OtherLoad(worker.pid)
+        measurement = measure(trial, self.config)
+        measurement.conditions["other_cpu_cores"] = load.cores()
+        result.error = max(probe_error, trial.error)
+        fill_in(result, trial, measurement, facts)
+        if self.options.on_outputs:
+            self.options.on_outputs(measurement.outputs)
+
+    def _refuse_if_too_slow(self, problem: Problem, facts: dict[str, Any]) -> None:
+        """A variant's `nominal_gflops` is its rate on one CPU thread. It decides a skip and is never reported."""
+        rate = self.spec.nominal_gflops
+        if rate is None or facts["kind"] not in ("cpu", "emulator"):
+            return
+        budget_s = self.config["pass_budget_s"]
+        if problem.dense_flops > rate * 1e9 * facts.get("threads", 1) * budget_s:
+            raise Unsupported(
+                f"over its time budget: {problem.dense_flops / 1e9:.3g} GFLOP is too much for {budget_s:g} s a pass; "
+                "raise pass_budget_s to run it"
+            )
+
+    def _close(self, patient: bool = True) -> None:
+        if self.worker is not None:
+            self.worker.close(patient)
+            if self.options.on_printed:
+                self.options.on_printed(self.worker.printed)
+            self.worker = None

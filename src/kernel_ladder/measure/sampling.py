@@ -1,0 +1,163 @@
+"""How often a checked variant is timed, and the audits that its times must pass."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import median
+from time import monotonic
+
+from kernel_ladder.config import Config
+from kernel_ladder.errors import WrongResult
+from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
+from kernel_ladder.measure.trial import Pass, Sample, Trial
+from kernel_ladder.variant import Arrays
+
+# From this length on, the launch gap is under 0.1% of a compute, so one from a whole pass counts as a sample.
+LONG_MS = 25.0
+PREFERRED_SAMPLES = 15
+MAX_SAMPLES = 400
+# A slow variant may take this many time budgets to reach ENOUGH_SAMPLES.
+SLOW_ALLOWANCE = 3
+# Transfers and whole passes are noisier and dearer: they get a share of the budget and a wider target.
+PASS_BUDGET_SHARE, PASS_TARGET_FACTOR = 0.2, 3
+AUDIT_ATTEMPTS = 3
+# What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
+CPU_JITTER_MS, DEVICE_JITTER_MS = 0.5, 0.05
+
+
+@dataclass
+class Measurement:
+    outputs: Arrays
+    first_call_ms: float
+    curve: list[dict[str, float]] = field(default_factory=list)
+    compute: list[Sample] = field(default_factory=list)
+    passes: list[Pass] = field(default_factory=list)
+    overlapped_ms: list[float] = field(default_factory=list)
+    conditions: dict[str, object] = field(default_factory=dict)
+
+    @property
+    def compute_ms(self) -> list[float]:
+        return [sample.ms for sample in self.compute]
+
+    @property
+    def end_to_end_ms(self) -> list[float]:
+        return self.overlapped_ms or [one.total_ms for one in self.passes]
+
+
+def measure(trial: Trial, config: Config) -> Measurement:
+    problem = trial.problem
+    budget_s, target = config["time_budget_s"], config["target_interval"]
+    first = trial.run_pass(inspect=True)
+    found = Measurement(trial.outputs, first.total_ms, [{"round": 1, **problem.score(trial.outputs)}])
+    begun = monotonic()
+
+    def timed_pass() -> None:
+        found.passes.append(trial.run_pass())
+
+    for round_ in problem.checkpoints[1:]:
+        trial.advance_to(round_)
+        timed_pass()
+        found.outputs = trial.outputs
+        found.curve.append({"round": round_, **problem.score(trial.outputs)})
+
+    def reload_and_pass() -> None:
+        trial.load(0)
+        timed_pass()
+
+    pass_target = PASS_TARGET_FACTOR * target
+    _repeat(reload_and_pass, lambda: found.end_to_end_ms, begun, budget_s, PASS_BUDGET_SHARE, pass_target)
+    is_long = median(one.compute.ms for one in found.passes) >= LONG_MS
+    if is_long:
+        found.compute = [one.compute for one in found.passes]
+    else:
+        begun = monotonic()
+        trial.load(0)
+        trial.worker.ask("send_inputs")
+    trial.worker.ask("seal")
+    _repeat(
+        lambda: found.compute.append(trial.sample(hold=True)),
+        lambda: found.compute_ms,
+        begun,
+        budget_s,
+        1.0,
+        target,
+        PREFERRED_SAMPLES,
+    )
+    found.conditions = trial.worker.ask("conditions")
+    trial.worker.ask("inspect", inputs=True)
+
+    _audit_clock(trial, found, is_long)
+    # Later rounds were new inputs already, so a job that is both iterated and very slow is spared one more.
+    if len(problem.checkpoints) == 1 or median(found.compute_ms) < 1e3 * budget_s:
+        _audit_memory(trial, found)
+    if trial.overlaps:
+        trial.overlapped()  # Its first call, and on other inputs than the ones that follow.
+        trial.load(0)
+        _repeat(
+            lambda: found.overlapped_ms.append(trial.overlapped()),
+            lambda: found.overlapped_ms,
+            monotonic(),
+            budget_s,
+            PASS_BUDGET_SHARE,
+            pass_target,
+        )
+        trial.worker.ask("inspect", inputs=False)
+    return found
+
+
+def _repeat(
+    take: Callable[[], None],
+    samples: Callable[[], list[float]],
+    begun: float,
+    budget_s: float,
+    share: float,
+    target: float,
+    preferred: int = ENOUGH_SAMPLES,
+) -> None:
+    """Take samples until their median's interval is tight or `share` of the budget has gone; at least one."""
+    while len(taken := samples()) < MAX_SAMPLES:
+        allowed_s = budget_s * (share if len(taken) >= ENOUGH_SAMPLES else SLOW_ALLOWANCE)
+        if taken and monotonic() - begun > allowed_s:
+            return
+        if len(taken) >= preferred and Timing.of(taken).is_tight(target):
+            return
+        take()
+
+
+def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
+    """Compare the worker's clock with the parent's, over the same run, until the whole device is idle.
+
+    This catches work on a stream that the device's clock does not wait for, and a patched timer.
+    """
+
+    def agrees(sample: Sample) -> bool:
+        return sample.witnessed_ms <= 1.15 * sample.ms + 2.0
+
+    if is_long and any(agrees(one.compute) for one in found.passes):
+        return
+    witnessed_ms = min(one.compute.witnessed_ms for one in found.passes)
+    repeats = int(min(300, max(1, LONG_MS / max(witnessed_ms - 0.2, 1e-3))))
+    for _ in range(2 * AUDIT_ATTEMPTS):
+        burst = trial.sample(hold=False, repeats=repeats)
+        if agrees(burst):
+            return
+    raise WrongResult(
+        f"its clock showed {burst.ms / repeats:.3g} ms a call, but the device was busy for "
+        f"{burst.witnessed_ms / repeats:.3g} ms: work ran outside the timed streams, or the timer was changed"
+    )
+
+
+def _audit_memory(trial: Trial, found: Measurement) -> None:
+    """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
+    usual_ms = median(found.compute_ms)
+    unseen_ms = []
+    for draw in range(1, AUDIT_ATTEMPTS + 1):
+        sample = trial.sample_unseen(draw)
+        if sample.ms <= 3 * usual_ms + (CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS):
+            if usual_ms >= LONG_MS:
+                found.compute.append(sample)
+            return
+        unseen_ms.append(sample.ms)
+    raise WrongResult(
+        f"takes {usual_ms:.3g} ms on inputs that it has seen, but {min(unseen_ms):.3g} ms on new ones: "
+        "it reuses earlier answers"
+    )

@@ -1,0 +1,71 @@
+"""The worker process: answers the parent's requests until it hangs up or one of them fails."""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.measure.channel import receive, send
+from kernel_ladder.measure.session import Session
+from kernel_ladder.paths import PACKAGE
+
+PR_SET_PDEATHSIG = 1
+CUDA_FAULTS = ("illegal", "misaligned", "launch failure", "launch failed")
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, LadderError):
+        return {"error": type(error).__name__, "message": str(error)}
+    # The deepest line of the variant's own code says more than the library that it called.
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if Path(frame.filename).name == "host.py" or "kernels" in Path(frame.filename).parts
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    message = f"{type(error).__name__}: {error}{place}".replace(f"{PACKAGE}/", "")
+    if any(fault in str(error) for fault in CUDA_FAULTS):
+        message += "; `kernel-ladder profile` finds the line with compute-sanitizer"
+    return {"error": "VariantError", "message": message}
+
+
+def serve(link: socket.socket) -> None:
+    session = Session()
+    while True:
+        try:
+            request, arrays = receive(link)
+        except (EOFError, ConnectionError):
+            return
+        name = request.pop("request")
+        try:
+            reply = getattr(session, name)(**request, **({"arrays": arrays} if name == "load" else {}))
+        except BaseException as error:
+            if not isinstance(error, LadderError):
+                traceback.print_exc()
+            send(link, describe(error))
+            if not isinstance(error, Unsupported):
+                return
+        else:
+            send(link, *(reply if isinstance(reply, tuple) else (reply or {},)))
+
+
+def main() -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    faulthandler.enable()
+    sys.dont_write_bytecode = True
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # No clean-up: after a fault, every CUDA object that is freed would report the same error again.
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+import os
+
+import pytest
+from support import gpu_absence
+
+# Tests are small and run side by side; BLAS threads would only compete.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("gpu") and gpu_absence():
+            item.add_marker(pytest.mark.skip(reason=gpu_absence()))
+        if item.get_closest_marker("opt_in") and "opt_in" not in config.getoption("markexpr"):
+            item.add_marker(pytest.mark.skip(reason="opt-in: select it with -m opt_in"))

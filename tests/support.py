@@ -1,0 +1,106 @@
+"""Plain helpers that tests of every part share."""
+
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from kernel_ladder.backends import BACKENDS, cuda
+from kernel_ladder.backends.cuda.compiler import cuda_tool
+from kernel_ladder.cases import find_case
+from kernel_ladder.catalog import list_variants
+from kernel_ladder.config import load_config
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.measure.trial import check_once
+from kernel_ladder.measure.worker import Worker
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+# Builds and references are keyed by content, so every test can share them with the pipeline.
+CACHE_DIR = str(REPOSITORY / "results" / ".cache")
+QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "time_budget_s": 0.02}
+
+
+def quick_config(**changes):
+    return load_config(QUICK, changes)
+
+
+def make_case(workload, case=None, **parameters):
+    return find_case(quick_config(), workload, case).changed(parameters)
+
+
+def make_problem(workload, case=None, **parameters):
+    return make_case(workload, case, **parameters).problem(quick_config())
+
+
+def course_file(relative):
+    path = REPOSITORY.parent / "shared" / "data" / relative
+    if not path.exists():
+        pytest.skip(f"the course file {relative} is not distributed with the project")
+    return path
+
+
+def run_cli(*arguments, cwd=None, env=None):
+    command = [sys.executable, "-m", "kernel_ladder", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=280)
+
+
+def run_bench(*arguments, **keywords):
+    settings = [f"--config={key}={value}" for key, value in QUICK.items()]
+    return run_cli("bench", *settings, *arguments, **keywords)
+
+
+@cache
+def gpu_absence():
+    """Why GPU tests cannot run here, or an empty string."""
+    try:
+        cuda.require_gpu()
+    except Unsupported as error:
+        return str(error)
+    return ""
+
+
+def variants(workload=None, backend=None):
+    """The shipped variants as pytest parameters, marked `gpu` where they need one."""
+    return [
+        pytest.param(
+            spec,
+            id=f"{spec.workload}-{spec.name}",
+            marks=[pytest.mark.gpu] if BACKENDS[spec.backend].needs_gpu else [],
+        )
+        for spec in list_variants(quick_config(), workload)
+        if backend in (None, spec.backend)
+    ]
+
+
+def assert_correct(spec, problems, config=None, launcher=()):
+    """Check a variant on each problem whose shape it accepts, which must be at least one. Returns the worker."""
+    with Worker(spec, config or quick_config(), launcher) as worker:
+        try:
+            worker.open()
+            worker.ask("build", ceilings=False)
+        except Unsupported as error:
+            pytest.skip(str(error))
+        declined = []
+        for problem in problems:
+            try:
+                check_once(worker, problem)
+            except Unsupported as error:
+                declined.append(str(error))
+            except Exception as error:
+                error.add_note(f"on {problem.describe()}")
+                raise
+    assert len(declined) < len(problems), declined
+    return worker
+
+
+def assert_sanitizer_clean(spec, problems, tool):
+    sanitizer = cuda_tool("compute-sanitizer")
+    if sanitizer is None:
+        pytest.skip("compute-sanitizer is not installed")
+    launcher = [sanitizer, "--tool", tool, "--kernel-name-exclude", "kns=harness_", "--report-api-errors", "no"]
+    # Guard bytes would make a small overrun a legal access.
+    printed = assert_correct(spec, problems, quick_config(guard_bytes=0), launcher).printed
+    clean = "0 hazards displayed (0 errors, 0 warnings)" if tool == "racecheck" else "ERROR SUMMARY: 0 errors"
+    assert f" {clean}" in printed, printed
