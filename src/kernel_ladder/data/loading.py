@@ -55,9 +55,7 @@ def _split(path: Path, images: Images, test_fraction: float, seed: int) -> tuple
         raise InputError(f"{path}: has one image, too few to split into a training and a test set")
     order = np.random.default_rng(seed).permutation(samples)
     test, train = np.split(order, [min(max(round(samples * test_fraction), 1), samples - 1)])
-    return Images(images.pixels[train], images.labels[train]), Images(
-        images.pixels[test], images.labels[test]
-    )
+    return Images(images.pixels[train], images.labels[train]), Images(images.pixels[test], images.labels[test])
 
 
 def _read_part(source: Source, part: str, config: Mapping[str, Any]) -> Images:

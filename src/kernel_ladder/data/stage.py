@@ -12,6 +12,7 @@ from typing import Any
 
 from kernel_ladder.data.arrays import write_arrays
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
+from kernel_ladder.data.download import DOWNLOADS
 from kernel_ladder.data.known import known_name
 from kernel_ladder.data.loading import OPTIONS, load_dataset
 from kernel_ladder.data.locations import canonical_name, source_path
@@ -65,6 +66,7 @@ def download_options(config: Mapping[str, Any]) -> str:
 
 
 def download(name: str, source_file: Path, config: Mapping[str, Any]) -> None:
+    _remove_partial_files(DOWNLOADS / name)
     dataset = load_dataset(name, config)
     _write_json(source_file, {"dataset": name, "options": {}, "sha256": dataset.sha256})
 

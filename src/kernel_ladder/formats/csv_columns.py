@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +19,7 @@ _LABEL_NAME = re.compile(r"(labels?|class|target|digit|category|y)(?P<one_hot>[ 
 _ROW_BY_COLUMN = re.compile(r"x?\d+x\d+", re.IGNORECASE)  # R puts an X before "1x1"
 _DIGITS = re.compile(r"\d{1,9}")
 _USUAL_CLASSES = 10
+_SAMPLE_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -27,8 +29,8 @@ class Columns:
 
 
 def without_index(table: Table) -> list[int]:
-    """Every column but those that the header names as an index."""
-    columns = list(range(table.width))
+    """Every column of numbers but those that the header names as an index."""
+    columns = [column for column in range(table.width) if column not in table.notes]
     while len(columns) > 1 and table.header and _INDEX_NAME.fullmatch(table.header[columns[0]]):
         del columns[0]
     return columns
@@ -42,8 +44,12 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
     choice = "" if label_column is None else str(label_column).strip().casefold()
     labels = [] if choice in ("first", "last") else _chosen(table, choice) if choice else _named(table)
 
-    sample = next(table.blocks()).values
-    if columns[0] == 0 and 0 not in labels and _starts_with_index(sample):
+    if table.notes.intersection(labels):
+        cause = f"{table.describe(labels[0])} holds text; number the classes from 0"
+        raise table.error(table.first_line, cause)
+
+    sample = _first_rows(table)
+    if columns[0] == 0 and 0 not in labels and _starts_with_index(sample[:, columns]):
         del columns[0]
     if not labels:
         one_hot = _one_hot_width(sample[:, columns])
@@ -55,9 +61,7 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
             labels = [label_end(table, columns[0], columns[-1])]
         elif _is_square(len(columns)):
             side = math.isqrt(len(columns))
-            raise _no_labels(
-                table, f"its {len(columns)} columns are just the pixels of {side} × {side} images"
-            )
+            raise _no_labels(table, f"its {len(columns)} columns are just the pixels of {side} × {side} images")
         else:
             raise table.error(
                 table.first_line,
@@ -73,30 +77,33 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
 def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[int, int]]:
     """The columns in the order that their names count, and the image's height and width."""
     if not table.header:
-        return columns, image_shape(len(columns))
+        return columns, _image_shape(len(columns))
     stems = [_DIGITS.sub("", table.header[column]).casefold() for column in columns]
     usual, count = Counter(stems).most_common(1)[0]
     if count < len(columns):
         if 2 * count > len(columns) and not _is_square(len(columns)):
             odd = next(column for column, stem in zip(columns, stems, strict=True) if stem != usual)
-            raise InputError(
-                f"{table.path}: {table.describe(odd)} is neither a pixel nor the label; remove it"
-            )
-        return columns, image_shape(len(columns))
+            raise InputError(f"{table.path}: {table.describe(odd)} is neither a pixel nor the label; remove it")
+        return columns, _image_shape(len(columns))
 
     places = {tuple(map(int, _DIGITS.findall(table.header[column]))): column for column in columns}
     ordered = [places[place] for place in sorted(places)] if len(places) == len(columns) else columns
     if not all(_ROW_BY_COLUMN.fullmatch(table.header[column]) for column in columns):
-        return ordered, image_shape(len(columns))
+        return ordered, _image_shape(len(columns))
     height, width = (len({place[axis] for place in places}) for axis in (0, 1))
     if not height * width == len(places) == len(columns):
         raise InputError(f"{table.path}: the header names {len(columns)} pixels of {height} × {width} images")
     return ordered, (height, width)
 
 
-def image_shape(pixels: int) -> tuple[int, int]:
+def _image_shape(pixels: int) -> tuple[int, int]:
     """With nothing else to go by, an image is a square if it can be, and otherwise one row."""
     return (math.isqrt(pixels),) * 2 if _is_square(pixels) else (1, pixels)
+
+
+def _first_rows(table: Table) -> NDArray[np.float32]:
+    rows = (row for block in table.blocks() for row in block.values)
+    return np.array(list(islice(rows, _SAMPLE_ROWS)))
 
 
 def _is_square(count: int) -> bool:
@@ -113,9 +120,7 @@ def _no_labels(table: Table, why: str) -> InputError:
 def _chosen(table: Table, choice: str) -> list[int]:
     if re.fullmatch(r"-?\d{1,9}", choice):
         if not -table.width <= int(choice) < table.width:
-            raise InputError(
-                f"{table.path}: label_column is {choice}, but the columns are 0..{table.width - 1}"
-            )
+            raise InputError(f"{table.path}: label_column is {choice}, but the columns are 0..{table.width - 1}")
         return [int(choice) % table.width]
     matches = [column for column, name in enumerate(table.header) if name.casefold() == choice]
     if len(matches) != 1:

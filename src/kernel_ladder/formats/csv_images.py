@@ -1,5 +1,6 @@
 """Labelled images from CSV: one file with both, or a file of pixels and a file of labels."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_columns import arrange_pixels, find_columns, image_shape, without_index
+from kernel_ladder.formats.csv_columns import arrange_pixels, find_columns, without_index
 from kernel_ladder.formats.csv_labels import read_flat_labels, read_labels
 from kernel_ladder.formats.csv_pixels import BYTES, SIGNED, read_pixels
 from kernel_ladder.formats.csv_table import open_table
@@ -40,11 +41,11 @@ def read_pair(x_path: Path, y_path: Path, written_shape: tuple[int, int] | None 
     if x.width == y.width == 1:
         labels = read_flat_labels(y)
         pixels = read_pixels(x, [0], SIGNED if written_shape else None)
-        shape = written_shape or image_shape(len(pixels) // len(labels))
+        shape = written_shape or (math.isqrt(len(pixels) // len(labels)),) * 2
         if len(pixels) != len(labels) * shape[0] * shape[1]:
             raise InputError(
                 f"{x_path}: its {len(pixels):,} pixels do not make an image for each of the "
-                f"{len(labels):,} labels in {y_path}"
+                f"{len(labels):,} labels in {y_path} (a square one, unless image_size.json gives a size)"
             )
     else:
         labels = read_labels(y, without_index(y))

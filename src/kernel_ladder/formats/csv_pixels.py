@@ -64,9 +64,7 @@ def read_pixels(table: Table, columns: list[int], scale: Scale | None = None) ->
     return np.frombuffer(content, np.uint8).reshape(-1, len(columns))
 
 
-def _read_on_one_scale(
-    table: Table, columns: list[int], given: Scale | None, evidence: _Evidence
-) -> bytearray | None:
+def _read_on_one_scale(table: Table, columns: list[int], given: Scale | None, evidence: _Evidence) -> bytearray | None:
     content, used = bytearray(), None
     for block in table.blocks():
         pixels = block.values.take(columns, axis=1)

@@ -39,6 +39,7 @@ class Table:
     margin: int  # empty columns left of the table
     header: tuple[str, ...]  # empty, or a name for each column
     width: int
+    notes: frozenset[int]  # named columns of text, such as file names, which read as 0
     first_line: int  # of the numbers
 
     def error(self, line: int, cause: str) -> InputError:
@@ -83,7 +84,7 @@ class Table:
 
     def _parse_in_bulk(self, text: str, rows: int) -> NDArray[np.float32] | None:
         """The values, if the text is nothing but a clean table of this many rows."""
-        whole = self.width > 1 and not any(mark in text for mark in ".eEnN")
+        whole = self.width > 1 and not self.notes and not any(mark in text for mark in ".eEnN")
         try:
             values = self._integers(text) if whole else self._floats(text)
         except ValueError:
@@ -101,19 +102,27 @@ class Table:
         import pyarrow.csv
 
         names = [str(column) for column in range(self.width)]
+        types = {name: pyarrow.float32() for name in names if int(name) not in self.notes}
         content = f"{text}\n".encode()
         table = pyarrow.csv.read_csv(
             pyarrow.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pyarrow.float32()), null_values=[]),
+            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types), null_values=[]),
         )
-        return np.concatenate([batch.to_tensor().to_numpy() for batch in table.to_batches()])
+        values = np.zeros((table.num_rows, self.width), np.float32)
+        values[:, list(map(int, types))] = np.concatenate([part.to_tensor() for part in table.to_batches()])
+        return values
 
     def _parse_row(self, row: str, line: int) -> list[float]:
         cells = _cells(row, self.delimiter)
+        while len(cells) in self.notes:
+            cells.append("")
         if len(cells) != self.width:
-            raise self.error(line, f"has {len(cells)} values, but the other rows have {self.width}")
+            count = f"{len(cells)} values" if len(cells) != 1 else f"only {cells[0][:40]!r}"
+            raise self.error(line, f"has {count}, but the other rows have {self.width} values")
+        for column in self.notes:
+            cells[column] = "0"
         for column, cell in enumerate(cells):
             if not _NUMBER.fullmatch(cell):
                 cause = f"holds {cell[:40]!r}, which is not a number" if cell else "is empty"
@@ -137,7 +146,9 @@ def open_table(path: Path) -> Table:
     width = Counter(len(rows[line]) for line in numeric).most_common(1)[0][0] - margin
     check_size(path, 1, width - 1)
     above = {line: cells[margin:] for line, cells in rows.items() if line < numeric[0]}
-    return Table(path, delimiter, margin, _header(path, above, width), width, numeric[0])
+    header = _header(path, above, width)
+    notes = _notes(header, [rows[line][margin:] for line in numeric])
+    return Table(path, delimiter, margin, header, width, notes, numeric[0])
 
 
 def _head(path: Path) -> dict[int, str]:
@@ -170,6 +181,13 @@ def _header(path: Path, above: dict[int, list[str]], width: int) -> tuple[str, .
         if len(cells) > max(width / 2, 20):
             raise InputError(f"{path}, line {line}: has {len(cells)} names, but the rows have {width} values")
     return ()
+
+
+def _notes(header: tuple[str, ...], rows: list[list[str]]) -> frozenset[int]:
+    """Columns with no number in them or in their name: a pixel's name has one, so it is never dropped."""
+    unnumbered = (column for column, name in enumerate(header) if not re.search(r"\d", name))
+    cells = {column: [row[column] for row in rows if column < len(row)] for column in unnumbered}
+    return frozenset(column for column in cells if any(cells[column]) and not _numbers(cells[column]))
 
 
 def _read_line(file: TextIO, path: Path, line: int) -> str:

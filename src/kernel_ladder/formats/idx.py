@@ -55,7 +55,6 @@ def _check_magic(path: Path, magic: bytes, axes: int) -> None:
         cause = f"holds {_CONTENT[magic[-1]]} (magic number 0x{magic.hex()}), not {_CONTENT[axes]}"
     else:
         cause = (
-            f"has the magic number 0x{magic.hex()}, but IDX {_CONTENT[axes]} of unsigned bytes "
-            f"have 0x{expected.hex()}"
+            f"has the magic number 0x{magic.hex()}, but IDX {_CONTENT[axes]} of unsigned bytes have 0x{expected.hex()}"
         )
     raise InputError(f"{path}: {cause}")
