@@ -77,7 +77,7 @@ ORDINARY = {
     "index with no name cell": FRAME.to_csv(index_label=False),
     "index, no header": FRAME.to_csv(header=False),
     "shuffled index, no header": csv_text(SHUFFLED, X, Y),
-    "index and one-hot": csv_text(SHUFFLED, X, ONE_HOT),
+    "index and one-hot": csv_text(SHUFFLED % 38, X, ONE_HOT),
     "numbered header": pd.DataFrame(np.c_[Y, ROWS]).to_csv(index=False),
     "numbered header and index": pd.DataFrame(np.c_[ROWS, Y]).to_csv(),
     "joined frames": pd.concat([pd.Series(Y), pd.DataFrame(ROWS)], axis=1).to_csv(index=False),
@@ -133,6 +133,8 @@ BROKEN = {
     "line 31: the label in column 0 is 1e": edited(BARE, 31, 0, "1000000000"),
     "line 2: column 0 .* holds text": csv_text(["cat", "dog"] * 20, X, header=HEADER),
     "line 31: the one-hot label": edited(csv_text(X, ONE_HOT), 31, 36 + (Y[30] + 1) % 10, "1"),
+    "line 1: has too many numbers for a title": '"' + BARE,
+    "'pxel10'.* is neither a pixel": ORDINARY["columns sorted as text"].replace("pixel10", "pxel10"),
     "line 1: has 30 names, but the rows have 37": csv_text(Y, X, header=HEADER[:30]),
     "line 1: the file has no labels: its 36 columns": csv_text(X),
     "line 2: the file has no labels": FRAME.drop(columns="label").to_csv(),
@@ -207,6 +209,8 @@ def test_size_and_classes_come_from_the_data(read):
     assert_is(read(csv_text(labels, images, header=["label", *by_row_and_column(3, 5)])), images, labels)
     assert_is(read(csv_text(labels, images), "first"), images.reshape(40, 1, 15), labels)
     assert_is(read(csv_text(X, np.eye(4)[labels])), X, labels)
+    large, labels = digits(4, 70, 70, 2)
+    assert_is(read(csv_text(labels, large / 255)), large, labels)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from kernel_ladder.formats.image_limits import MAX_CLASSES
 _INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|index|(image|row)?[ _]?id", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(labels?|class|target|digit|category|y)(?P<one_hot>[ _.-]?\d+)?", re.IGNORECASE)
 _ROW_BY_COLUMN = re.compile(r"x?\d+x\d+", re.IGNORECASE)  # R puts an X before "1x1"
-_DIGITS = re.compile(r"\d{1,9}")
+_DIGITS = re.compile(r"[0-9]{1,9}")
 _USUAL_CLASSES = 10
 _SAMPLE_ROWS = 50
 
@@ -78,15 +78,16 @@ def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[i
     """The columns in the order that their names count, and the image's height and width."""
     if not table.header:
         return columns, _image_shape(len(columns))
-    stems = [_DIGITS.sub("", table.header[column]).casefold() for column in columns]
-    usual, count = Counter(stems).most_common(1)[0]
-    if count < len(columns):
-        if 2 * count > len(columns) and not _is_square(len(columns)):
-            odd = next(column for column, stem in zip(columns, stems, strict=True) if stem != usual)
-            raise InputError(f"{table.path}: {table.describe(odd)} is neither a pixel nor the label; remove it")
+    numbers = {column: tuple(map(int, _DIGITS.findall(table.header[column]))) for column in columns}
+    stems = {column: _DIGITS.sub("#", table.header[column]).casefold() for column in columns}
+    usual, count = Counter(stems.values()).most_common(1)[0]
+    if odd := [column for column in columns if stems[column] != usual]:
+        counted = [numbers[column] for column in columns if stems[column] == usual]
+        if count > len(odd) and not (_is_square(len(columns)) and counted == sorted(counted)):
+            raise InputError(f"{table.path}: {table.describe(odd[0])} is neither a pixel nor the label")
         return columns, _image_shape(len(columns))
 
-    places = {tuple(map(int, _DIGITS.findall(table.header[column]))): column for column in columns}
+    places = {place: column for column, place in numbers.items()}
     ordered = [places[place] for place in sorted(places)] if len(places) == len(columns) else columns
     if not all(_ROW_BY_COLUMN.fullmatch(table.header[column]) for column in columns):
         return ordered, _image_shape(len(columns))
@@ -142,10 +143,10 @@ def _named(table: Table) -> list[int]:
 
 
 def _starts_with_index(sample: NDArray[np.float32]) -> bool:
-    """Whether an unnamed first column is an index: it counts the rows, or it is distinct and one too many."""
+    """Whether an unnamed first column is an index: it counts the rows, or it seldom repeats and is spare."""
     first, rest = sample[:, 0], sample[:, 1:]
     rows, width = sample.shape
-    if width < 3 or len(np.unique(first)) < rows or (first % 1).any():
+    if width < 3 or len(np.unique(first)) < 0.8 * rows or (first % 1).any():
         return False
     if rows > _USUAL_CLASSES and first[0] <= 1 and (np.diff(first) == 1).all():
         return True

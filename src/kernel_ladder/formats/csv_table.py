@@ -84,20 +84,21 @@ class Table:
 
     def _parse_in_bulk(self, text: str, rows: int) -> NDArray[np.float32] | None:
         """The values, if the text is nothing but a clean table of this many rows."""
-        whole = self.width > 1 and not self.notes and not any(mark in text for mark in ".eEnN")
+        whole = not any(mark in text for mark in ".eEnN")
+        # NumPy is several times faster on rows of integers and on very wide rows, and Arrow on the rest.
+        numpy_suits = not self.notes and self.width > (1 if whole else 4096)
         try:
-            values = self._integers(text) if whole else self._floats(text)
+            values = self._with_numpy(text, whole) if numpy_suits else self._with_arrow(text)
         except ValueError:
             return None
         return values if values.shape == (rows, self.width) else None
 
-    def _integers(self, text: str) -> NDArray[np.float32]:
-        """NumPy reads rows of integers several times faster than Arrow, and floats several times slower."""
-        rows = text.split("\n")
-        values = np.loadtxt(rows, np.int32, comments=None, delimiter=self.delimiter, quotechar='"', ndmin=2)
-        return values.astype(np.float32)
+    def _with_numpy(self, text: str, whole: bool) -> NDArray[np.float32]:
+        rows, dtype = text.split("\n"), np.int32 if whole else np.float32
+        values = np.loadtxt(rows, dtype, comments=None, delimiter=self.delimiter, quotechar='"', ndmin=2)
+        return values.astype(np.float32, copy=False)
 
-    def _floats(self, text: str) -> NDArray[np.float32]:
+    def _with_arrow(self, text: str) -> NDArray[np.float32]:
         import pyarrow
         import pyarrow.csv
 
@@ -133,7 +134,8 @@ class Table:
 def open_table(path: Path) -> Table:
     """Learn the file's dialect from its first lines."""
     head = _head(path)
-    delimiter = max(_DELIMITERS, key=lambda mark: sum(_numbers(_cells(row, mark)) for row in head.values()))
+    starts = [row[:20_000] for row in head.values()]
+    delimiter = max(_DELIMITERS, key=lambda mark: sum(_numbers(_cells(row, mark)) for row in starts))
     rows = {line: cells for line, row in head.items() if (cells := _cells(_tidy(row, delimiter), delimiter))}
     numeric = [line for line, cells in rows.items() if 2 * _numbers(cells) > sum(map(bool, cells))]
     if numeric and _numbers_the_columns(rows[numeric[0]]):
@@ -144,7 +146,6 @@ def open_table(path: Path) -> Table:
     margin = min(next(i for i, cell in enumerate(rows[line]) if cell) for line in numeric)
     # The commonest length, so that a broken first row is the one blamed.
     width = Counter(len(rows[line]) for line in numeric).most_common(1)[0][0] - margin
-    check_size(path, 1, width - 1)
     above = {line: cells[margin:] for line, cells in rows.items() if line < numeric[0]}
     header = _header(path, above, width)
     notes = _notes(header, [rows[line][margin:] for line in numeric])
@@ -160,10 +161,11 @@ def _head(path: Path) -> dict[int, str]:
             row = _read_line(file, path, line)
             if "\0" in row:
                 raise InputError(f"{path}, line {line}: holds binary data, so this is not a CSV file")
+            check_size(path, 1, max(len(row.split()) - 1, *map(row.count, _DELIMITERS.strip(" "))))
             if row.strip(_DELIMITERS + '"\n'):
                 head[line] = row.removesuffix("\n")
                 size += len(row)
-            if not row or (size > 20_000 and len(head) >= 12) or size > 2 * MAX_LINE:
+            if not row or (size > 20_000 and len(head) >= (12 if size < BLOCK else 4)):
                 return head
     if not head:
         raise InputError(f"{path}: its first {HEAD_LINES} lines are blank")
@@ -180,6 +182,8 @@ def _header(path: Path, above: dict[int, list[str]], width: int) -> tuple[str, .
             return ("", *cells)
         if len(cells) > max(width / 2, 20):
             raise InputError(f"{path}, line {line}: has {len(cells)} names, but the rows have {width} values")
+        if len(re.findall(r"\d+", " ".join(cells))) > max(width / 2, 12):
+            raise InputError(f"{path}, line {line}: has too many numbers for a title, but is no valid row")
     return ()
 
 
