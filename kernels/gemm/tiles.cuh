@@ -1,0 +1,13 @@
+// Every gemm kernel computes c (m × n) = a (m × k) · b (k × n), all row-major, one tile of c a block.
+#pragma once
+
+struct Corner {
+    int row, column;
+};
+
+// Where this block's tile of TILE_M × TILE_N starts. Tiles are numbered row by row in a one-dimensional grid,
+// because a grid's second dimension ends at 65,535.
+__device__ inline Corner tile_corner(int n) {
+    const int across = (n + TILE_N - 1) / TILE_N;
+    return {int(blockIdx.x / across) * TILE_M, int(blockIdx.x % across) * TILE_N};
+}
