@@ -1,0 +1,86 @@
+"""The strict check: every weight's change over a run too short for rounding to have grown."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernel_ladder.variant import Arrays
+from kernel_ladder.workloads.compare import compare
+from kernel_ladder.workloads.mlp.network import Network, starting_weights
+from kernel_ladder.workloads.problem import Problem
+
+if TYPE_CHECKING:
+    from kernel_ladder.workloads.mlp import Workload
+
+# Of a layer's largest change.
+TOLERANCES = {"exact": 0.0, "fp32": 2e-5, "tf32": 2e-2, "fp16": 2e-2}
+MAX_STEPS, ABOUT_SAMPLES = 100, 1800
+CANDIDATES = 4
+
+
+def compare_change(outputs: Arrays, start: Arrays, want: Arrays, steps: int, precision: str) -> float:
+    errors = []
+    for layer in range(len(start) // 2):
+        names = f"w{layer}", f"b{layer}"
+        change = max(np.abs(want[name] - start[name]).max() for name in names)
+        # Weights are float32 in every precision, so each step rounds them, however small its change.
+        rounding = max(np.abs(want[name]).max() for name in names) * 2.0**-23 * np.sqrt(steps)
+        scale = change + rounding / TOLERANCES["fp32"]
+        errors += [compare(name, outputs[name], want[name], TOLERANCES[precision], scale) for name in names]
+    return max(errors)
+
+
+class ShortRun(Problem):
+    """The case's network and batch size for a few steps and a short last batch.
+
+    One ReLU that rounds to the other side of zero would change a whole column of weights, so each
+    batch takes the samples, among four times as many, that are furthest from flipping one.
+    """
+
+    required = True
+
+    def __init__(self, whole: "Workload") -> None:
+        super().__init__(whole.parameters, whole.config)
+        self._whole = whole
+        batch = whole.shape["batch_size"]
+        count = int(np.clip(ABOUT_SAMPLES // batch, 1, MAX_STEPS)) * batch + (batch + 1) // 3
+        self.shape = {**whole.shape, "samples": count}
+        self.outputs, self.data_sha256 = whole.outputs, whole.data_sha256
+        self.flops = whole.flops / whole.shape["samples"] * count
+
+    def describe(self) -> str:
+        return f"the short run of {self.shape['samples']} samples"
+
+    def inputs(self, draw: int) -> Arrays:
+        x, y = self._whole.train
+        order = self.reference(draw)["order"]
+        return {"x": x[order], "y": y[order], **self._start(draw)}
+
+    def solve(self, draw: int) -> Arrays:
+        x, y = self._whole.train
+        network, rng, order = Network(self._start(draw), self.shape["loss"]), self.rng(3, draw), []
+        for first in range(0, self.shape["samples"], self.shape["batch_size"]):
+            rows = min(self.shape["batch_size"], self.shape["samples"] - first)
+            candidates = rng.integers(len(x), size=CANDIDATES * rows + 12)
+            with np.errstate(all="ignore"):
+                chosen = candidates[np.argsort(-network.kink_distance(x[candidates]), kind="stable")[:rows]]
+                network.step(x[chosen], y[chosen], self.shape["learning_rate"])
+            order.append(chosen)
+        self._whole.require_finite(network.weights)
+        return {**network.weights, "order": np.concatenate(order)}
+
+    def check(self, draw: int, outputs: Arrays, precision: str, round_: int = 1) -> float:
+        steps = self.shape["samples"] // self.shape["batch_size"] + 1
+        return compare_change(outputs, self._start(draw), self.reference(draw), steps, precision)
+
+    def least_bytes(self, precision: str) -> float:
+        return 0.0
+
+    def _start(self, draw: int) -> Arrays:
+        """The case's own weights, then signed ones with biases: `uniform` alone would never clip a ReLU."""
+        if draw == 0:
+            return self._whole.start(0)
+        rng = self.rng(2, draw)
+        weights = starting_weights(self.shape["layers"], "glorot", rng)
+        biases = {name: rng.normal(0, 0.1, b.shape).astype(np.float32) for name, b in weights.items() if b.ndim == 1}
+        return {**weights, **biases}
