@@ -1,0 +1,225 @@
+// Both convolutions in one kernel, built so that nearly every instruction is a multiply-add.
+//
+// A warp owns an image. In the first convolution a lane is a filter: its 25 weights stay in registers and the pixels
+// are broadcast. The pooled maps go to shared memory only. In the second, a lane sums 2 rows × 8 columns × 8 filters.
+// The five taps of a filter row slide over the same 12 inputs, so 16 loads feed 640 multiply-adds, and every pooling
+// window ends up in one lane. The second layer's weights (200 KB) stream through a double buffer that the block's
+// warps share. Two blocks fit on a multiprocessor, and one computes while the other waits.
+#include "cnn/network.h"
+#include "ptx.cuh"
+
+constexpr int WARPS = 4;
+constexpr int PLANE = SIDE1 * SIDE1 + 4;  // padded, so that lanes which store a map each use different banks
+constexpr int ROWS_UNROLLED = UNROLL;
+
+struct Shared {
+    float images[WARPS][SIDE][SIDE];
+    float pooled[WARPS][MAPS1][PLANE];
+    float filters[2][CHANNELS][TAPS * TAPS][MAPS2];
+};
+
+template <int COUNT>
+__device__ void load_floats(float* registers, const float* source) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i += 4) {
+        const float4 four = *reinterpret_cast<const float4*>(source + i);
+        registers[i] = four.x, registers[i + 1] = four.y, registers[i + 2] = four.z, registers[i + 3] = four.w;
+    }
+}
+
+__device__ void store_four(float* target, const float* registers) {
+    *reinterpret_cast<float4*>(target) = {registers[0], registers[1], registers[2], registers[3]};
+}
+
+__device__ float rectified_sum(float a, float b, float c, float d) {
+    return (fmaxf(a, 0) + fmaxf(b, 0)) + (fmaxf(c, 0) + fmaxf(d, 0));
+}
+
+// One filter over one image. `taps` come divided by 4, which makes the pool's sum its average.
+__device__ void first_convolution(const float (&image)[SIDE][SIDE], const float (&taps)[TAPS * TAPS], float* map) {
+#pragma unroll 1
+    for (int y = 0; y < SIDE1; y++) {
+        float sums[2][2 * SIDE1] = {};
+#pragma unroll
+        for (int row = 0; row <= TAPS; row++) {
+            float pixels[SIDE];
+            load_floats<SIDE>(pixels, image[2 * y + row]);
+#pragma unroll
+            for (int half = 0; half < 2; half++) {
+                if (row < half || row - half >= TAPS) continue;
+#pragma unroll
+                for (int dx = 0; dx < TAPS; dx++)
+#pragma unroll
+                    for (int x = 0; x < 2 * SIDE1; x++)
+                        sums[half][x] += pixels[x + dx] * taps[(row - half) * TAPS + dx];
+            }
+        }
+        float pooled[SIDE1];
+#pragma unroll
+        for (int x = 0; x < SIDE1; x++)
+            pooled[x] = rectified_sum(sums[0][2 * x], sums[0][2 * x + 1], sums[1][2 * x], sums[1][2 * x + 1]);
+#pragma unroll
+        for (int x = 0; x < SIDE1; x += 4) store_four(map + y * SIDE1 + x, pooled + x);
+    }
+}
+
+// Adds one input channel. `rows` is the lane's first input row, and `filters` its first weight.
+__device__ void add_channel(float (&sums)[2][8][8], const float* rows, const float* filters) {
+#pragma unroll ROWS_UNROLLED
+    for (int dy = 0; dy < TAPS; dy++) {
+        float inputs[2 * SIDE1];
+        load_floats<2 * SIDE1>(inputs, rows + dy * SIDE1);
+#pragma unroll
+        for (int dx = 0; dx < TAPS; dx++) {
+            float weights[8];
+            load_floats<4>(weights, filters + (dy * TAPS + dx) * MAPS2);
+            load_floats<4>(weights + 4, filters + (dy * TAPS + dx) * MAPS2 + MAPS2 / 2);
+#pragma unroll
+            for (int y = 0; y < 2; y++)
+#pragma unroll
+                for (int x = 0; x < 8; x++)
+#pragma unroll
+                    for (int f = 0; f < 8; f++) sums[y][x][f] += inputs[y * SIDE1 + x + dx] * weights[f];
+        }
+    }
+}
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
+    convolutions(const float* images, const float* conv1, const float* conv2, float* features, int count) {
+    extern __shared__ __align__(16) char memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const size_t image = min(blockIdx.x * WARPS + warp, count - 1);  // a spare warp repeats the last image
+
+    // A thread copies four filters' weights for every eighth tap.
+    const auto fetch_filters = [&](int stage) {
+        const int tap = threadIdx.x / 16, f = threadIdx.x % 16 * 4;
+        const float* source = conv2 + (tap * MAPS1 + stage * CHANNELS) * MAPS2 + f;
+#pragma unroll
+        for (int c = 0; c < CHANNELS; c++)
+#pragma unroll
+            for (int step = 0; step < TAPS * TAPS; step += 8)
+                if (tap + step < TAPS * TAPS)
+                    copy_async(&shared.filters[stage % 2][c][tap + step][f], source + (step * MAPS1 + c) * MAPS2);
+    };
+
+    for (int i = 4 * lane; i < PIXELS; i += 4 * 32) copy_async(shared.images[warp][0] + i, images + image * PIXELS + i);
+    commit_copies();
+    fetch_filters(0);
+    commit_copies();
+    float taps[TAPS * TAPS];
+#pragma unroll
+    for (int tap = 0; tap < TAPS * TAPS; tap++) taps[tap] = 0.25f * conv1[tap * MAPS1 + lane];
+    wait_for_copies<1>();
+    __syncwarp();
+    first_convolution(shared.images[warp], taps, shared.pooled[warp][lane]);
+
+    // The lane's output rows are 2 y and 2 y + 1; its filters are f to f + 3 and the four 32 further on.
+    const int y = lane / 8, f = lane % 8 * 4;
+    float sums[2][8][8] = {};
+#pragma unroll 1
+    for (int stage = 0; stage < MAPS1 / CHANNELS; stage++) {
+        wait_for_copies();
+        __syncthreads();
+        if (stage + 1 < MAPS1 / CHANNELS) fetch_filters(stage + 1);
+        commit_copies();
+#pragma unroll 1
+        for (int c = 0; c < CHANNELS; c++)
+            add_channel(sums, &shared.pooled[warp][stage * CHANNELS + c][2 * y * SIDE1],
+                        &shared.filters[stage % 2][c][0][f]);
+    }
+
+    if (blockIdx.x * WARPS + warp >= count) return;
+#pragma unroll
+    for (int x = 0; x < SIDE2; x++) {
+        float pooled[8];
+#pragma unroll
+        for (int i = 0; i < 8; i++)
+            pooled[i] = 0.25f * rectified_sum(sums[0][2 * x][i], sums[0][2 * x + 1][i], sums[1][2 * x][i],
+                                              sums[1][2 * x + 1][i]);
+        float* target = features + image * FEATURES + (y * SIDE2 + x) * MAPS2 + f;
+        store_four(target, pooled);
+        store_four(target + MAPS2 / 2, pooled + 4);
+    }
+}
+
+constexpr int DENSE_IMAGES = 80, DENSE_THREADS = 256;  // 10,000 images make one wave on 132 multiprocessors
+constexpr int DEPTH = 32, STAGES = 3;
+
+union DenseShared {
+    struct {
+        float features[DENSE_IMAGES][DEPTH + 4];
+        float weights[DEPTH][HIDDEN];
+    } stages[STAGES];
+    struct {
+        float hidden[DENSE_IMAGES][HIDDEN + 4];
+        float weights[CLASSES][HIDDEN + 4];
+    } last;
+};
+
+// Both dense layers for DENSE_IMAGES images. A thread sums 8 hidden units of every sixteenth image.
+extern "C" __global__ void __launch_bounds__(DENSE_THREADS)
+    dense_layers(const float* features, const float* fc1, const float* fc2, float* logits, int count) {
+    extern __shared__ __align__(16) char memory[];
+    DenseShared& shared = *reinterpret_cast<DenseShared*>(memory);
+    const size_t first = size_t(blockIdx.x) * DENSE_IMAGES;
+    const int images = min(DENSE_IMAGES, int(count - first));
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const int row = warp / 2 * 4 + lane / 8, unit = warp % 2 * 64 + lane % 8 * 4;
+
+    const auto fetch = [&](int step) {
+        if (step < FEATURES / DEPTH) {
+            auto& stage = shared.stages[step % STAGES];
+            const int k = threadIdx.x % 8 * 4;
+#pragma unroll
+            for (int skip = 0; skip < DENSE_IMAGES; skip += DENSE_THREADS / 8)
+                if (const int i = skip + threadIdx.x / 8; i < DENSE_IMAGES)
+                    copy_async(&stage.features[i][k],
+                               features + (first + min(i, images - 1)) * FEATURES + step * DEPTH + k);
+#pragma unroll
+            for (int i = 0; i < DEPTH * HIDDEN; i += 4 * DENSE_THREADS)
+                copy_async(stage.weights[0] + i + 4 * threadIdx.x, fc1 + step * DEPTH * HIDDEN + i + 4 * threadIdx.x);
+        }
+        commit_copies();
+    };
+
+    float sums[DENSE_IMAGES / 16][8] = {};
+    for (int step = 0; step < STAGES - 1; step++) fetch(step);
+    for (int step = 0; step < FEATURES / DEPTH; step++) {
+        wait_for_copies<STAGES - 2>();
+        __syncthreads();
+        fetch(step + STAGES - 1);
+        const auto& stage = shared.stages[step % STAGES];
+#pragma unroll
+        for (int k = 0; k < DEPTH; k += 4) {
+            float inputs[DENSE_IMAGES / 16][4];
+#pragma unroll
+            for (int i = 0; i < DENSE_IMAGES / 16; i++) load_floats<4>(inputs[i], &stage.features[row + 16 * i][k]);
+#pragma unroll
+            for (int dk = 0; dk < 4; dk++) {
+                float weights[8];
+                load_floats<4>(weights, &stage.weights[k + dk][unit]);
+                load_floats<4>(weights + 4, &stage.weights[k + dk][unit + 32]);
+#pragma unroll
+                for (int i = 0; i < DENSE_IMAGES / 16; i++)
+#pragma unroll
+                    for (int j = 0; j < 8; j++) sums[i][j] += inputs[i][dk] * weights[j];
+            }
+        }
+    }
+    __syncthreads();
+
+#pragma unroll
+    for (int i = 0; i < DENSE_IMAGES / 16; i++)
+#pragma unroll
+        for (int j = 0; j < 8; j++) shared.last.hidden[row + 16 * i][unit + j / 4 * 32 + j % 4] = fmaxf(sums[i][j], 0);
+    for (int i = threadIdx.x; i < HIDDEN * CLASSES; i += DENSE_THREADS)
+        shared.last.weights[i % CLASSES][i / CLASSES] = fc2[i];
+    __syncthreads();
+    for (int i = threadIdx.x; i < images * CLASSES; i += DENSE_THREADS) {
+        float sum = 0;
+        for (int k = 0; k < HIDDEN; k++)
+            sum += shared.last.hidden[i / CLASSES][k] * shared.last.weights[i % CLASSES][k];
+        logits[first * CLASSES + i] = sum;
+    }
+}

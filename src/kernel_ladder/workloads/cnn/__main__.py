@@ -1,0 +1,58 @@
+"""The jobs of workflow/rules/cnn.smk."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from kernel_ladder.data import Dataset
+from kernel_ladder.data.arrays import read_arrays
+from kernel_ladder.errors import InputError
+from kernel_ladder.formats.hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
+from kernel_ladder.workloads.cnn.network import forward, scale_pixels
+from kernel_ladder.workloads.cnn.training import BATCH, train
+
+
+def make_model(data: Dataset, seed: int, path: Path) -> None:
+    weights = train(data.train_x, data.train_y, seed)
+    write_model(path, weights)
+    count = len(data.test_y)
+    batches = (scale_pixels(data.test_x[first : first + BATCH]) for first in range(0, count, BATCH))
+    guesses = np.concatenate([forward(images, weights).logits.argmax(axis=1) for images in batches])
+    print(f"{path}: {np.count_nonzero(guesses == data.test_y)}/{count} test images are classified correctly")
+
+
+def make_test_set(data: Dataset, count: int, path: Path) -> None:
+    """The first `count` test images, starting over if the dataset has fewer."""
+    if not 1 <= count <= MAX_IMAGES:
+        raise InputError(f"a test set holds 1 to {MAX_IMAGES:,} images, not {count:,}")
+    chosen = np.arange(count) % len(data.test_y)
+    write_test_set(path, scale_pixels(data.test_x[chosen]), data.test_y[chosen])
+    print(f"{path}: {count} images, from a test set of {len(data.test_y)}")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    jobs = {"model": make_model, "test-set": make_test_set}
+    parser = argparse.ArgumentParser(prog="python -m kernel_ladder.workloads.cnn")
+    parser.add_argument("job", choices=jobs)
+    parser.add_argument("arrays", type=Path, help="the data stage's dataset.json")
+    parser.add_argument("number", type=int, help="the model's seed, or the test set's count")
+    parser.add_argument("output", type=Path)
+    options = parser.parse_args(arguments)
+    try:
+        data = read_arrays(options.arrays)
+        if (data.height, data.width) != (SIDE, SIDE) or data.classes > CLASSES:
+            raise InputError(
+                f"cnn takes images of {SIDE} × {SIDE} in at most {CLASSES} classes, "
+                f"but the dataset has {data.height} × {data.width} in {data.classes}"
+            )
+        jobs[options.job](data, options.number, options.output)
+    except (InputError, OSError) as error:
+        print(f"kernel-ladder: {error}", file=sys.stderr)
+        return InputError.exit_status
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
