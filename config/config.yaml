@@ -20,6 +20,9 @@ mirrors:
     - https://ossci-datasets.s3.amazonaws.com/mnist/
     - https://storage.googleapis.com/cvdf-datasets/mnist/
     - https://raw.githubusercontent.com/fgnt/mnist/master/
+  fashion-mnist:
+    - https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion/
+    - http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/
 
 # Measurement
 time_budget_s: 1.0
@@ -75,9 +78,9 @@ parameters:
     inner_product: {m: 1, n: 1, k: 1048576}
   cnn:
     defaults: {model: null, input: null, dataset: null, count: null}
+    full: {}
     test10: {count: 10}
     test100: {count: 100}
-    full: {}
   conv:
     defaults:
       input: null
@@ -103,3 +106,9 @@ sweeps:
       k: [64, 128, 256, 512, 1024, 2048]
   conv:
     density: {channels: 256, filter_count: 256, filter_density: [0.005, 0.02, 0.05, 0.1111, 0.3, 1.0]}
+
+# The variants that the sweeps run, unless `variants` names others.
+sweep_variants:
+  mlp: [cpu_simd, streams]
+  gemm: [cpu_simd, naive, register_tiled, tensor_core, torch]
+  conv: [shared_memory, tensor_core, sparse_csr, sparse_packed]

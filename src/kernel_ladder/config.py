@@ -41,4 +41,7 @@ def load_config(*changes: Config) -> dict[str, Any]:
                 for key, value in change.items()
             },
         )
+    for key in ("workloads", "variants", "cases", "kernel_dirs"):
+        if isinstance(config[key], str):
+            config[key] = config[key].split(",")
     return config

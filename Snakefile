@@ -1,0 +1,35 @@
+# kernel-ladder: data → builds and references → one timed job at a time → the report.
+# config/README.md has the targets and the config keys.
+
+import sys
+
+from kernel_ladder.pipeline import session
+
+plan = session.make_plan(config)
+settings = plan.config
+RECORDS, SWEEP_RECORDS = plan.records, plan.sweep_records
+
+
+include: "workflow/rules/data.smk"
+include: "workflow/rules/build.smk"
+include: "workflow/rules/benchmark.smk"
+include: "workflow/rules/report.smk"
+include: "workflow/rules/cnn.smk"
+include: "workflow/rules/targets.smk"
+
+
+rule all:
+    default_target: True
+    input:
+        rules.verdict.output,
+
+
+session.check_targets(plan, workflow)
+
+
+onstart:
+    session.begin(plan, workflow.dag)
+
+
+onerror:
+    session.end_in_error()

@@ -1,0 +1,1 @@
+"""The logic behind the Snakefile: what was asked for, what is due, and the jobs that do it."""

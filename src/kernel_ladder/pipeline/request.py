@@ -1,0 +1,34 @@
+"""What the user asked Snakemake for."""
+
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernel_ladder.config import split_assignments
+
+
+@dataclass(frozen=True)
+class Request:
+    targets: list[str] = field(default_factory=list)
+    forced: list[str] = field(default_factory=list)  # the targets of --force and --forcerun
+    config: dict[str, str] = field(default_factory=dict)  # as typed: Snakemake would read the path 007 as 7
+    runs_jobs: bool = True
+    on_cluster: bool = False
+
+
+def read_request() -> Request:
+    """Snakemake parses the Snakefile before it hands over its options, so they are read from its command line."""
+    from snakemake.cli import parse_args
+
+    if "snakemake" not in Path(sys.argv[0]).parts[-2:]:  # Another program drives Snakemake through its API.
+        return Request()
+    _, options = parse_args(sys.argv[1:])
+    forced = list(options.forcerun or [])
+    only_looks = options.dryrun or options.dag or options.rulegraph or options.lint or options.summary
+    return Request(
+        targets=list(options.targets or forced),
+        forced=[*forced, *(options.targets or [] if options.force else [])],
+        config=split_assignments(options.config or []),
+        runs_jobs=not (only_looks or options.list_rules or options.report),
+        on_cluster=options.executor not in (None, "local", "dryrun", "touch"),
+    )

@@ -1,0 +1,49 @@
+"""Which variants and cases the config and the targets choose."""
+
+from collections.abc import Iterable, Sequence
+
+from kernel_ladder.cases import Case, list_cases, workload_names
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+from kernel_ladder.errors import InputError, choose
+
+SECTIONS = ("parameters", "sweeps")
+
+
+def target_names(spec: VariantSpec) -> list[str]:
+    return [name.casefold() for name in (spec.workload, spec.name, f"{spec.workload}_{spec.name}")]
+
+
+def named_by(targets: Iterable[str], specs: Sequence[VariantSpec]) -> list[VariantSpec]:
+    wanted = {target.casefold() for target in targets}
+    return [spec for spec in specs if wanted.intersection(target_names(spec))]
+
+
+def chosen_variants(config: Config, specs: Sequence[VariantSpec]) -> list[VariantSpec]:
+    workloads = [choose("workload", name, workload_names(config)) for name in config["workloads"]]
+    offered = [spec for spec in specs if not workloads or spec.workload in workloads]
+    names = [choose("variant", name, {spec.name for spec in offered}).casefold() for name in config["variants"]]
+    return [spec for spec in offered if not names or spec.name.casefold() in names]
+
+
+def chosen_cases(config: Config, workloads: Sequence[str]) -> set[str]:
+    """The names that `cases` selects among those workloads' cases, sweeps, and points of sweeps."""
+    cases = [case for section in SECTIONS for workload in workloads for case in list_cases(config, workload, section)]
+    names = {choose("case", name, {_family(case) for case in cases}) for name in config["cases"]}
+    return {case.name for case in cases if not names or _family(case) in names}
+
+
+def swept_variants(config: Config, specs: Sequence[VariantSpec]) -> list[VariantSpec]:
+    """Those that `sweep_variants` lists."""
+    found = []
+    for workload, names in config["sweep_variants"].items():
+        offered = {spec.name: spec for spec in specs if spec.workload == workload}
+        try:
+            found += [offered[choose(f"{workload} variant", name, offered)] for name in names]
+        except InputError as error:
+            raise InputError(f"sweep_variants: {error}") from None
+    return found
+
+
+def _family(case: Case) -> str:
+    return case.sweep["name"] if case.sweep else case.name

@@ -1,0 +1,42 @@
+# What can be done side by side, before anything is timed. Both rules fill the cache, and leave a mark.
+#
+# Snakemake does not track a parameter that is a function of `threads`, so another Python reruns nothing.
+
+
+wildcard_constraints:
+    variant=plan.name_pattern,
+
+
+rule reference:
+    input:
+        data=lambda wildcards: plan.case_data(wildcards.case),
+    output:
+        mark="results/.state/references/{case}.done",
+    log:
+        "results/logs/reference/{case}.log",
+    priority: 2
+    conda:
+        "../../envs/kernel-ladder.yaml"
+    threads: lambda wildcards: max(1, workflow.cores // 4)
+    params:
+        key=lambda wildcards: plan.case_key(wildcards.case),
+        python=lambda wildcards, threads: sys.executable,
+    shell:
+        "{params.python:q} -P -m kernel_ladder.pipeline reference {wildcards.case:q} > {log:q} && touch {output.mark:q}"
+
+
+rule build:
+    input:
+        sources=lambda wildcards: plan.sources(wildcards.variant),
+    output:
+        mark="results/.state/builds/{variant}.done",
+    log:
+        "results/logs/build/{variant}.log",
+    priority: 1
+    conda:
+        "../../envs/kernel-ladder.yaml"
+    params:
+        key=lambda wildcards: plan.benchmarks[wildcards.variant].build_key,
+        python=lambda wildcards, threads: sys.executable,
+    shell:
+        "{params.python:q} -P -m kernel_ladder.pipeline build {wildcards.variant:q} > {log:q} && touch {output.mark:q}"
