@@ -21,7 +21,7 @@ class Host(Base):
         )
         # Where each of a filter's weights falls in the padded input, for the first pixel.
         taps = np.indices((shape.channels, size, size)).reshape(3, -1)
-        self.tap_offsets = np.ravel_multi_index(tuple(taps), tiles.padded_shape).astype(np.int32)
+        self.tap_offsets = np.array(np.ravel_multi_index(tuple(taps), tiles.padded_shape), np.int32)
         capacity = shape.filter_count * self.tap_offsets.size
         rows = (
             self.input("starts", (shape.filter_count + 1,), "int32"),

@@ -7,6 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from kernel_ladder.config import Config
+from kernel_ladder.data.locations import user_path
+from kernel_ladder.files import content_key, file_sha256
+from kernel_ladder.formats.conv_files import read_filters, read_input
 from kernel_ladder.variant import Arrays
 from kernel_ladder.workloads.compare import compare
 from kernel_ladder.workloads.conv.generate import entry_count, random_slices
@@ -46,7 +49,7 @@ class Workload(Problem):
         for name in ("input_density", "filter_density"):
             value = getattr(parameters, name)
             self.require(0 <= value <= 1, f"{name} must be from 0 to 1, not {value}")
-        self._given = given or {}
+        self._given = given or self._read_files()
         self._shapes = self._find_shapes()
         (channels, height, width), (filter_count, _, filter_size, _) = self._shapes["input"], self._shapes["filters"]
         pool = parameters.pool
@@ -66,6 +69,8 @@ class Workload(Problem):
             else entry_count(shape, self._density(name))
             for name, shape in self._shapes.items()
         }
+        if self._given:
+            self.inputs(0)  # A file that could overflow is bad input even where no variant would run.
         self.flops = 2.0 * self._entries["filters"] * height * width
 
     @property
@@ -120,6 +125,18 @@ class Workload(Problem):
             for stream, (name, shape) in enumerate(self._shapes.items())
         }
         refuse_overflow(arrays["input"], arrays["filters"])
+        return arrays
+
+    def _read_files(self) -> Arrays:
+        arrays, hashes = {}, []
+        for name, read, size in (
+            ("input", read_input, self.parameters.size),
+            ("filters", read_filters, self.parameters.filter_size),
+        ):
+            if (given := getattr(self.parameters, name)) is not None:
+                arrays[name] = read(user_path(given), size)
+                hashes.append(file_sha256(user_path(given)))
+        self.data_sha256 = content_key(hashes) if hashes else None
         return arrays
 
     def _density(self, name: str) -> float:
