@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-import yaml
 
 from kernel_ladder.cases import Case, find_case, workload_names
-from kernel_ladder.config import Config, load_config, split_assignments
-from kernel_ladder.errors import InputError, choose
+from kernel_ladder.config import Config, load_config, read_config_file, split_assignments
+from kernel_ladder.errors import choose
 
 WorkloadName = Annotated[str, typer.Argument(metavar="WORKLOAD", help="mlp, normalize, gemm, cnn or conv.")]
 VariantName = Annotated[str, typer.Argument(metavar="VARIANT", help="A variant's name, or its folder.")]
@@ -19,11 +18,7 @@ ConfigFile = Annotated[Path | None, typer.Option("--configfile", help="A YAML fi
 
 
 def command_config(changes: list[str] | None, file: Path | None) -> dict[str, Any]:
-    try:
-        from_file = yaml.safe_load(file.read_bytes()) if file else None
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{file}: {error}") from None
-    return load_config(from_file or {}, split_assignments(changes or []))
+    return load_config(read_config_file(file) if file else {}, split_assignments(changes or []))
 
 
 def command_case(config: Config, workload: str, name: str | None, settings: list[str] | None) -> Case:

@@ -14,6 +14,7 @@ class Request:
     config: dict[str, str] = field(default_factory=dict)  # as typed: Snakemake would read the path 007 as 7
     runs_jobs: bool = True
     on_cluster: bool = False
+    verbose: bool = True
 
 
 def read_request() -> Request:
@@ -31,4 +32,5 @@ def read_request() -> Request:
         config=split_assignments(options.config or []),
         runs_jobs=not (only_looks or options.list_rules or options.report),
         on_cluster=options.executor not in (None, "local", "dryrun", "touch"),
+        verbose=options.verbose or options.printshellcmds,
     )

@@ -1,12 +1,16 @@
 """The start and the end of a run, in Snakemake's own process."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fcntl import LOCK_EX, LOCK_NB, flock
+from logging.handlers import QueueHandler
 from typing import Any, NoReturn
+
+from snakemake.logging import logger
 
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import LadderError
@@ -36,6 +40,8 @@ def begin(plan: Plan, dag: Any) -> None:
     with _one_line_errors():
         ERROR.unlink(missing_ok=True)
         plan.write_orders(_forced_outputs(dag))
+    if not plan.request.verbose:
+        _quieten_terminal()
 
 
 def end_in_error() -> None:
@@ -46,6 +52,17 @@ def end_in_error() -> None:
 
 def _forced_outputs(dag: Any) -> Iterable[str]:
     return [str(path) for job in dag.needrun_jobs() if dag.reason(job).forced for path in job.output]
+
+
+def _quieten_terminal() -> None:
+    """Snakemake writes a paragraph for each of some 200 jobs. Its log keeps them; each timed job prints a line."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO
+
+    for handler in logger.handlers:
+        if not isinstance(handler, logging.FileHandler | QueueHandler):
+            handler.addFilter(is_news)
 
 
 def _lock_working_folder() -> None:
