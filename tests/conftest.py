@@ -2,9 +2,11 @@ import os
 
 import pytest
 from support import gpu_absence
+from threadpoolctl import threadpool_limits
 
 # Tests are small and run side by side; BLAS threads would only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+threadpool_limits(1)
 
 
 def pytest_collection_modifyitems(config, items):

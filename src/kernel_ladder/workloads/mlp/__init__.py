@@ -116,8 +116,7 @@ class Workload(Problem):
         if self._is_rolled(draw):
             weights = roll_hidden_units(weights, draw)
         if len(self.shape["layers"]) == 2 and want["drift"] < 1e-3:  # No ReLU, and rounding does not grow.
-            steps = round_ * math.ceil(self.shape["samples"] / self.shape["batch_size"])
-            return compare_change(outputs, self.start(draw), weights, steps, precision)
+            return compare_change(outputs, self.start(draw), weights, round_ * self.shape["samples"], precision)
 
         for name, array in outputs.items():
             compare(name, array, weights[name], np.finfo(np.float32).max)  # Finds NaN and infinity.

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from kernel_ladder.variant import Arrays
+
+THREADED_WORK = 10**8
 
 
 def starting_weights(layers: Sequence[int], init: str, rng: np.random.Generator) -> Arrays:
@@ -82,5 +85,7 @@ class Network:
         self._layers[0][0][live] = first
 
     def epoch(self, x: np.ndarray, y: np.ndarray, batch_size: int, rate: float) -> None:
-        for start in range(0, len(x), batch_size):
-            self.step(x[start : start + batch_size], y[start : start + batch_size], rate)
+        # Threads gain little on a small product, and lose much when other jobs hold the cores.
+        with threadpool_limits(1 if batch_size * self._layers[0][0].size < THREADED_WORK else None):
+            for start in range(0, len(x), batch_size):
+                self.step(x[start : start + batch_size], y[start : start + batch_size], rate)

@@ -8,7 +8,6 @@ import numpy as np
 from kernel_ladder.config import Config
 from kernel_ladder.data import load_dataset
 
-GENERATED = ("celsius", "random")
 Pair = tuple[np.ndarray, np.ndarray]  # float32 x (samples × inputs) and y (samples × outputs)
 
 

@@ -18,15 +18,16 @@ MAX_STEPS, ABOUT_SAMPLES = 100, 1800
 CANDIDATES = 4
 
 
-def compare_change(outputs: Arrays, start: Arrays, want: Arrays, steps: int, precision: str) -> float:
+def compare_change(outputs: Arrays, start: Arrays, want: Arrays, samples: int, precision: str) -> float:
     errors = []
     for layer in range(len(start) // 2):
         names = f"w{layer}", f"b{layer}"
         change = max(np.abs(want[name] - start[name]).max() for name in names)
-        # Weights are float32 in every precision, so each step rounds them, however small its change.
-        rounding = max(np.abs(want[name]).max() for name in names) * 2.0**-23 * np.sqrt(steps)
-        scale = change + rounding / TOLERANCES["fp32"]
-        errors += [compare(name, outputs[name], want[name], TOLERANCES[precision], scale) for name in names]
+        for name in names:
+            # Weights are float32 in every precision, and adding each sample's share to one may round it.
+            rounding = np.abs(want[name]).max() * 2.0**-23 * np.sqrt(samples)
+            scale = max(change, rounding, np.finfo(np.float32).tiny)
+            errors.append(compare(name, outputs[name], want[name], TOLERANCES[precision] + rounding / scale, scale))
     return max(errors)
 
 
@@ -70,8 +71,7 @@ class ShortRun(Problem):
         return {**network.weights, "order": np.concatenate(order)}
 
     def check(self, draw: int, outputs: Arrays, precision: str, round_: int = 1) -> float:
-        steps = self.shape["samples"] // self.shape["batch_size"] + 1
-        return compare_change(outputs, self._start(draw), self.reference(draw), steps, precision)
+        return compare_change(outputs, self._start(draw), self.reference(draw), self.shape["samples"], precision)
 
     def least_bytes(self, precision: str) -> float:
         return 0.0

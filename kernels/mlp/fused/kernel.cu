@@ -1,0 +1,261 @@
+// An epoch of one-sample SGD in one launch, in fp32, with every weight on chip.
+//
+// Each step depends on the last, so the cost is the length of that chain. Exchanging sums between blocks takes
+// longer than all of a step's arithmetic, so the first layer is taken out of the chain. Step s adds the outer
+// product x_s d_sᵀ to its matrix W, and so a later step t sees
+//
+//     x_t · (W + Σ_{s<t} x_s d_sᵀ)  =  x_t · W  +  Σ_{s<t} (x_t · x_s) d_s.
+//
+// This is plain SGD, regrouped: every sample still meets the weights that all earlier samples have changed.
+// For a group of 32 samples:
+//   1. Each block holds a slice of W's rows, and makes its part of X·W and of X·Xᵀ as one small product.
+//   2. The cluster adds up the parts, and every block gets the totals.
+//   3. Four warps run the 32 steps, a thread for each hidden unit, with the second layer in registers.
+//      Every block does the same, which is quicker than sending the result around.
+//   4. Each block adds Xᵀ·D to its slice.
+// The first layer's bias is the weight of one more input, which is always 1.
+#include <cooperative_groups.h>
+
+#include "ptx.cuh"
+
+namespace cg = cooperative_groups;
+
+constexpr int THREADS = 512, GROUP = 32, HIDDEN = 128, CLASSES = 10;
+constexpr int SLICE = (784 / CLUSTER + 4) / 4 * 4;    // rows of W in one block
+constexpr int COLUMNS = HIDDEN + GROUP;               // of the product X·[W | Xᵀ]
+constexpr int SHARE = GROUP * COLUMNS / 4 / CLUSTER;  // float4s of the product that one block adds up
+constexpr int CARRIED = (GROUP * SLICE + THREADS - 1) / THREADS;
+
+struct Shared {
+    alignas(16) float slice[SLICE][COLUMNS + 4];  // a row of W, then that input of each sample
+    float4 parts[CLUSTER][SHARE];
+    alignas(16) float totals[GROUP + 1][COLUMNS];  // one spare row: see `pending`
+    alignas(16) float deltas[GROUP][HIDDEN];       // times -rate
+    alignas(16) float targets[GROUP][12];
+    alignas(16) float logits[2][CLASSES][12];  // eight partial sums each; steps alternate between the two
+};
+
+struct Four {
+    float at[4];
+    __device__ explicit Four(const float& first) {
+        const float4 v = reinterpret_cast<const float4&>(first);
+        at[0] = v.x, at[1] = v.y, at[2] = v.z, at[3] = v.w;
+    }
+};
+
+// A group's inputs and targets on their way from global memory, while the group before it is trained on.
+struct Incoming {
+    float inputs[CARRIED], target;
+
+    __device__ void fetch(const float* x, const float* y, int ins, int classes, int samples, int first, int origin) {
+#pragma unroll
+        for (int n = 0; n < CARRIED; ++n) {
+            const int item = threadIdx.x + n * THREADS, sample = first + item / SLICE, i = origin + item % SLICE;
+            inputs[n] = i == ins;
+            if (i < ins && sample < samples && item < GROUP * SLICE) inputs[n] = x[size_t(sample) * ins + i];
+        }
+        const int sample = first + threadIdx.x / 16, c = threadIdx.x % 16;
+        target = sample < samples && c < classes ? y[size_t(sample) * classes + c] : 0;
+    }
+
+    __device__ void put(Shared& shared) const {
+#pragma unroll
+        for (int n = 0; n < CARRIED; ++n) {
+            const int item = threadIdx.x + n * THREADS;
+            if (item < GROUP * SLICE) shared.slice[item % SLICE][HIDDEN + item / SLICE] = inputs[n];
+        }
+        if (threadIdx.x % 16 < 12) shared.targets[threadIdx.x / 16][threadIdx.x % 16] = target;
+    }
+};
+
+// Ten warps, 4 samples × 4 columns a thread. Each result goes to the block that adds it up.
+__device__ inline void multiply_and_scatter(Shared& shared, cg::cluster_group& cluster) {
+    const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    if (warp >= 10) return;
+    const int sample = warp / 5 * 16 + lane / 8 * 4, column = warp % 5 * 32 + lane % 8 * 4;
+    float sums[4][4] = {};
+#pragma unroll
+    for (int i = 0; i < SLICE; ++i) {
+        const Four a(shared.slice[i][HIDDEN + sample]), b(shared.slice[i][column]);
+#pragma unroll
+        for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
+    }
+#pragma unroll
+    for (int s = 0; s < 4; ++s) {
+        const int item = ((sample + s) * COLUMNS + column) / 4;
+        *cluster.map_shared_rank(&shared.parts[cluster.block_rank()][item % SHARE], item / SHARE) =
+            make_float4(sums[s][0], sums[s][1], sums[s][2], sums[s][3]);
+    }
+}
+
+__device__ inline void add_and_broadcast(Shared& shared, cg::cluster_group& cluster) {
+    constexpr int TEAMS = 320 / SHARE;  // Each team adds up the same share and serves some of the blocks.
+    const int team = threadIdx.x / SHARE, item = threadIdx.x % SHARE;
+    if (team >= TEAMS) return;
+    float4 total = {};
+#pragma unroll
+    for (int block = 0; block < CLUSTER; ++block) {
+        const float4 part = shared.parts[block][item];
+        total.x += part.x, total.y += part.y, total.z += part.z, total.w += part.w;
+    }
+    float4* place = reinterpret_cast<float4*>(shared.totals) + cluster.block_rank() * SHARE + item;
+#pragma unroll
+    for (int n = 0; n < CLUSTER / TEAMS; ++n) *cluster.map_shared_rank(place, n * TEAMS + team) = total;
+}
+
+// Adds the first COUNT values across pairs of lanes, each lane keeping half of them: the lower lane the first half.
+template <int COUNT>
+__device__ inline void fold(float (&values)[CLASSES], int distance) {
+    constexpr int KEPT = (COUNT + 1) / 2;
+    const bool upper = threadIdx.x & distance;
+#pragma unroll
+    for (int n = 0; n < KEPT; ++n) {
+        const float low = values[n], high = n + KEPT < COUNT ? values[n + KEPT] : 0;
+        values[n] = (upper ? high : low) + __shfl_xor_sync(~0u, upper ? low : high, distance);
+    }
+}
+
+// Flipping the magnitude of negative floats makes them sort as integers, which one instruction can reduce.
+__device__ inline float warp_max(float value) {
+    const auto flip = [](int bits) { return bits ^ (bits >> 31 & 0x7fffffff); };
+    return __int_as_float(flip(__reduce_max_sync(~0u, flip(__float_as_int(value)))));
+}
+
+// A thread holds its hidden unit's row of the second matrix; lane c of each warp also holds the bias of class c.
+struct SecondLayer {
+    float weights[CLASSES], bias;
+
+    __device__ static int own_class() { return min(int(threadIdx.x % 32), CLASSES - 1); }
+
+    // One SGD step from the unit's sum z. Returns the unit's delta, times -rate.
+    __device__ float step(Shared& shared, int t, float z, float rate) {
+        const int lane = threadIdx.x % 32;
+        const float hidden = fmaxf(z, 0);
+        float values[CLASSES];
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) values[c] = hidden * weights[c];
+        fold<10>(values, 16), fold<5>(values, 8), fold<3>(values, 4), fold<2>(values, 2);
+        const int of_three = lane / 2 % 4, of_five = lane / 8 % 2 * 3 + of_three;  // where the folds left this lane
+        if (of_three < 3 && of_five < 5)
+            shared.logits[t % 2][lane / 16 * 5 + of_five][threadIdx.x / 32 * 2 + lane % 2] = values[0];
+
+        const Four targets[3] = {Four(shared.targets[t][0]), Four(shared.targets[t][4]), Four(shared.targets[t][8])};
+        const float own_target = shared.targets[t][own_class()];
+        float toward_target = 0;
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) toward_target += weights[c] * targets[c / 4].at[c % 4];
+        named_barrier(1, HIDDEN);
+
+        const Four p(shared.logits[t % 2][own_class()][0]), q(shared.logits[t % 2][own_class()][4]);
+        const float logit =
+            ((p.at[0] + p.at[1]) + (p.at[2] + p.at[3]) + bias) + ((q.at[0] + q.at[1]) + (q.at[2] + q.at[3]));
+        const float own_power = __expf(logit - warp_max(logit));
+        float total[2] = {}, toward_guess[2] = {};
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) {
+            values[c] = __shfl_sync(~0u, own_power, c);
+            total[c % 2] += values[c];
+            toward_guess[c % 2] += weights[c] * values[c];
+        }
+        const float share = __fdividef(rate, total[0] + total[1]);
+#pragma unroll
+        for (int c = 0; c < CLASSES; ++c) weights[c] += hidden * (rate * targets[c / 4].at[c % 4] - share * values[c]);
+        bias += rate * own_target - share * own_power;
+        return z > 0 ? rate * toward_target - share * (toward_guess[0] + toward_guess[1]) : 0;
+    }
+
+    __device__ void train_group(Shared& shared, int live, float rate) {
+        // The sums of the samples still to come, moved up every four steps so that no register is indexed at
+        // run time. The slots past the group's end collect rubbish from the next row of `totals`, and are not read.
+        float pending[GROUP];
+#pragma unroll
+        for (int s = 0; s < GROUP; ++s) pending[s] = shared.totals[s][threadIdx.x];
+#pragma unroll 1
+        for (int t0 = 0; t0 < GROUP; t0 += 4) {
+#pragma unroll
+            for (int u = 0; u < 4; ++u) {
+                const int t = t0 + u;
+                float overlaps[GROUP];  // x_t · x_s
+#pragma unroll
+                for (int s = 0; s < GROUP; s += 4)
+                    reinterpret_cast<Four&>(overlaps[s]) = Four((&shared.totals[t][HIDDEN])[t0 + s]);
+                const float delta = step(shared, t, pending[u], t < live ? rate : 0);
+                shared.deltas[t][threadIdx.x] = delta;
+#pragma unroll
+                for (int s = u + 1; s < GROUP; ++s) pending[u == 3 ? s - 4 : s] = pending[s] + overlaps[s] * delta;
+            }
+        }
+    }
+};
+
+// 4 inputs × 4 hidden units a thread.
+__device__ inline void update_slice(Shared& shared) {
+    for (int item = threadIdx.x; item < SLICE / 4 * 32; item += THREADS) {
+        constexpr int QUADS = SLICE / 4;
+        const int input = item / 8 % QUADS, unit = item / 8 / QUADS * 32 + item % 8 * 4;
+        float sums[4][4] = {};
+#pragma unroll
+        for (int s0 = 0; s0 < GROUP; s0 += 4) {
+            const auto inputs = [&](int n) { return Four(shared.slice[input + n * QUADS][HIDDEN + s0]); };
+            const Four a[4] = {inputs(0), inputs(1), inputs(2), inputs(3)};
+#pragma unroll
+            for (int s = 0; s < 4; ++s) {
+                const Four b(shared.deltas[s0 + s][unit]);
+#pragma unroll
+                for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a[n / 4].at[s] * b.at[n % 4];
+            }
+        }
+#pragma unroll
+        for (int n = 0; n < 4; ++n) {
+            float4& w = reinterpret_cast<float4&>(shared.slice[input + n * QUADS][unit]);
+            w = make_float4(w.x + sums[n][0], w.y + sums[n][1], w.z + sums[n][2], w.w + sums[n][3]);
+        }
+    }
+}
+
+// A smaller network is padded: missing hidden units stay at zero, and missing classes have a bias of -infinity.
+extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1)
+    train_epoch(const float* x, const float* y, const float* w0, const float* b0, const float* w1, const float* b1,
+                float* new_w0, float* new_b0, float* new_w1, float* new_b1, int ins, int hidden, int classes,
+                int samples, float rate) {
+    extern __shared__ float4 memory[];
+    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    cg::cluster_group cluster = cg::this_cluster();
+    const int origin = cluster.block_rank() * SLICE, unit = threadIdx.x % HIDDEN, own_class = SecondLayer::own_class();
+
+    for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
+        const int i = origin + row;
+        shared.slice[row][unit] = i > ins || unit >= hidden ? 0 : i < ins ? w0[i * hidden + unit] : b0[unit];
+    }
+    SecondLayer second;
+#pragma unroll
+    for (int c = 0; c < CLASSES; ++c) second.weights[c] = unit < hidden && c < classes ? w1[unit * classes + c] : 0;
+    second.bias = own_class < classes ? b1[own_class] : -INFINITY;
+    Incoming incoming;
+    incoming.fetch(x, y, ins, classes, samples, 0, origin);
+    cluster.sync();  // Every block has started, so its shared memory can be written.
+
+    for (int first = 0; first < samples; first += GROUP) {
+        incoming.put(shared);
+        __syncthreads();
+        multiply_and_scatter(shared, cluster);
+        cluster.sync();
+        add_and_broadcast(shared, cluster);
+        cluster.sync();
+        incoming.fetch(x, y, ins, classes, samples, first + GROUP, origin);
+        if (threadIdx.x < HIDDEN) second.train_group(shared, samples - first, rate);
+        __syncthreads();
+        update_slice(shared);
+        __syncthreads();
+    }
+
+    for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
+        const int i = origin + row;
+        if (i <= ins && unit < hidden) (i < ins ? new_w0 + i * hidden : new_b0)[unit] = shared.slice[row][unit];
+    }
+    if (cluster.block_rank() > 0) return;
+#pragma unroll
+    for (int c = 0; c < CLASSES; ++c)
+        if (threadIdx.x < hidden && c < classes) new_w1[unit * classes + c] = second.weights[c];
+    if (threadIdx.x < classes) new_b1[threadIdx.x] = second.bias;
+}

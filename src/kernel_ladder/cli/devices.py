@@ -1,0 +1,76 @@
+"""kernel-ladder devices"""
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from kernel_ladder.backends import backend_module
+from kernel_ladder.catalog import list_variants
+from kernel_ladder.cli import options
+from kernel_ladder.config import Config
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.measure.isolation import machine_to_itself
+from kernel_ladder.measure.worker import Worker
+
+# A back end that shows each kind of device at its best.
+SURVEYED = {"numpy": "CPU", "cuda": "CUDA", "opencl": "OpenCL"}
+FACTS = {
+    "capability": ("compute capability", "{}"),
+    "multiprocessors": ("multiprocessors", "{}"),
+    "threads": ("threads", "{}"),
+    "memory_bytes": ("memory", "{:,} bytes"),
+    "max_clock_mhz": ("highest clock", "{:.0f} MHz"),
+    "max_threads_per_block": ("threads in a block", "up to {}"),
+    "max_shared_bytes": ("shared memory", "up to {:,} bytes a block"),
+    "driver": ("driver", "{}"),
+    "compiler": ("compiler", "{}"),
+    "timer_floor_ms": ("timer's floor", "{:.2g} ms"),
+}
+
+
+def command(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    changes: options.ConfigChanges = None,
+    configfile: options.ConfigFile = None,
+) -> None:
+    """List this machine's devices, with their limits and measured ceilings."""
+    found = survey(options.command_config(changes, configfile))
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    for device in found:
+        print(f"{SURVEYED[device['backend']]}: {device.get('name') or device['reason']}")
+        for label, text in _lines(device):
+            print(f"  {label:<20}{text}")
+
+
+def survey(config: Config) -> list[dict[str, Any]]:
+    specs = list_variants(config)
+    found = []
+    with machine_to_itself(config):
+        for backend in SURVEYED:
+            module = backend_module(backend)
+            spec = next(spec for spec in specs if spec.backend == backend)
+            for key in module.device_keys(config) if hasattr(module, "device_keys") else [None]:
+                try:
+                    with Worker(spec, config) as worker:
+                        worker.open(key)
+                        built = worker.ask("build", ceilings=True)
+                except (Unsupported, VariantError) as error:
+                    found.append({"backend": backend, "reason": str(error)})
+                else:
+                    facts = {name: value for name, value in built["facts"].items() if name not in ("defines", "flags")}
+                    found.append({"backend": backend, "name": built["name"], **facts})
+    return found
+
+
+def _lines(device: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = [(label, form.format(device[key])) for key, (label, form) in FACTS.items() if device.get(key) is not None]
+    if limits := device.get("limits"):
+        rates = [f"{rate / 1e3:,.1f} TFLOP/s {precision}" for precision, rate in limits["gflops"].items()]
+        lines.append(("physical limits", ", ".join([f"{limits['gb_s']:,.0f} GB/s", *rates])))
+    for name, rate in device.get("ceilings", {}).items():
+        what, _, unit = name.partition("_")
+        lines.append((f"measured {what}", f"{rate:,.1f} {'GB/s' if unit == 'gb_s' else 'GFLOP/s'}"))
+    return lines

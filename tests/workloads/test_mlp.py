@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+from support import make_problem, run_bench
+
+from kernel_ladder.errors import InputError, WrongResult
+from kernel_ladder.workloads.mlp.network import Network, starting_weights
+
+IMAGE_CASES = ["sgd", "minibatch", "wide"]
+
+
+def train(problem, draw=0, narrow=np.float32, keep=slice(None)):
+    """Plain float32 SGD, written apart from the reference, with each product's operands rounded to `narrow`."""
+    inputs, shape = problem.inputs(draw), problem.shape
+    w0, b0, w1, b1 = (inputs[name].copy() for name in ("w0", "b0", "w1", "b1"))
+
+    def product(a, b):
+        return a.astype(narrow).astype(np.float32) @ b.astype(narrow).astype(np.float32)
+
+    for first in range(0, shape["samples"], shape["batch_size"])[keep]:
+        x, y = (inputs[name][first : first + shape["batch_size"]] for name in "xy")
+        hidden = np.maximum(product(x, w0) + b0, 0)
+        out = product(hidden, w1) + b1
+        powers = np.exp(out - out.max(1, keepdims=True))
+        top = powers / powers.sum(1, keepdims=True) - y if shape["loss"] == "cross_entropy" else (out - y) / 5
+        below = product(top, w1.T) * (hidden > 0)
+        step = np.float32(shape["learning_rate"] / len(x))
+        w0, b0 = w0 - step * product(x.T, below), b0 - step * below.sum(0)
+        w1, b1 = w1 - step * product(hidden.T, top), b1 - step * top.sum(0)
+    return {"w0": w0, "b0": b0, "w1": w1, "b1": b1}
+
+
+@pytest.fixture(scope="module", params=IMAGE_CASES)
+def short(request):
+    return make_problem("mlp", request.param, samples=3000).probes()[0]
+
+
+@pytest.mark.parametrize("draw", [0, 1])
+def test_the_short_run_tells_fp32_from_fp16(short, draw):
+    narrowed = train(short, draw, np.float16)
+    assert 5 * short.check(draw, train(short, draw), "fp32") < short.check(draw, narrowed, "fp16")
+    with pytest.raises(WrongResult):
+        short.check(draw, narrowed, "fp32")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_short_run_rejects_wrong_training(short, precision):
+    right = train(short, 1)
+    edge = right["w0"].copy()
+    edge[-1, -1] += 0.05 * max(np.abs(right[name] - short.inputs(1)[name]).max() for name in ("w0", "b0"))
+    wrong = {
+        "zeros": {name: np.zeros_like(array) for name, array in right.items()},
+        "untrained": {name: short.inputs(1)[name] for name in right},
+        "one edge weight": {**right, "w0": edge},
+        "NaN": {**right, "b1": np.full_like(right["b1"], np.nan)},
+        "no last batch": train(short, 1, keep=slice(-1)),
+    }
+    for mistake, outputs in wrong.items():
+        with pytest.raises(WrongResult):
+            short.check(1, outputs, precision)
+            pytest.fail(f"accepted: {mistake}")
+
+
+def test_the_whole_run_accepts_rounding_and_rejects_skipped_batches():
+    problem = make_problem("mlp", "minibatch", samples=6400, epochs=1)
+    for draw in (0, 1):
+        problem.check(draw, train(problem, draw, np.float16), "fp16")
+    with pytest.raises(WrongResult, match="after epoch 1"):
+        problem.check(0, train(problem, keep=slice(70)), "fp32")
+    with pytest.raises(WrongResult, match="after epoch 1"):
+        problem.check(1, train(problem, 0), "fp32")
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_reference_step_follows_the_gradient_of_the_loss(loss, rows):
+    rng = np.random.default_rng(0)
+    start = starting_weights([5, 6, 4, 3], "kaiming", rng)
+    x, y = rng.normal(size=(rows, 5)) * [1, 0, 1, 1, 1], np.eye(3)[rng.integers(3, size=rows)]
+    stepped = Network(start, loss)
+    stepped.step(x, y, 1.0)
+    for name, array in start.items():
+        for index in np.ndindex(array.shape):
+            nudged = Network(start, loss)
+            nudged.weights[name][index] += 1e-7
+            slope = (nudged.score(x, y)["loss"] - Network(start, loss).score(x, y)["loss"]) / 1e-7
+            assert array[index] - stepped.weights[name][index] == pytest.approx(slope, abs=1e-5)
+
+
+def test_minibatch_reaches_the_known_accuracy():
+    assert make_problem("mlp", "minibatch").reference(0)["3.accuracy"] == pytest.approx(0.949, abs=0.003)
+
+
+@pytest.mark.opt_in
+def test_sgd_reaches_the_known_accuracy():
+    assert 0.968 <= make_problem("mlp", "sgd").reference(0)["3.accuracy"] <= 0.972
+
+
+def test_celsius_learns_the_conversion(tmp_path):
+    done = run_bench("mlp", "cpu", "--case", "celsius", "--save", tmp_path / "weights.npz")
+    assert done.returncode == 0, done.stdout + done.stderr
+    with np.load(tmp_path / "weights.npz") as saved:
+        assert 4 * saved["w0"].item() + saved["b0"].item() == pytest.approx(39.2, abs=1e-3)
+        assert saved["w0"].item() == pytest.approx(1.8, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"batch_size": 0}, "batch_size must be above 0"),
+        ({"learning_rate": "nan"}, "learning_rate"),
+        ({"layers": "100,20,10"}, "784 inputs and 10 outputs"),
+        ({"layers": "784"}, "at least"),
+        ({"layers": "784,1000000000,10"}, "the limit is"),
+        ({"samples": 60001}, "the data has 60000"),
+        ({"dataset": "random"}, "needs samples"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    with pytest.raises(InputError, match=message):
+        make_problem("mlp", "minibatch", **parameters)
+
+
+def test_a_recipe_that_diverges_is_bad_input_and_no_fault_of_the_variant():
+    done = run_bench("mlp", "cpu", "--case", "celsius", "--set", "learning_rate=1")
+    assert done.returncode == 2
+    assert "lower learning_rate" in done.stderr
