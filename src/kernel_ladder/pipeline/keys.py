@@ -13,9 +13,9 @@ from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import PACKAGE
 from kernel_ladder.sources import source_hash
 from kernel_ladder.workloads import problem_class
-from kernel_ladder.workloads.mlp.samples import GENERATED
 
 MEASUREMENT_KEYS = ("time_budget_s", "target_interval", "pass_budget_s", "guard_bytes")
+GENERATED = ("celsius", "random")  # values of a `dataset` parameter that name no files
 
 
 def dataset_of(case: Case, config: Config) -> str | None:
