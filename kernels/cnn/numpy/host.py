@@ -9,7 +9,7 @@ from threadpoolctl import ThreadpoolController
 from kernel_ladder.variant import Variant
 from kernels.cnn.layers import INPUTS
 
-BATCH = 32
+BATCH = 8
 
 
 def pooled(corners: np.ndarray) -> np.ndarray:

@@ -83,6 +83,10 @@ class Workload(Problem):
         correct = int(np.count_nonzero(outputs["output"].argmax(axis=1) == self._labels))
         return {"accuracy": correct / len(self._labels), "correct": correct, "count": len(self._labels)}
 
+    @classmethod
+    def source_files(cls) -> list[Path]:
+        return [*super().source_files(), SHIPPED_MODEL]
+
     def _load(self) -> tuple[Arrays, np.ndarray, np.ndarray]:
         parameters = self.parameters
         model = Path(parameters.model).expanduser() if parameters.model else SHIPPED_MODEL

@@ -1,0 +1,204 @@
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from support import course_file, make_problem, quick_config, run_bench
+
+from kernel_ladder.data import load_dataset
+from kernel_ladder.data.arrays import write_arrays
+from kernel_ladder.data.dataset import make_dataset
+from kernel_ladder.errors import InputError, Unsupported, WrongResult
+from kernel_ladder.formats.hdf5 import MODEL_SHAPES, read_model, read_test_set
+from kernel_ladder.workloads import cnn
+from kernel_ladder.workloads.cnn.__main__ import main
+from kernel_ladder.workloads.cnn.network import average_pool, forward, patches, random_weights, rectified_product
+from kernel_ladder.workloads.cnn.training import gradients, train
+
+
+@pytest.fixture(scope="module")
+def mnist():
+    return load_dataset("mnist", quick_config())
+
+
+@pytest.fixture(scope="module", params=["digits", "noise"])
+def problem(request):
+    digits = make_problem("cnn", "test10")
+    return digits if request.param == "digits" else digits.probes()[1]
+
+
+def course_problem(count):
+    files = {"model": course_file("cnn/model.hdf5"), "input": course_file(f"cnn/test{count}.hdf5")}
+    return make_problem("cnn", "full", **{key: str(path) for key, path in files.items()})
+
+
+def infer(inputs, narrow=lambda array: array, pool=average_pool):
+    """The network in float32, with every operand of a product passed through `narrow`."""
+    rows = []
+    for images in np.array_split(inputs["images"], max(1, len(inputs["images"]) // 8)):
+        maps = images[..., None]
+        for name in ("conv1", "conv2"):
+            maps = pool(rectified_product(patches(narrow(maps)), narrow(inputs[name])))
+        hidden = rectified_product(narrow(maps.reshape(len(maps), -1)), narrow(inputs["fc1"]))
+        rows.append(narrow(hidden) @ narrow(inputs["fc2"]))
+    return {"output": np.concatenate(rows)}
+
+
+def as_fp16(array):
+    return array.astype(np.float16).astype(np.float32)
+
+
+def as_tf32(array):
+    return ((array.view(np.uint32) + 0x1000) & 0xFFFFE000).view(np.float32)
+
+
+def max_pool(maps):
+    count, side, _, channels = maps.shape
+    return maps.reshape(count, side // 2, 2, side // 2, 2, channels).max(axis=(2, 4))
+
+
+def write_dataset(folder, mnist, count, side=28):
+    images = mnist.test_x[:count].reshape(-1, 28, 28)[:, :side, :side]
+    write_arrays(make_dataset(images, mnist.test_y[:count], images, mnist.test_y[:count]), folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize(("count", "correct"), [(2, 2), (10, 10), (100, 95)])
+def test_the_course_model_on_the_course_files(count, correct):
+    problem = course_problem(count)
+    assert problem.score(problem.reference(0)) == {"accuracy": correct / count, "correct": correct, "count": count}
+
+
+def test_the_course_logits():
+    logits = course_problem(100).reference(0)["output"]
+    first = [-2.10072, -6.08258, -2.02925, 0.68954, -7.19447, -1.29301, -5.60479, 3.14871, -0.15345, 0.86714]
+    np.testing.assert_allclose(logits[0], first, atol=1e-5)
+    assert logits.sum() == pytest.approx(-1955.3848, abs=1e-4)
+
+
+def test_max_pooling_scores_well_but_fails_the_check():
+    problem = course_problem(100)
+    outputs = infer(problem.inputs(0), pool=max_pool)
+    assert problem.score(outputs)["correct"] == 86
+    with pytest.raises(WrongResult):
+        problem.check(0, outputs, "fp16")
+
+
+def test_the_course_model_on_all_of_mnist():
+    problem = make_problem("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    assert problem.score(problem.reference(0))["correct"] == 8722
+
+
+@pytest.mark.opt_in
+def test_the_course_model_on_all_of_mnist_in_fp16():
+    problem = make_problem("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    halves = infer(problem.inputs(0), as_fp16)
+    assert problem.score(halves)["correct"] in (8722, 8723)  # one image is a near tie
+    problem.check(0, halves, "fp16")
+
+
+def test_the_shipped_model_on_all_of_mnist():
+    problem = make_problem("cnn", "full")
+    score = problem.score(problem.reference(0))
+    assert score["count"] == 10_000 and score["accuracy"] >= 0.985
+
+
+def test_bench_runs_a_users_files_as_they_are(tmp_path):
+    for name in ("model.hdf5", "test100.hdf5"):
+        shutil.copy(course_file(f"cnn/{name}"), tmp_path)
+    done = run_bench("cnn", "cpu", "--set", "model=model.hdf5", "--set", "input=test100.hdf5", cwd=tmp_path)
+    assert done.returncode == 0 and "95/100" in done.stdout, done.stdout + done.stderr
+
+
+def test_honest_arithmetic_passes_on_every_draw(problem):
+    for draw in range(4):
+        assert problem.check(draw, infer(problem.inputs(draw)), "fp32") < cnn.TOLERANCES["fp32"] / 4
+    assert problem.check(0, infer(problem.inputs(0), as_fp16), "fp16") < cnn.TOLERANCES["fp16"] / 2
+
+
+@pytest.mark.parametrize("narrow", [as_fp16, as_tf32])
+def test_lower_precision_cannot_claim_fp32(problem, narrow):
+    with pytest.raises(WrongResult, match="lower precision"):
+        problem.check(0, infer(problem.inputs(0), narrow), "fp32")
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_zeros_one_wrong_logit_and_an_old_answer_fail(problem, precision):
+    right = problem.reference(0)["output"]
+    edge = right.copy()
+    edge[-1, -1] += 0.02 * np.abs(right[-1]).max()
+    for draw, output in [(0, np.zeros_like(right)), (0, edge), (1, right), (2, right), (3, right)]:
+        with pytest.raises(WrongResult):
+            problem.check(draw, {"output": output}, precision)
+
+
+@pytest.mark.parametrize(("precision", "rows"), [("fp32", -1), ("fp16", slice(None))])
+def test_a_probe_sees_pixels_that_mnist_leaves_blank(precision, rows):
+    probe = make_problem("cnn", "test10").probes()[-1]
+    inputs = probe.inputs(0)
+    images = inputs["images"].copy()
+    images[:, rows, -1] = 0
+    with pytest.raises(WrongResult):
+        probe.check(0, infer({**inputs, "images": images}), precision)
+
+
+def test_a_single_image_has_another_answer_on_each_draw():
+    probe = make_problem("cnn", "test10").probes()[0]
+    assert len({probe.reference(draw)["output"].tobytes() for draw in range(4)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [({"count": 0}, "at least 1"), ({"input": "a", "dataset": "b"}, "not both"), ({"model": "absent"}, "no such file")],
+)
+def test_bad_parameters(parameters, message):
+    with pytest.raises(InputError, match=message):
+        make_problem("cnn", **parameters)
+
+
+def test_other_image_sizes_are_skipped_or_refused(tmp_path, mnist, capsys):
+    arrays = write_dataset(tmp_path, mnist, 4, side=12)
+    config = {**quick_config(), "dataset_arrays": {"small": arrays}}
+    with pytest.raises(Unsupported, match="small has 12 × 12"):
+        cnn.Workload(cnn.Workload.Parameters(None, None, "small", None), config)
+    assert main(["model", arrays, "0", str(tmp_path / "model.hdf5")]) == 2
+    assert "has 12 × 12" in capsys.readouterr().err
+
+
+def test_written_test_sets_equal_the_courses(tmp_path, mnist):
+    path = tmp_path / "test100.hdf5"
+    assert main(["test-set", write_dataset(tmp_path, mnist, 200), "100", str(path)]) == 0
+    with h5py.File(path) as ours, h5py.File(course_file("cnn/test100.hdf5")) as theirs:
+        for name in "xy":
+            np.testing.assert_array_equal(ours[name][:], theirs[name][:], strict=True)
+
+
+def test_a_test_set_of_any_count(tmp_path, mnist):
+    arrays, path = write_dataset(tmp_path, mnist, 3), tmp_path / "test.hdf5"
+    assert main(["test-set", arrays, "0", str(path)]) == 2 and not path.exists()
+    assert main(["test-set", arrays, "7", str(path)]) == 0
+    assert read_test_set(path)[1].tolist() == [7, 2, 1, 7, 2, 1, 7]
+
+
+def test_gradients_match_finite_differences():
+    rng = np.random.default_rng(0)
+    weights = {name: array.astype(np.float64) for name, array in random_weights(MODEL_SHAPES, rng).items()}
+    images, labels = rng.random((2, 28, 28)), np.array([3, 8])
+
+    def loss(changed):
+        logits = forward(images, {**weights, **changed}).logits
+        return np.mean(np.log(np.exp(logits).sum(axis=1)) - logits[[0, 1], labels])
+
+    for name, gradient in gradients(images, labels, weights).items():
+        step = 1e-8 * rng.standard_normal(gradient.shape)
+        slope = (loss({name: weights[name] + step}) - loss({name: weights[name] - step})) / 2
+        assert slope == pytest.approx(np.sum(gradient * step), rel=1e-3, abs=0)
+
+
+def test_training_learns_and_follows_its_seed(tmp_path, mnist, capsys):
+    path = tmp_path / "model.hdf5"
+    assert main(["model", write_dataset(tmp_path, mnist, 200), "5", str(path)]) == 0
+    assert int(capsys.readouterr().out.split()[1].split("/")[0]) > 120
+    pixels, labels = mnist.test_x[:200], mnist.test_y[:200]
+    np.testing.assert_equal(read_model(path), train(pixels, labels, 5))
+    assert not np.array_equal(train(pixels[:8], labels[:8], 5)["fc2"], train(pixels[:8], labels[:8], 6)["fc2"])
