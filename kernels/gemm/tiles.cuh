@@ -11,3 +11,8 @@ __device__ inline Corner tile_corner(int n) {
     const int across = (n + TILE_N - 1) / TILE_N;
     return {int(blockIdx.x / across) * TILE_M, int(blockIdx.x % across) * TILE_N};
 }
+
+// Zeros outside a matrix add nothing to a sum, so a tile may hang over the edge.
+__device__ inline float element_or_zero(const float* matrix, int row, int column, int rows, int columns) {
+    return row < rows && column < columns ? matrix[size_t(row) * columns + column] : 0;
+}
