@@ -26,15 +26,15 @@ rule cnn_test_set:
     input:
         arrays=arrays_path(settings["dataset"]),
     output:
-        images="results/cnn/test{count}.hdf5",
+        test_set="results/cnn/test{images}.hdf5",
     log:
-        "results/logs/cnn/test{count}.log",
+        "results/logs/cnn/test{images}.log",
     wildcard_constraints:
-        count=r"\d+",
+        images=r"\d+",
     conda:
         "../../envs/kernel-ladder.yaml"
     params:
         python=lambda wildcards, threads: sys.executable,
     shell:
-        "{params.python:q} -m kernel_ladder.workloads.cnn test-set {input.arrays:q} {wildcards.count:q} {output.images:q}"
+        "{params.python:q} -m kernel_ladder.workloads.cnn test-set {input.arrays:q} {wildcards.images:q} {output.test_set:q}"
         " > {log:q}"
