@@ -1,0 +1,149 @@
+"""What all plots share: theme, margins, axes and marks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from math import ceil, floor, log10
+from textwrap import shorten
+from typing import Any, Literal
+
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+
+from kernel_ladder.report.looks import Look, Looks
+from kernel_ladder.report.rows import Row, by_device
+
+# In inches. Margins are fixed because a layout engine doubles the time to draw.
+WIDTH, TOP, BOTTOM, RIGHT, LINE, CHARACTER = 5.2, 0.34, 0.5, 0.2, 0.215, 0.071
+PLOT_HEIGHT = 2.9
+INK, FAINT, ALARM = "#222222", "#666666", "#B3261E"
+LONGEST_NAME = 26
+THEME = {
+    **sns.axes_style("whitegrid"),
+    **dict.fromkeys(("font.size", "xtick.labelsize", "ytick.labelsize", "axes.labelsize"), 9),
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "legend.fontsize": 8.5,
+    "grid.color": "#E4E4E4",
+    "axes.edgecolor": "#BBBBBB",
+    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
+    "svg.fonttype": "none",
+    "svg.hashsalt": "kernel-ladder",  # the same records give the same bytes
+}
+
+
+def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()) -> Axes:
+    """Axes of `height` inches, with `left` inches for labels and the legend underneath."""
+    longest = max((len(str(handle.get_label())) for handle in legend), default=0)
+    columns = max(1, int(WIDTH / (0.55 + CHARACTER * longest)))
+    below = BOTTOM + (0.08 + 0.175 * ceil(len(legend) / columns) if legend else 0)
+    total = TOP + height + below
+    figure = Figure((WIDTH, total))
+    figure.text(0.06 / WIDTH, 1 - 0.08 / total, title, va="top", weight="bold", size=10, color=INK)
+    if legend:
+        spacing = {"columnspacing": 1.2, "handletextpad": 0.4, "labelspacing": 0.4, "borderaxespad": 0.1}
+        figure.legend(handles=legend, loc="lower center", ncols=columns, frameon=False, **spacing)
+    return figure.add_axes((left / WIDTH, below / total, 1 - (left + RIGHT) / WIDTH, height / total))
+
+
+def listing(
+    title: str, groups: dict[str, list[str]], legend: Sequence[Line2D] = ()
+) -> tuple[Axes, dict[tuple[str, str], int]]:
+    """Axes with a line for each name, under its group's heading. Returns each (group, name)'s y."""
+    places: dict[tuple[str, str], int] = {}
+    headings: dict[str, int] = {}
+    for heading, names in groups.items():
+        headings[heading] = len(places) + len(headings)
+        for name in names:
+            places[heading, name] = len(places) + len(headings)
+    count = len(places) + len(headings)
+    left = 0.2 + CHARACTER * max(len(clipped(name)) for _, name in places)
+    axes = canvas(title, LINE * count + 0.05, left, legend)
+    axes.set(ylim=(count - 0.4, -0.6), yticks=[])
+    sns.despine(ax=axes, left=True)
+    # Plain text is far cheaper to draw than ticks.
+    edge, inner = axes.get_yaxis_transform(), WIDTH - left - RIGHT
+    for (_, name), y in places.items():
+        axes.text(-0.08 / inner, y, clipped(name), transform=edge, ha="right", va="center")
+    for heading, y in headings.items():
+        outer = (0.06 - left) / inner
+        axes.axhspan(y - 0.42, y + 0.42, outer, 1, color="#F0F0F0", linewidth=0, clip_on=False, zorder=2)
+        axes.text(outer + 0.01, y, shorten(heading, 72), transform=edge, va="center", size=8.5, color="#444444")
+    return axes, places
+
+
+def names_by_device(rows: Iterable[Row]) -> dict[str, list[str]]:
+    return {device: list(dict.fromkeys(row.name for row in group)) for device, group in by_device(rows).items()}
+
+
+def clipped(name: str) -> str:
+    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 1]}…"
+
+
+def log_axis(
+    axes: Axes,
+    which: Literal["x", "y"],
+    values: Iterable[float],
+    label: str,
+    text: Callable[[float], str],
+    room: float = 0.0,
+) -> None:
+    """A logarithmic axis that holds `values`, with a share of `room` beyond the largest for labels."""
+    exponents = [log10(value) for value in values if value > 0] or [0.0]
+    span = max(max(exponents) - min(exponents), 0.6)
+    middle = (max(exponents) + min(exponents)) / 2
+    low, high = middle - 0.56 * span, middle + (0.56 + room) * span
+    steps = (1, 2, 5) if high - low < 1.9 else (1,)
+    stride = ceil((high - low) / (5.5 if which == "x" else 8))
+    powers = [power for power in range(floor(low), ceil(high) + 1) if power % stride == 0]
+    axes.set(**{f"{which}scale": "log", f"{which}lim": (10**low, 10**high), f"{which}label": label})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    axis.set_major_locator(FixedLocator([step * 10.0**power for power in powers for step in steps]))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
+    axis.set_minor_locator(NullLocator())
+
+
+def number_tick(value: float) -> str:
+    return f"{value:,.0f}" if value >= 1 else f"{value:g}"
+
+
+def time_tick(ms: float) -> str:
+    if ms >= 1e3:
+        return f"{ms / 1e3:,g} s"
+    return f"{ms:g} ms" if ms >= 1 else f"{ms * 1e3:g} µs"
+
+
+def times_tick(value: float) -> str:
+    return f"{number_tick(value)}×"
+
+
+def mark_style(look: Look, marker: str | None = None) -> dict[str, Any]:
+    edge = look.colour if look.hollow else INK
+    return {
+        "color": look.colour,
+        "marker": marker or look.marker,
+        "markersize": 6.5,
+        "markerfacecolor": look.fill,
+        "markeredgecolor": edge,
+        "markeredgewidth": 1.1 if look.hollow else 0.4,
+    }
+
+
+def dot(axes: Axes, x: float, y: float, look: Look, marker: str | None = None) -> None:
+    axes.plot([x], [y], linestyle="", zorder=4, **mark_style(look, marker))
+
+
+def interval(axes: Axes, low: float, high: float, y: float) -> None:
+    axes.plot([low, high], [y, y], color=INK, linewidth=0.8, marker="|", markersize=4, markeredgewidth=0.8, zorder=5)
+
+
+def label_right(axes: Axes, x: float, y: float, text: str, colour: str = INK) -> None:
+    axes.annotate(text, (x, y), xytext=(7, 0), textcoords="offset points", va="center", size=8.5, color=colour)
+
+
+def key(label: str, **style: Any) -> Line2D:
+    return Line2D([], [], label=label, **{"linestyle": "", **style})
+
+
+def variant_keys(rows: Iterable[Row], looks: Looks) -> list[Line2D]:
+    return [key(clipped(name), **mark_style(looks[name])) for name in dict.fromkeys(row.name for row in rows)]

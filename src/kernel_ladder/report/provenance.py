@@ -1,0 +1,126 @@
+"""Where a run's figures come from: machine, versions, data, config, and how to run it again."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import yaml
+
+from kernel_ladder.measure.record import Record
+from kernel_ladder.report.rows import grouped
+from kernel_ladder.report.runs import Run
+from kernel_ladder.report.units import duration, figure
+
+# What belongs to a variant and not to its device.
+BUILD_FACTS = ("compiler", "flags", "libraries", "defines", "threads", "pinned")
+CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
+
+
+def devices(run: Run) -> dict[str, dict[str, str]]:
+    """Each device's facts as text. Of ceilings and timer floors that several variants measured, the best."""
+    found = {}
+    opened = [entry for record in run.records + run.sweeps for entry in record.devices.items()]
+    for name, entries in grouped(opened, lambda entry: entry[0]).items():
+        every = [facts for _, facts in entries]
+        merged = {key: value for facts in reversed(every) for key, value in facts.items() if key not in BUILD_FACTS}
+        ceilings = grouped(
+            (pair for facts in every for pair in facts.get("ceilings", {}).items()), lambda pair: pair[0]
+        )
+        merged["ceilings"] = dict(max(pairs) for pairs in ceilings.values())
+        if floors := [facts["timer_floor_ms"] for facts in every if "timer_floor_ms" in facts]:
+            merged["timer_floor_ms"] = min(floors)
+        found[name] = dict(_described(merged))
+    return found
+
+
+def versions(run: Run) -> dict[str, list[str]]:
+    pairs = []
+    for record in run.records + run.sweeps:
+        pairs += record.environment.items()
+        for facts in record.devices.values():
+            pairs += facts.get("libraries", {}).items()
+            pairs += [(f"{record.backend} compiler", facts["compiler"])] if facts.get("compiler") else []
+    return {
+        name: sorted({str(text) for _, text in same}) for name, same in grouped(pairs, lambda pair: pair[0]).items()
+    }
+
+
+def build_facts(record: Record) -> dict[str, str]:
+    facts = next(iter(record.devices.values()), {})
+    return {key: settings_text(facts[key]) for key in BUILD_FACTS if facts.get(key)}
+
+
+def data_hashes(run: Run) -> dict[str, list[str]]:
+    groups = grouped((row for row in run.rows if row.result.data_sha256), lambda row: str(row.result.data_sha256))
+    return {
+        digest: list(dict.fromkeys(f"{row.record.workload}/{row.result.case}" for row in rows))
+        for digest, rows in groups.items()
+    }
+
+
+def resolved_config(run: Run) -> str:
+    """A config file that selects these variants and cases, with the settings of the newest record."""
+    records = run.records or run.sweeps
+    config = dict(max(records, key=lambda record: record.created).config)
+    parameters = _cases(records)
+    config["workloads"] = list(parameters)
+    config["variants"] = list(dict.fromkeys(record.variant for record in records))
+    config["cases"] = list(dict.fromkeys(name for cases in parameters.values() for name in cases))
+    config["parameters" if run.records else "sweeps"] = parameters
+    if run.sweeps:
+        config["sweeps"] = _cases(run.sweeps)
+    return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+
+
+def mixed_settings(run: Run) -> list[str]:
+    """The config keys, beside those that select what to run, on which the records disagree."""
+    pairs = (pair for record in run.records for pair in record.config.items())
+    differing = [key for key, same in grouped(pairs, lambda pair: pair[0]).items() if any(p != same[0] for p in same)]
+    return [key for key in differing if key not in ("workloads", "variants", "cases")]
+
+
+def settings_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={settings_text(item)}" for key, item in value.items() if item is not None)
+    if isinstance(value, list | tuple):
+        return "-".join("auto" if item is None else str(item) for item in value)
+    return "yes" if value is True else str(value)
+
+
+def _cases(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
+    """Cases as the config spells them: the points of a sweep become lists again."""
+    points: dict[tuple[str, str], dict[str, dict[str, Any]]] = {}
+    for record in sorted(records, key=lambda record: record.created):
+        for result in record.results:
+            name = result.sweep["name"] if result.sweep else result.case
+            points.setdefault((record.workload, name), {})[result.case] = result.parameters
+    cases: dict[str, dict[str, Any]] = {record.workload: {} for record in records}
+    for (workload, name), each in points.items():
+        values = grouped((pair for point in each.values() for pair in point.items()), lambda pair: pair[0])
+        cases[workload][name] = {
+            key: same[0][1] if all(pair == same[0] for pair in same) else [value for _, value in same]
+            for key, same in values.items()
+        }
+    return cases
+
+
+def _described(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in facts.items():
+        label = key.replace("_", " ")
+        if key == "ceilings":
+            for name, rate in value.items():
+                suffix = next((suffix for suffix in CEILING_UNITS if name.endswith(suffix)), "")
+                yield f"measured {name.removesuffix(f'_{suffix}')}", f"{figure(rate)} {CEILING_UNITS.get(suffix, '')}"
+        elif key == "limits":
+            yield "limit of memory", f"{figure(value['gb_s'])} GB/s"
+            yield from ((f"limit in {name}", f"{figure(rate)} GFLOP/s") for name, rate in value["gflops"].items())
+        elif value is None or key == "bound_gflops":
+            continue
+        elif key.endswith("_ms"):
+            yield label.removesuffix(" ms"), duration(value)
+        elif key.endswith("_bytes"):
+            size = f"{figure(value / 2**30)} GiB" if value >= 2**30 else f"{value / 2**10:,.0f} KiB"
+            yield label.removesuffix(" bytes"), size
+        elif key.endswith("_mhz"):
+            yield label.removesuffix(" mhz"), f"{value:,.0f} MHz"
+        else:
+            yield label, settings_text(value)

@@ -1,0 +1,37 @@
+"""A device's roofs: the best rates that anything in a run reached on it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernel_ladder.report.rows import Row
+
+CEILING_TEST = "the ceiling test"
+
+
+@dataclass(frozen=True, order=True)
+class Roof:
+    rate: float
+    source: str
+
+
+@dataclass(frozen=True)
+class Roofs:
+    gb_s: Roof
+    gflops: dict[str, Roof]  # by precision
+
+
+def measured_roofs(rows: Sequence[Row], device: str) -> Roofs:
+    """A library can beat the harness's own test of a ceiling, and the roof is then the library's rate."""
+    bandwidths: list[Roof] = []
+    rates: dict[str, list[Roof]] = {}
+    for row in rows:
+        if row.ok and row.result.device == device:
+            source = f"{row.record.workload}/{row.name} on {row.result.case}"
+            bandwidths.append(Roof((row.result.bytes or 0) / row.ms / 1e6, source))
+            rates.setdefault(row.record.precision, []).append(Roof(row.gflops, source))
+            for name, rate in row.record.devices[device].get("ceilings", {}).items():
+                if name == "copy_gb_s":
+                    bandwidths.append(Roof(rate, CEILING_TEST))
+                elif name.endswith("_gflops"):
+                    rates.setdefault(name.removesuffix("_gflops"), []).append(Roof(rate, CEILING_TEST))
+    return Roofs(max(bandwidths), {precision: max(found) for precision, found in rates.items()})

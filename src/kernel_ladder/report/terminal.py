@@ -1,0 +1,55 @@
+"""The short table that ends a run."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from textwrap import shorten
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from kernel_ladder.report.findings import best_by_precision, notices
+from kernel_ladder.report.rows import Row, make_rows
+from kernel_ladder.report.runs import load_records
+from kernel_ladder.report.tables import TextTable, brief_table
+
+NAMES_SHOWN = 4
+REASON_CHARACTERS = 300
+
+
+def print_outcome(record_paths: Iterable[Path | str], page: Path) -> int:
+    """Print the winners, the failures and the skips. Returns how many variants failed or were wrong."""
+    records = load_records(map(Path, record_paths))
+    rows = make_rows(records)
+    print_table(brief_table(best_by_precision(rows)))
+    for line in _trouble(rows):
+        print(line)
+    counts = Counter(record.status for record in records)
+    print(f"Variants: {', '.join(f'{count} {status}' for status, count in counts.most_common())}. Report: {page}")
+    return sum(record.is_failure for record in records)
+
+
+def print_table(text: TextTable) -> None:
+    if not text.rows:
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for heading in text.headings:
+        table.add_column(heading, justify="right" if heading in text.numeric else "left")
+    for cells in text.rows:
+        table.add_row(*cells)
+    # Wide enough that no cell is ever cut short, whatever the terminal.
+    Console(markup=False, emoji=False, highlight=False, width=1000).print(table)
+
+
+def _trouble(rows: Sequence[Row]) -> list[str]:
+    lines = []
+    for notice in notices(rows):
+        if notice.status != "flagged":
+            hidden = len(notice.places) - NAMES_SHOWN
+            places = ", ".join(notice.places[:NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+            lines.append(f"{notice.status}: {places}: {shorten(notice.text, REASON_CHARACTERS, placeholder=' …')}")
+    causes = Counter(cause for row in rows for cause in {flag.partition(":")[0] for flag in row.result.flags})
+    if causes:
+        lines.append(f"flagged results: {', '.join(f'{count} for {cause}' for cause, count in causes.items())}")
+    return lines
