@@ -112,7 +112,7 @@ def edited_after_a_run():
 @pytest.mark.parametrize("kind", ["csv", "arrays"])
 def test_running_out_of_space(edited_after_a_run, kind):
     done = job(kind, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000)))
-    assert (done.returncode, done.stderr) == (1, f"error: cannot write to {kind}: File too large\n")
+    assert (done.returncode, done.stderr) == (1, f"kernel-ladder: cannot write to {kind}: File too large\n")
     assert not list(Path().rglob(".partial*"))
     assert_recovers_from_old_data(kind)
 

@@ -60,7 +60,7 @@ def test_any_images_read_back_whole(pair, images, classes, layout, part, data):
 def test_pairs_that_come_without_their_image_size(pair, form):
     if form == "pandas":
         pd.DataFrame(X.reshape(40, -1) / 255).to_csv(pair[0])
-        pd.get_dummies(Y).to_csv(pair[1])
+        pd.get_dummies(Y, prefix="label").iloc[:, ::-1].to_csv(pair[1])
     elif form == "class indices":
         pair[0].write_text(csv_text(X))
         pair[1].write_text(csv_text(Y))

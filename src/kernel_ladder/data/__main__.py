@@ -44,9 +44,9 @@ def main() -> int:
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except LadderError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"kernel-ladder: {error}", file=sys.stderr)
         if not os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno()):
-            print(f"error: {error}")
+            print(f"kernel-ladder: {error}")
         return error.exit_status
     print(f"{job.job}: wrote to {job.output.parent} in {time.monotonic() - start:.1f} s")
     return 0

@@ -74,11 +74,17 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
     return Columns(labels, pixels)
 
 
+def in_class_order(table: Table, columns: list[int]) -> list[int]:
+    """One-hot columns by the numbers in their names, if they all have some."""
+    numbers = {column: _numbers_in_name(table, column) for column in columns}
+    return sorted(columns, key=numbers.__getitem__) if all(numbers.values()) else columns
+
+
 def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[int, int]]:
     """The columns in the order that their names count, and the image's height and width."""
     if not table.header:
         return columns, _image_shape(len(columns))
-    numbers = {column: tuple(map(int, _DIGITS.findall(table.header[column]))) for column in columns}
+    numbers = {column: _numbers_in_name(table, column) for column in columns}
     stems = {column: _DIGITS.sub("#", table.header[column]).casefold() for column in columns}
     usual, count = Counter(stems.values()).most_common(1)[0]
     if odd := [column for column in columns if stems[column] != usual]:
@@ -100,6 +106,10 @@ def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[i
 def _image_shape(pixels: int) -> tuple[int, int]:
     """With nothing else to go by, an image is a square if it can be, and otherwise one row."""
     return (math.isqrt(pixels),) * 2 if _is_square(pixels) else (1, pixels)
+
+
+def _numbers_in_name(table: Table, column: int) -> tuple[int, ...]:
+    return tuple(map(int, _DIGITS.findall(table.header[column]))) if table.header else ()
 
 
 def _first_rows(table: Table) -> NDArray[np.float32]:
@@ -139,7 +149,7 @@ def _named(table: Table) -> list[int]:
     if len(named) > 1 and not all(match["one_hot"] for match in named.values()):
         first, second = (table.describe(column) for column in list(named)[:2])
         raise InputError(f"{table.path}: {first} and {second} could both be the label; set label_column")
-    return sorted(named, key=lambda column: [int(digits) for digits in _DIGITS.findall(table.header[column])])
+    return in_class_order(table, list(named))
 
 
 def _starts_with_index(sample: NDArray[np.float32]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_columns import arrange_pixels, find_columns, without_index
+from kernel_ladder.formats.csv_columns import arrange_pixels, find_columns, in_class_order, without_index
 from kernel_ladder.formats.csv_labels import read_flat_labels, read_labels
 from kernel_ladder.formats.csv_pixels import BYTES, SIGNED, read_pixels
 from kernel_ladder.formats.csv_table import open_table
@@ -48,7 +48,7 @@ def read_pair(x_path: Path, y_path: Path, written_shape: tuple[int, int] | None 
                 f"{len(labels):,} labels in {y_path} (a square one, unless image_size.json gives a size)"
             )
     else:
-        labels = read_labels(y, without_index(y))
+        labels = read_labels(y, in_class_order(y, without_index(y)))
         columns, shape = arrange_pixels(x, without_index(x))
         pixels = read_pixels(x, columns, BYTES if written_shape else None)
         check_counts(x_path, len(pixels), y_path, len(labels))
