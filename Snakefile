@@ -1,13 +1,14 @@
 # kernel-ladder: data → builds and references → one timed job at a time → the report.
 # config/README.md has the targets and the config keys.
 
-import sys
-
 from kernel_ladder.pipeline import session
 
-plan = session.make_plan(config)
+plan = session.make_plan(workflow)
 settings = plan.config
 RECORDS, SWEEP_RECORDS = plan.records, plan.sweep_records
+
+
+report: "workflow/report/workflow.rst"
 
 
 include: "workflow/rules/data.smk"
@@ -24,7 +25,7 @@ rule all:
         rules.verdict.output,
 
 
-session.check_targets(plan, workflow)
+session.confirm(plan, workflow)
 
 
 onstart:

@@ -8,7 +8,7 @@ parameters:
     defaults: {samples: 1200, epochs: 2}
     celsius: {samples: null, epochs: 200}
   normalize:
-    defaults: {count: 100}
+    defaults: {count: 78400}
   gemm:
     square: {m: 128, n: 128, k: 128}
     layer: {m: 600, n: 128, k: 784}

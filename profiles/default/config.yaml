@@ -1,5 +1,4 @@
 # Snakemake reads this on every run.
 scheduler: greedy # the default solver takes longer than many of the jobs
-keep-going: true
 rerun-incomplete: true
 nolock: true # the Snakefile takes a lock that a killed run cannot leave behind

@@ -63,6 +63,8 @@ def _points(workload: str, name: str, values: Mapping[str, Any]) -> list[Case]:
         parameters = _typed(workload, {**values, **dict(zip(swept, point, strict=True))})
         sweep = {"name": name, "parameter": axis, "value": parameters[axis]}
         points.append(Case(workload, f"{name}[{axis}={parameters[axis]}]", parameters, sweep))
+    if len({point.name for point in points}) < len(points):
+        raise InputError(f"case {name!r} lists a value of {axis} twice")
     return points
 
 

@@ -2,6 +2,8 @@
 #
 # Snakemake does not track a parameter that is a function of `threads`, so another Python reruns nothing.
 
+import sys
+
 
 wildcard_constraints:
     variant=plan.name_pattern,

@@ -1,5 +1,7 @@
 # The end of a run, and the targets that choose part of it. The plan has already narrowed the run to them.
 
+import sys
+
 
 # It comes after the report, so a variant's failure sets the exit status and costs nothing else.
 rule verdict:

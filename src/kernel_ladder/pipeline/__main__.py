@@ -15,15 +15,19 @@ def main(job: str, name: str) -> int:
     try:
         getattr(jobs, job)(json.loads(ORDERS.read_bytes()), name)
     except KeyboardInterrupt:
-        return 128 + signal.SIGINT
+        return _fail(128 + signal.SIGINT, "interrupted; the same command goes on from here")
     except (LadderError, OSError) as error:
-        status = getattr(error, "exit_status", 1)
-        try:
-            write_text(ERROR, json.dumps([status, str(error)]))
-        except OSError:
-            print(f"kernel-ladder: {error}", file=sys.stderr)
-        return status
+        return _fail(getattr(error, "exit_status", 1), str(error))
     return 0
+
+
+def _fail(status: int, message: str) -> int:
+    """Leave the cause for the end of the run, or say it now if the disk is full."""
+    try:
+        write_text(ERROR, json.dumps([status, message]))
+    except OSError:
+        print(f"kernel-ladder: {message}", file=sys.stderr)
+    return status
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from time import monotonic
+from time import monotonic, time
 from typing import Any
 
 from kernel_ladder.backends import BACKENDS
@@ -14,7 +14,7 @@ from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import Options, build_variant, run_variant
 from kernel_ladder.pipeline.ledger import Ledger, copy_path, record_path
-from kernel_ladder.pipeline.machine import lacks_gpu, machine_key
+from kernel_ladder.pipeline.machine import detect_node, lacks_gpu, machine_key
 from kernel_ladder.workloads.problem import CACHED_FLOPS
 
 Orders = dict[str, Any]
@@ -69,7 +69,7 @@ def benchmark(orders: Orders, name: str) -> None:
     failed = sorted({result.case for result in record.results if result.status in ("failed", "incorrect")})
     keys = kept | {case.name: job["keys"][case.name] for case in due}
     record.save(copy_path(name, job["attempt"]))
-    Ledger(job["attempt"], machine, keys, failed, is_skipped).save(name)
+    Ledger(job["attempt"], machine, time(), keys, failed, is_skipped).save(name)
     record.save(record_path(name))
     if job["attempt"] != ledger.attempt:
         old_copy.unlink(missing_ok=True)
@@ -77,6 +77,10 @@ def benchmark(orders: Orders, name: str) -> None:
         print(f"{result.case}: {result.status} {result.reason}")
     if not is_skipped:
         print(f"{name}: {record.status} ({monotonic() - begun:.1f} s)", file=sys.stderr)
+
+
+def detect(orders: Orders, kind: str) -> None:
+    detect_node(kind, orders["config"])
 
 
 def verdict(orders: Orders, page: str) -> None:

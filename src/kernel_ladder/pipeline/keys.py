@@ -56,13 +56,13 @@ def variant_key(spec: VariantSpec, config: Config) -> str:
 
 @cache
 def _workload_key(workload: str) -> str:
-    shared = sorted((PACKAGE / "workloads").glob("compare.py"))
-    return content_key([file_sha256(path) for path in [*problem_class(workload).source_files(), *shared]])
+    files = [*problem_class(workload).source_files(), PACKAGE / "workloads" / "compare.py"]
+    return content_key([file_sha256(path) for path in files])
 
 
 @cache
 def _harness_key(backend: str) -> str:
     module = BACKENDS[backend].module
-    patterns = ["measure/*.py", f"backends/{module}.py", f"backends/{module}/*.*"]
+    patterns = ["measure/*.py", "backends/base.py", f"backends/{module}.py", f"backends/{module}/*.*"]
     patterns.append("backends/cuda/*.*" if BACKENDS[backend].needs_gpu else "backends/cpu.py")
     return content_key([file_sha256(path) for pattern in patterns for path in sorted(PACKAGE.glob(pattern))])

@@ -19,6 +19,7 @@ ERROR = STATE / "error.json"  # why a job failed, and its exit status
 class Ledger:
     attempt: int = 0  # goes up with every job; as a rule's parameter, it tells Snakemake that a job is due
     machine: str = ""
+    seen: float = 0.0  # when the machine was looked at
     keys: dict[str, str] = field(default_factory=dict)  # by case
     failed: list[str] = field(default_factory=list)
     lacks_gpu: bool = False  # its cases were skipped, and would fail under require_gpu

@@ -1,9 +1,10 @@
 """The plan of a run: for each record, the cases that it keeps and those that are due."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ from kernel_ladder.files import content_key, write_text
 from kernel_ladder.pipeline import selection
 from kernel_ladder.pipeline.keys import case_key, dataset_of, variant_key
 from kernel_ladder.pipeline.ledger import ORDERS, STATE, Ledger, record_path
-from kernel_ladder.pipeline.machine import lacks_gpu, machine_key
+from kernel_ladder.pipeline.machine import lacks_gpu, machine_key, node_key, node_kind
 from kernel_ladder.pipeline.request import Request
 from kernel_ladder.sources import source_files
 
@@ -97,6 +98,17 @@ class Plan:
         references = [f"{STATE}/references/{self._case_id(job.section, case)}.done" for case in job.cases]
         return references if self.request.on_cluster else [f"{STATE}/builds/{name}.done", *references]
 
+    def gpus(self, name: str) -> int:
+        return int(BACKENDS[self.benchmarks[name].spec.backend].needs_gpu)
+
+    def threads(self, name: str, cores: int) -> int:
+        """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that."""
+        return cores if self.benchmarks[name].runs_here and not self.request.on_cluster else 1
+
+    @property
+    def node_kinds(self) -> list[str]:
+        return sorted({node_kind(job.spec.backend) for job in self.benchmarks.values()})
+
     def case_key(self, case_id: str) -> str:
         return self._case_keys[case_id][1]
 
@@ -104,12 +116,19 @@ class Plan:
         dataset = dataset_of(self._case_keys[case_id][0], self.config)
         return [str(arrays_path(dataset))] if dataset else []
 
+    def backdate_due_records(self) -> None:
+        """Snakemake overlooks a changed parameter once .snakemake is deleted, but never an outdated file."""
+        for name, job in self.benchmarks.items():
+            if job.due and record_path(name).is_file():
+                os.utime(record_path(name), (1, 1))
+
     def write_orders(self, forced_outputs: Iterable[str]) -> None:
         """Jobs read this file, so none of the user's text passes through a shell."""
         forced = set(forced_outputs)
         datasets = {dataset_of(case, self.config) for job in self.benchmarks.values() for case in job.cases}
         orders: dict[str, Any] = {
             "config": {**self.config, "dataset_arrays": {name: str(arrays_path(name)) for name in datasets if name}},
+            "request": asdict(self.request),
             "records": self.selected_records,
             "cases": {case_id: [case.workload, case.parameters] for case_id, (case, _) in self._case_keys.items()},
             "benchmarks": {
@@ -166,7 +185,7 @@ class Plan:
             return
         ledger, own_key = Ledger.load(name), variant_key(spec, self.config)
         keys = {case.name: content_key(own_key, self.case_key(self._case_id(section, case))) for case in cases}
-        machine = ledger.machine if self.request.on_cluster else self._machine_key(spec.backend)
+        machine = node_key(spec.backend, ledger) if self.request.on_cluster else self._machine_key(spec.backend)
         is_usable = (exists or ledger.unfinished) and ledger.machine == machine
         kept = [case for case, key in keys.items() if is_usable and ledger.keys.get(case) == key]
         is_whole = bool(kept) and set(kept) == set(ledger.keys)

@@ -1,7 +1,9 @@
 """What the user asked Snakemake for."""
 
 import sys
+from contextlib import redirect_stderr
 from dataclasses import dataclass, field
+from io import StringIO
 from pathlib import Path
 
 from kernel_ladder.config import split_assignments
@@ -23,7 +25,8 @@ def read_request() -> Request:
 
     if "snakemake" not in Path(sys.argv[0]).parts[-2:]:  # Another program drives Snakemake through its API.
         return Request()
-    _, options = parse_args(sys.argv[1:])
+    with redirect_stderr(StringIO()):  # It has said all this once already.
+        _, options = parse_args(sys.argv[1:])
     forced = list(options.forcerun or [])
     only_looks = options.dryrun or options.dag or options.rulegraph or options.lint or options.summary
     return Request(

@@ -12,28 +12,32 @@ from typing import Any, NoReturn
 
 from snakemake.logging import logger
 
-from kernel_ladder.config import Config, load_config
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import LadderError
-from kernel_ladder.pipeline.ledger import ERROR, STATE
+from kernel_ladder.pipeline.ledger import ERROR, ORDERS, STATE
 from kernel_ladder.pipeline.plan import Plan
-from kernel_ladder.pipeline.request import read_request
+from kernel_ladder.pipeline.request import Request, read_request
 
 
-def make_plan(config: Config) -> Plan:
-    """`config` is Snakemake's: the user's files and --config, merged."""
+def make_plan(workflow: Any) -> Plan:
     with _one_line_errors():
+        if workflow.remote_exec:  # A cluster's node parses the Snakefile again, and must come to the same jobs.
+            orders = json.loads(ORDERS.read_bytes())
+            return Plan(orders["config"], Request(**orders["request"]))
         request = read_request()
-        settings = load_config(
-            {key: value for key, value in config.items() if key not in request.config}, request.config
-        )
+        from_files = {key: value for key, value in workflow.config.items() if key not in request.config}
+        settings = load_config(from_files, request.config)
         if request.runs_jobs:
             _lock_working_folder()
         return Plan(settings, request)
 
 
-def check_targets(plan: Plan, workflow: Any) -> None:
+def confirm(plan: Plan, workflow: Any) -> None:
+    """Call once every rule is defined."""
     with _one_line_errors():
         plan.check_targets([rule.name for rule in workflow.rules])
+        if plan.request.runs_jobs and not workflow.remote_exec:
+            plan.backdate_due_records()
 
 
 def begin(plan: Plan, dag: Any) -> None:
@@ -58,7 +62,7 @@ def _quieten_terminal() -> None:
     """Snakemake writes a paragraph for each of some 200 jobs. Its log keeps them; each timed job prints a line."""
 
     def is_news(record: logging.LogRecord) -> bool:
-        return record.levelno > logging.INFO
+        return record.levelno > logging.INFO and not ERROR.is_file()
 
     for handler in logger.handlers:
         if not isinstance(handler, logging.FileHandler | QueueHandler):
