@@ -4,13 +4,13 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python =3.12
+  - python >=3.11
   - pip
   - c-compiler
   - cxx-compiler
   - cuda-version >=12.8
   - cuda-nvcc
-  - cuda-bindings
+  - cuda-bindings >=12.8
   - pycuda >=2025.1.2
   - pyopencl
   - pocl-cpu
