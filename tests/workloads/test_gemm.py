@@ -72,7 +72,7 @@ def test_narrow_operands_pass_only_as_what_they_are(shape, narrow, precision):
         return (a @ b).astype(np.float16 if precision == "fp16" else np.float32)
 
     assert check(problem, product(problem), precision) > 0
-    # In one sum of a million terms, narrowing can err as little as fp32 may; the probes that precede it tell them apart.
+    # In one sum of a million terms, narrowing can err as little as fp32 may; the probes tell them apart.
     for judge in problem.probes() if shape[1:3] == (1, 1) else [problem]:
         with pytest.raises(WrongResult, match="lower precision"):
             check(judge, product(judge))

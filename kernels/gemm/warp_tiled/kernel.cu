@@ -99,7 +99,8 @@ __device__ inline void store(const float (&sums)[THREAD_M][THREAD_N], float* c, 
             if (row >= m || column >= n) continue;
             float* to = c + size_t(row) * n + column;
             if constexpr (WIDTH == 4)
-                *reinterpret_cast<float4*>(to) = {sums[i][j], sums[i][j + 1], sums[i][j + 2], sums[i][j + 3]};
+                *reinterpret_cast<float4*>(to) = {sums[i][j] + 0.0f, sums[i][j + 1] + 0.0f, sums[i][j + 2] + 0.0f,
+                                                  sums[i][j + 3] + 0.0f};
             else
                 *to = sums[i][j];
         }
