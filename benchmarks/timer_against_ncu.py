@@ -5,19 +5,14 @@
 Exits 1 if a kernel of 50 µs or more differs by over 5%.
 """
 
-import csv
 import sys
-import tempfile
-from pathlib import Path
 from statistics import median
 
-from kernel_ladder.backends.cuda.compiler import cuda_tool
 from kernel_ladder.cases import Case, find_case
 from kernel_ladder.catalog import VariantSpec, find_variant
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.measure.trial import Trial
-from kernel_ladder.measure.worker import Worker
+from kernel_ladder.profiling import ncu
 
 # A variant with one kernel, and sizes that take it from tens of microseconds to milliseconds.
 KERNELS = {
@@ -28,19 +23,9 @@ LAUNCHES = 5
 
 
 def ncu_times_ms(spec: VariantSpec, cases: list[Case], config: Config) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "ncu.csv"
-        launcher = [cuda_tool("ncu") or "ncu", "--csv", "--log-file", str(log), "--print-units", "base"]
-        launcher += ["--clock-control", "none", "--cache-control", "all", "--metrics", "gpu__time_duration.sum"]
-        with Worker(spec, config, [*launcher, "--kernel-name", "regex:^(?!harness_)"]) as worker:
-            worker.open()
-            worker.ask("build", ceilings=False)
-            for case in cases:
-                trial = Trial(worker, case.problem(config))
-                for _ in range(LAUNCHES):
-                    trial.run_pass()
-        rows = csv.DictReader(line for line in log.read_text().splitlines() if line.startswith('"'))
-        times = [float(row["Metric Value"].replace(",", "")) / 1e6 for row in rows]
+    problems = [case.problem(config) for case in cases]
+    _, launches = ncu.profile_launches(spec, problems, config, [ncu.DURATION], passes=LAUNCHES)
+    times = [launch[ncu.DURATION] / 1e6 for _, launch in launches]
     return [median(times[start : start + LAUNCHES]) for start in range(0, len(times), LAUNCHES)]
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 import pytest
 
 from kernel_ladder.backends import BACKENDS, cuda
-from kernel_ladder.backends.cuda.compiler import cuda_tool
 from kernel_ladder.cases import find_case
 from kernel_ladder.catalog import list_variants
 from kernel_ladder.config import load_config
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.measure.trial import check_once
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.profiling import MissingTool
+from kernel_ladder.profiling.sanitizer import CLEAN, sanitize
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Builds and references are keyed by content, so every test can share them with the pipeline.
@@ -74,9 +75,9 @@ def variants(workload=None, backend=None):
     ]
 
 
-def assert_correct(spec, problems, config=None, launcher=()):
-    """Check a variant on each problem whose shape it accepts, which must be at least one. Returns the worker."""
-    with Worker(spec, config or quick_config(), launcher) as worker:
+def assert_correct(spec, problems, config=None):
+    """Check a variant on each problem whose shape it accepts, which must be at least one."""
+    with Worker(spec, config or quick_config()) as worker:
         try:
             worker.open()
             worker.ask("build", ceilings=False)
@@ -92,15 +93,41 @@ def assert_correct(spec, problems, config=None, launcher=()):
                 error.add_note(f"on {problem.describe()}")
                 raise
     assert len(declined) < len(problems), declined
-    return worker
 
 
 def assert_sanitizer_clean(spec, problems, tool):
-    sanitizer = cuda_tool("compute-sanitizer")
-    if sanitizer is None:
-        pytest.skip("compute-sanitizer is not installed")
-    launcher = [sanitizer, "--tool", tool, "--kernel-name-exclude", "kns=harness_", "--report-api-errors", "no"]
-    # Guard bytes would make a small overrun a legal access.
-    printed = assert_correct(spec, problems, quick_config(guard_bytes=0), launcher).printed
-    clean = "0 hazards displayed (0 errors, 0 warnings)" if tool == "racecheck" else "ERROR SUMMARY: 0 errors"
-    assert f" {clean}" in printed, printed
+    try:
+        finding = sanitize(spec, problems, quick_config(), tool)
+    except MissingTool as error:
+        pytest.skip(str(error))
+    assert finding == CLEAN
+
+
+SMALL_GEMM = {"m": 24, "n": 20, "k": 16}
+GEMM_IN_C = """
+void gemm(const float* a, const float* b, float* c, int rows, int n, int k) {
+    BEFORE;
+    for (int i = 0; i < rows * n; ++i) {
+        c[i] = 0;
+        for (int j = 0; j < k; ++j) c[i] += a[i / n * k + j] * b[j * n + i % n];
+    }
+}
+"""
+GEMM_HOST = """
+from kernel_ladder.variant import Variant
+
+class Host(Variant):
+    def setup(self):
+        s = self.shape
+        buffers = self.input("a"), self.input("b"), self.output()
+        self.compute = self.device.kernel("gemm").bind(*buffers, s.batch * s.m, s.n, s.k)
+"""
+
+
+def write_gemm_variant(folder, before="", toml=""):
+    """A right gemm in C, but for the statement `before` that it starts with."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "kernel.c").write_text("#include <stdlib.h>\n#include <unistd.h>\n" + GEMM_IN_C.replace("BEFORE", before))
+    (folder / "host.py").write_text(GEMM_HOST)
+    (folder / "variant.toml").write_text(f'workload = "gemm"\nbackend = "c"\nprecision = "fp32"\n{toml}')
+    return folder

@@ -118,6 +118,9 @@ def _parse(table: dict[str, Any], folder: Path, workload: str | None) -> Variant
         table[key] = choose(key, table[key], choices)
     if not table.get("capability", "7.5").removesuffix("a").replace(".", "", 1).isdecimal():
         raise InputError('`capability` must look like "7.5", or "9.0a" for that one architecture')
+    for name, values in table.get("tune", {}).items():
+        if not isinstance(values, list) or not values:
+            raise InputError(f"[tune] {name} must list the values to try")
     declared = table.pop("workload", workload or folder.parent.name).casefold()
     if workload not in (None, declared):
         raise InputError(f"this is a variant of {declared}, not of {workload}")

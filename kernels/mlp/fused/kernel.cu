@@ -14,26 +14,28 @@
 //      Every block does the same, which is quicker than sending the result around.
 //   4. Each block adds Xᵀ·D to its slice.
 // The first layer's bias is the weight of one more input, which is always 1.
-#include <cooperative_groups.h>
-
-#include "ptx.cuh"
-
-namespace cg = cooperative_groups;
+// Blocks write into each other's shared memory and count the bytes on mbarriers. A barrier of the whole cluster
+// would also wait for a fence on global memory, and empty the L1 cache.
+#include "mlp/fused/exchange.cuh"
 
 constexpr int THREADS = 512, GROUP = 32, HIDDEN = 128, CLASSES = 10;
 constexpr int SLICE = (784 / CLUSTER + 4) / 4 * 4;    // rows of W in one block
 constexpr int COLUMNS = HIDDEN + GROUP;               // of the product X·[W | Xᵀ]
 constexpr int SHARE = GROUP * COLUMNS / 4 / CLUSTER;  // float4s of the product that one block adds up
-constexpr int CARRIED = (GROUP * SLICE + THREADS - 1) / THREADS;
+constexpr int PRODUCT_BYTES = GROUP * COLUMNS * 4;
 
+// Where there are two of something, groups take turns with them.
 struct Shared {
-    alignas(16) float slice[SLICE][COLUMNS + 4];  // a row of W, then that input of each sample
-    float4 parts[CLUSTER][SHARE];
+    alignas(16) float slice[SLICE][HIDDEN + 2 * GROUP + 4];  // a row of W, then that input of each sample, twice
+    float4 parts[2][CLUSTER][SHARE];
     alignas(16) float totals[GROUP + 1][COLUMNS];  // one spare row: see `pending`
     alignas(16) float deltas[GROUP][HIDDEN];       // times -rate
-    alignas(16) float targets[GROUP][12];
-    alignas(16) float logits[2][CLASSES][12];  // eight partial sums each; steps alternate between the two
+    alignas(16) float targets[2][GROUP][12];
+    alignas(16) float logits[2][CLASSES][12];  // eight partial sums each; here steps take turns
+    Mbarrier parts_arrived, totals_arrived;
 };
+
+__device__ inline int inputs_column(int turn) { return HIDDEN + turn * GROUP; }
 
 struct Four {
     float at[4];
@@ -43,64 +45,57 @@ struct Four {
     }
 };
 
-// A group's inputs and targets on their way from global memory, while the group before it is trained on.
-struct Incoming {
-    float inputs[CARRIED], target;
-
-    __device__ void fetch(const float* x, const float* y, int ins, int classes, int samples, int first, int origin) {
-#pragma unroll
-        for (int n = 0; n < CARRIED; ++n) {
-            const int item = threadIdx.x + n * THREADS, sample = first + item / SLICE, i = origin + item % SLICE;
-            inputs[n] = i == ins;
-            if (i < ins && sample < samples && item < GROUP * SLICE) inputs[n] = x[size_t(sample) * ins + i];
-        }
-        const int sample = first + threadIdx.x / 16, c = threadIdx.x % 16;
-        target = sample < samples && c < classes ? y[size_t(sample) * classes + c] : 0;
+// The warps that take no steps fetch the next group meanwhile. Samples past the end arrive as zeros.
+__device__ inline void fetch_group(Shared& shared, const float* x, const float* y, int ins, int classes, int samples,
+                                   int first) {
+    const int turn = first / GROUP % 2, origin = cluster_rank() * SLICE, helper = threadIdx.x - HIDDEN;
+#pragma unroll 1
+    for (int item = helper; item < GROUP * SLICE; item += THREADS - HIDDEN) {
+        const int s = item / SLICE, row = item % SLICE;
+        const float* source = x + size_t(min(first + s, samples - 1)) * ins + origin + row;
+        if (origin + row < ins) copy_async<4>(&shared.slice[row][inputs_column(turn) + s], source, first + s < samples);
     }
-
-    __device__ void put(Shared& shared) const {
-#pragma unroll
-        for (int n = 0; n < CARRIED; ++n) {
-            const int item = threadIdx.x + n * THREADS;
-            if (item < GROUP * SLICE) shared.slice[item % SLICE][HIDDEN + item / SLICE] = inputs[n];
-        }
-        if (threadIdx.x % 16 < 12) shared.targets[threadIdx.x / 16][threadIdx.x % 16] = target;
-    }
-};
+    const int s = helper / 12, c = helper % 12;
+    const float* source = y + size_t(min(first + s, samples - 1)) * classes + min(c, classes - 1);
+    copy_async<4>(&shared.targets[turn][s][c], source, c < classes);
+    commit_copies();
+    wait_for_copies();
+}
 
 // Ten warps, 4 samples × 4 columns a thread. Each result goes to the block that adds it up.
-__device__ inline void multiply_and_scatter(Shared& shared, cg::cluster_group& cluster) {
+__device__ inline void multiply_and_scatter(Shared& shared, int turn) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    if (warp >= 10) return;
     const int sample = warp / 5 * 16 + lane / 8 * 4, column = warp % 5 * 32 + lane % 8 * 4;
+    const int stored_column = column < HIDDEN ? column : column + turn * GROUP;
     float sums[4][4] = {};
-#pragma unroll
+#pragma unroll 13
     for (int i = 0; i < SLICE; ++i) {
-        const Four a(shared.slice[i][HIDDEN + sample]), b(shared.slice[i][column]);
+        const Four a(shared.slice[i][inputs_column(turn) + sample]), b(shared.slice[i][stored_column]);
 #pragma unroll
         for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
     }
 #pragma unroll
     for (int s = 0; s < 4; ++s) {
         const int item = ((sample + s) * COLUMNS + column) / 4;
-        *cluster.map_shared_rank(&shared.parts[cluster.block_rank()][item % SHARE], item / SHARE) =
-            make_float4(sums[s][0], sums[s][1], sums[s][2], sums[s][3]);
+        send_to_block(item / SHARE, &shared.parts[turn][cluster_rank()][item % SHARE], shared.parts_arrived,
+                      make_float4(sums[s][0], sums[s][1], sums[s][2], sums[s][3]));
     }
 }
 
-__device__ inline void add_and_broadcast(Shared& shared, cg::cluster_group& cluster) {
-    constexpr int TEAMS = 320 / SHARE;  // Each team adds up the same share and serves some of the blocks.
+// The same ten warps, in teams that each add up this block's share and send it to some of the blocks.
+__device__ inline void add_and_broadcast(Shared& shared, int turn) {
+    constexpr int TEAMS = 320 / SHARE;
     const int team = threadIdx.x / SHARE, item = threadIdx.x % SHARE;
-    if (team >= TEAMS) return;
     float4 total = {};
 #pragma unroll
     for (int block = 0; block < CLUSTER; ++block) {
-        const float4 part = shared.parts[block][item];
+        const float4 part = shared.parts[turn][block][item];
         total.x += part.x, total.y += part.y, total.z += part.z, total.w += part.w;
     }
-    float4* place = reinterpret_cast<float4*>(shared.totals) + cluster.block_rank() * SHARE + item;
+    float4* place = reinterpret_cast<float4*>(shared.totals) + cluster_rank() * SHARE + item;
 #pragma unroll
-    for (int n = 0; n < CLUSTER / TEAMS; ++n) *cluster.map_shared_rank(place, n * TEAMS + team) = total;
+    for (int n = 0; n < CLUSTER / TEAMS; ++n)
+        send_to_block((cluster_rank() + n * TEAMS + team) % CLUSTER, place, shared.totals_arrived, total);
 }
 
 // Adds the first COUNT values across pairs of lanes, each lane keeping half of them: the lower lane the first half.
@@ -128,7 +123,7 @@ struct SecondLayer {
     __device__ static int own_class() { return min(int(threadIdx.x % 32), CLASSES - 1); }
 
     // One SGD step from the unit's sum z. Returns the unit's delta, times -rate.
-    __device__ float step(Shared& shared, int t, float z, float rate) {
+    __device__ float step(Shared& shared, const float* y, int t, float z, float rate) {
         const int lane = threadIdx.x % 32;
         const float hidden = fmaxf(z, 0);
         float values[CLASSES];
@@ -139,8 +134,8 @@ struct SecondLayer {
         if (of_three < 3 && of_five < 5)
             shared.logits[t % 2][lane / 16 * 5 + of_five][threadIdx.x / 32 * 2 + lane % 2] = values[0];
 
-        const Four targets[3] = {Four(shared.targets[t][0]), Four(shared.targets[t][4]), Four(shared.targets[t][8])};
-        const float own_target = shared.targets[t][own_class()];
+        const Four targets[3] = {Four(y[0]), Four(y[4]), Four(y[8])};
+        const float own_target = y[own_class()];
         float toward_target = 0;
 #pragma unroll
         for (int c = 0; c < CLASSES; ++c) toward_target += weights[c] * targets[c / 4].at[c % 4];
@@ -164,7 +159,7 @@ struct SecondLayer {
         return z > 0 ? rate * toward_target - share * (toward_guess[0] + toward_guess[1]) : 0;
     }
 
-    __device__ void train_group(Shared& shared, int live, float rate) {
+    __device__ void train_group(Shared& shared, int turn, int live, float rate) {
         // The sums of the samples still to come, moved up every four steps so that no register is indexed at
         // run time. The slots past the group's end collect rubbish from the next row of `totals`, and are not read.
         float pending[GROUP];
@@ -179,7 +174,7 @@ struct SecondLayer {
 #pragma unroll
                 for (int s = 0; s < GROUP; s += 4)
                     reinterpret_cast<Four&>(overlaps[s]) = Four((&shared.totals[t][HIDDEN])[t0 + s]);
-                const float delta = step(shared, t, pending[u], t < live ? rate : 0);
+                const float delta = step(shared, shared.targets[turn][t], t, pending[u], t < live ? rate : 0);
                 shared.deltas[t][threadIdx.x] = delta;
 #pragma unroll
                 for (int s = u + 1; s < GROUP; ++s) pending[u == 3 ? s - 4 : s] = pending[s] + overlaps[s] * delta;
@@ -189,14 +184,14 @@ struct SecondLayer {
 };
 
 // 4 inputs × 4 hidden units a thread.
-__device__ inline void update_slice(Shared& shared) {
+__device__ inline void update_slice(Shared& shared, int turn) {
     for (int item = threadIdx.x; item < SLICE / 4 * 32; item += THREADS) {
         constexpr int QUADS = SLICE / 4;
         const int input = item / 8 % QUADS, unit = item / 8 / QUADS * 32 + item % 8 * 4;
         float sums[4][4] = {};
 #pragma unroll
         for (int s0 = 0; s0 < GROUP; s0 += 4) {
-            const auto inputs = [&](int n) { return Four(shared.slice[input + n * QUADS][HIDDEN + s0]); };
+            const auto inputs = [&](int n) { return Four(shared.slice[input + n * QUADS][inputs_column(turn) + s0]); };
             const Four a[4] = {inputs(0), inputs(1), inputs(2), inputs(3)};
 #pragma unroll
             for (int s = 0; s < 4; ++s) {
@@ -220,40 +215,49 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
                 int samples, float rate) {
     extern __shared__ float4 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
-    cg::cluster_group cluster = cg::this_cluster();
-    const int origin = cluster.block_rank() * SLICE, unit = threadIdx.x % HIDDEN, own_class = SecondLayer::own_class();
+    const int origin = cluster_rank() * SLICE, unit = threadIdx.x % HIDDEN, own_class = SecondLayer::own_class();
 
     for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
         const int i = origin + row;
         shared.slice[row][unit] = i > ins || unit >= hidden ? 0 : i < ins ? w0[i * hidden + unit] : b0[unit];
+        if (i >= ins && unit < 2 * GROUP) shared.slice[row][HIDDEN + unit] = i == ins;
     }
     SecondLayer second;
 #pragma unroll
     for (int c = 0; c < CLASSES; ++c) second.weights[c] = unit < hidden && c < classes ? w1[unit * classes + c] : 0;
     second.bias = own_class < classes ? b1[own_class] : -INFINITY;
-    Incoming incoming;
-    incoming.fetch(x, y, ins, classes, samples, 0, origin);
-    cluster.sync();  // Every block has started, so its shared memory can be written.
+    if (threadIdx.x >= HIDDEN) fetch_group(shared, x, y, ins, classes, samples, 0);
+    if (threadIdx.x == 0) shared.parts_arrived.init(1), shared.totals_arrived.init(1);
+    publish_barriers();
+    cluster_sync();
 
-    for (int first = 0; first < samples; first += GROUP) {
-        incoming.put(shared);
+    for (int first = 0, turn = 0; first < samples; first += GROUP, turn ^= 1) {
+        if (threadIdx.x == 0) {
+            shared.parts_arrived.arrive_expecting(PRODUCT_BYTES);
+            shared.totals_arrived.arrive_expecting(PRODUCT_BYTES);
+        }
+        if (threadIdx.x < 320) {
+            multiply_and_scatter(shared, turn);
+            shared.parts_arrived.wait(turn);
+            add_and_broadcast(shared, turn);
+        }
+        if (threadIdx.x < HIDDEN) {
+            shared.totals_arrived.wait(turn);
+            second.train_group(shared, turn, samples - first, rate);
+        } else {
+            fetch_group(shared, x, y, ins, classes, samples, first + GROUP);
+        }
         __syncthreads();
-        multiply_and_scatter(shared, cluster);
-        cluster.sync();
-        add_and_broadcast(shared, cluster);
-        cluster.sync();
-        incoming.fetch(x, y, ins, classes, samples, first + GROUP, origin);
-        if (threadIdx.x < HIDDEN) second.train_group(shared, samples - first, rate);
-        __syncthreads();
-        update_slice(shared);
+        update_slice(shared, turn);
         __syncthreads();
     }
+    cluster_sync();  // No block may leave while its stores to the others are under way.
 
     for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
         const int i = origin + row;
         if (i <= ins && unit < hidden) (i < ins ? new_w0 + i * hidden : new_b0)[unit] = shared.slice[row][unit];
     }
-    if (cluster.block_rank() > 0) return;
+    if (cluster_rank() > 0) return;
 #pragma unroll
     for (int c = 0; c < CLASSES; ++c)
         if (threadIdx.x < hidden && c < classes) new_w1[unit * classes + c] = second.weights[c];

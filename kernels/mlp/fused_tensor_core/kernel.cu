@@ -10,7 +10,7 @@
 //   3. The same warps work out the softmax and the deltas.
 //   4. The seven add deltas × batch into their weights, while the eighth updates the second layer and the biases.
 // Masters are held divided by rate / batch, so the update is a bare product and deltas stay in fp16's range.
-#include "hopper.cuh"
+#include "mlp/fused/exchange.cuh"
 
 constexpr int BLOCKS = 8, WARPS = 8, OWNERS = 7, BATCH = 64, UNITS = 16;
 constexpr int SPANS = 7;                            // runs of 16 inputs that one warp owns
@@ -68,14 +68,6 @@ __device__ inline uint4 operand(const float (&left)[4], const float (&right)[4],
     return {a.x, a.y, b.x, b.y};
 }
 
-// Stores into another block's shared memory, and counts the bytes on that block's barrier.
-__device__ inline void send(float2* place, Mbarrier& barrier, int block, float first, float second) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];" ::"r"(
-                     address_in_block(place, block)),
-                 "f"(first), "f"(second), "r"(address_in_block(&barrier, block))
-                 : "memory");
-}
-
 struct Epoch {
     const uint4* tiles;
     const float* y;
@@ -84,6 +76,31 @@ struct Epoch {
     __device__ int steps() const { return (samples + batch - 1) / batch; }
     __device__ int unit(int n) const { return blockIdx.x * UNITS + tile_row(n); }
 };
+
+// Block b reads warp b's part of a batch once, and it lands in every block.
+__device__ inline void request_batch(Shared& shared, const Epoch& epoch, int step) {
+    const int warp = threadIdx.x / 32;
+    constexpr int BYTES = SPAN_ROWS * 16;
+    const uint4* source = epoch.tiles + (size_t(step) * OWNERS + warp) * SPAN_ROWS;
+    if (lane_id() > 0 || warp >= OWNERS || step >= epoch.steps()) return;
+    shared.batch_arrived[warp].arrive_expecting(BYTES);
+#if MODE != 1
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(shared.batch[warp])),
+                 "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp]))
+                 : "memory");
+#endif
+    if (blockIdx.x != warp) return;
+#if MODE == 1
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+        "%4;" ::"r"(shared_address(shared.batch[warp])),
+        "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp])), "h"(uint16_t((1 << BLOCKS) - 1))
+        : "memory");
+#endif
+    if (step + 2 < epoch.steps())
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source + 2 * OWNERS * SPAN_ROWS), "n"(BYTES));
+}
 
 // Parts 2 and 3 of a step, for this warp's 8 samples. Returns once the whole block has its deltas.
 __device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step, const float (&targets)[4]) {
@@ -107,11 +124,12 @@ __device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step,
     float2* place = &shared.logits[turn][warp][blockIdx.x][lane];
 #pragma unroll
     for (int block = 0; block < BLOCKS; ++block) {
-        send(place, arrived, block, own[0], own[1]);
-        if (lane < 8) send(place + 32, arrived, block, own[2], own[3]);  // classes 8 and 9
+        send_to_block(block, place, arrived, {own[0], own[1]});
+        if (lane < 8) send_to_block(block, place + 32, arrived, {own[2], own[3]});  // classes 8 and 9
     }
     const uint4 second = shared.second[lane];
     arrived.wait(step / 2 % 2);
+    if (MODE) request_batch(shared, epoch, step + 1);  // Every block has sent logits, so it has read this batch.
 
     float errors[4] = {biases.z, biases.z, biases.w, biases.w};  // logits at first
 #pragma unroll
@@ -154,20 +172,6 @@ __device__ inline void fetch_targets(float (&targets)[4], const Epoch& epoch, in
     }
 }
 
-__device__ inline void request_batch(Shared& shared, const Epoch& epoch, int step) {
-    const int warp = threadIdx.x / 32;
-    constexpr int BYTES = SPAN_ROWS * 16;
-    const uint4* source = epoch.tiles + (size_t(step) * OWNERS + warp) * SPAN_ROWS;
-    if (lane_id() > 0 || step >= epoch.steps()) return;
-    shared.batch_arrived[warp].arrive_expecting(BYTES);
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(shared.batch[warp])),
-                 "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp]))
-                 : "memory");
-    if (blockIdx.x == warp && step + 2 < epoch.steps())  // One block is enough to bring it into L2.
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source + 2 * OWNERS * SPAN_ROWS), "n"(BYTES));
-}
-
 __device__ inline void train_first_layer(Shared& shared, const Epoch& epoch, const float* w0, float* new_w0) {
     const int warp = threadIdx.x / 32, lane = lane_id();
     float weights[2 * SPANS][4];  // 16 units × 8 inputs each
@@ -202,7 +206,7 @@ __device__ inline void train_first_layer(Shared& shared, const Epoch& epoch, con
         for (int w = 0; w < WARPS; ++w) shared.parts[warp][w][lane] = {sums[w][0], sums[w][1], sums[w][2], sums[w][3]};
         publish_shared();  // Every lane has read the batch before the copy engine may overwrite it.
         __syncwarp();
-        request_batch(shared, epoch, step + 1);
+        if (!MODE) request_batch(shared, epoch, step + 1);
         find_deltas(shared, epoch, step, targets);
 #pragma unroll
         for (int group = 0; group < BATCH / 16; ++group) {

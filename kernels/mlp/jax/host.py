@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from kernel_ladder.variant import Unsupported
 from kernels.mlp.trainer import Trainer
 
-UNROLL = 16  # steps in one turn of the compiled loop; 64 takes minutes to compile
+# Steps in one turn of the compiled loop. Compile time grows faster than this (64 takes minutes), so a short
+# epoch gets fewer.
+MAX_UNROLL, MIN_TURNS = 16, 24
 
 
 class Host(Trainer):
@@ -28,7 +30,8 @@ class Host(Trainer):
         batch = self.shape.batch_size
         whole = len(x) // batch * batch
         batches = tuple(array[:whole].reshape(-1, batch, array.shape[1]) for array in (x, y))
-        weights, _ = jax.lax.scan(lambda now, pair: (self.step(now, *pair), None), weights, batches, unroll=UNROLL)
+        unroll = max(1, min(MAX_UNROLL, whole // batch // MIN_TURNS))
+        weights, _ = jax.lax.scan(lambda now, pair: (self.step(now, *pair), None), weights, batches, unroll=unroll)
         return self.step(weights, x[whole:], y[whole:]) if whole < len(x) else weights
 
     def step(self, weights: list[Any], x: Any, y: Any) -> list[Any]:

@@ -126,6 +126,8 @@ class _DeviceRun:
             raise self.start_error
         if self.worker is None:
             try:
+                if BACKENDS[self.spec.backend].needs_gpu:  # No worker is needed to find that there is none.
+                    backend_module("cuda").require_gpu()
                 self.worker = Worker(self.spec, self.config, self.options.launcher)
                 self.device = self.worker.open(self.key, self.options.defines)["name"]
                 built = self.worker.ask("build", ceilings=self.options.ceilings)

@@ -16,10 +16,12 @@ LONG_MS = 25.0
 PREFERRED_SAMPLES = 15
 MAX_SAMPLES = 400
 # A slow variant may take this many time budgets to reach ENOUGH_SAMPLES.
-SLOW_ALLOWANCE = 3
+SLOW_ALLOWANCE = 2
 # Transfers and whole passes are noisier and dearer: they get a share of the budget and a wider target.
 PASS_BUDGET_SHARE, PASS_TARGET_FACTOR = 0.2, 3
 AUDIT_ATTEMPTS = 3
+# Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
+MAX_BURST = 400
 # What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
 CPU_JITTER_MS, DEVICE_JITTER_MS = 0.5, 0.05
 
@@ -129,17 +131,21 @@ def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
     This catches work on a stream that the device's clock does not wait for, and a patched timer.
     """
 
+    slack_ms = 2.0
+
     def agrees(sample: Sample) -> bool:
-        return sample.witnessed_ms <= 1.15 * sample.ms + 2.0
+        return sample.witnessed_ms <= 1.15 * sample.ms + slack_ms
 
     if is_long and any(agrees(one.compute) for one in found.passes):
         return
-    witnessed_ms = min(one.compute.witnessed_ms for one in found.passes)
-    repeats = int(min(300, max(1, LONG_MS / max(witnessed_ms - 0.2, 1e-3))))
-    for _ in range(2 * AUDIT_ATTEMPTS):
+    call_ms = max(min(one.compute.witnessed_ms for one in found.passes) - 0.2, 1e-3)
+    # Hidden work grows with the length of a burst, and a busy machine's delays do not.
+    for attempt in range(2 * AUDIT_ATTEMPTS):
+        repeats = int(min(MAX_BURST, max(1, LONG_MS * 2 ** min(attempt, 3) / call_ms)))
         burst = trial.sample(hold=False, repeats=repeats)
         if agrees(burst):
             return
+        slack_ms = max(slack_ms, 2.0 + 2 * trial.idle_gap_ms())
     raise WrongResult(
         f"its clock showed {burst.ms / repeats:.3g} ms a call, but the device was busy for "
         f"{burst.witnessed_ms / repeats:.3g} ms: work ran outside the timed streams, or the timer was changed"

@@ -87,6 +87,11 @@ class Trial:
         self._check(reply["digest"], from_device=True)
         return sample
 
+    def idle_gap_ms(self) -> float:
+        """How far the parent's clock is ahead of the device's when nothing runs: the machine's own delay."""
+        reply = self.worker.ask("sample", hold=False, repeats=0)
+        return self.worker.round_trip_ms - _time(reply, "outside_ms") - _time(reply, "ms")
+
     def overlapped(self) -> float:
         reply = self.worker.ask("overlapped")
         try:

@@ -1,10 +1,13 @@
 """Comparing every element of a result with its reference, and saying how a wrong one is wrong."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from kernel_ladder.errors import WrongResult
 
 CHUNK = 1 << 16  # elements compared at a time, so that the temporaries stay in cache
+TASK, THREADS = 32 * CHUNK, 6
 
 
 def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: float, scale: float | np.ndarray = 1.0) -> float:
@@ -15,12 +18,19 @@ def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: float, scal
     flat_got, flat_want = got.reshape(-1), want.reshape(-1)
     scale = np.maximum(scale, np.finfo(np.float64).tiny)
     flat_scale = np.broadcast_to(scale, want.shape).reshape(-1)
+
+    def worst(first: int) -> float:
+        parts = (slice(start, start + CHUNK) for start in range(first, min(first + TASK, want.size), CHUNK))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.max([_errors(flat_got[part], flat_want[part], flat_scale[part]).max() for part in parts])
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        error = float(
+            np.max(list((pool.map if want.size > TASK else map)(worst, range(0, want.size, TASK))), initial=0)
+        )
+    if error <= tolerance:  # False for NaN
+        return error
     with np.errstate(invalid="ignore", over="ignore"):
-        parts = (slice(start, start + CHUNK) for start in range(0, want.size, CHUNK))
-        worst = [_errors(flat_got[part], flat_want[part], flat_scale[part]).max() for part in parts]
-        error = float(np.max(worst, initial=0.0))
-        if error <= tolerance:  # False for NaN
-            return error
         wrong = ~(_errors(got, want, scale) <= tolerance)
         first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
         pattern = _pattern(got, want, wrong, tolerance * np.max(scale))

@@ -48,8 +48,8 @@ class CudaDevice(Device):
     def build(self) -> None:
         cache_dir = self.config["cache_dir"]
         if self.spec.source:
-            cubin = compiler.compile_variant(self.spec, self.capability, cache_dir)
-            self._module = cuda.module_from_buffer(cubin.read_bytes())
+            self._cubin = compiler.compile_variant(self.spec, self.capability, cache_dir).read_bytes()
+            self._module = cuda.module_from_buffer(self._cubin)
             self._signatures = read_signatures(self.spec)
             flags = compiler.flags(compiler.architecture(self.spec, self.capability)) + define_flags(self.spec)
             self._built_with = {"compiler": compiler.nvcc_version(), "flags": " ".join(flags)}
@@ -60,7 +60,7 @@ class CudaDevice(Device):
 
     def kernel(self, name: str) -> Kernel:
         if name not in self._kernels:
-            self._kernels[name] = Kernel(self, self._module, find_signature(self._signatures, name))
+            self._kernels[name] = Kernel(self, self._module, self._cubin, find_signature(self._signatures, name))
         return self._kernels[name]
 
     def stream(self) -> Any:

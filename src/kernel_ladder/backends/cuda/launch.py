@@ -5,9 +5,10 @@ import struct
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from kernel_ladder.backends.cuda.driver import cuda
+from kernel_ladder.backends.cuda.driver import bindings, checked, cuda
 from kernel_ladder.backends.signature import Parameter, Signature, address_of
 from kernel_ladder.errors import VariantError
+from kernel_ladder.variant import round_up
 
 if TYPE_CHECKING:
     from kernel_ladder.backends.cuda.device import CudaDevice
@@ -21,13 +22,15 @@ MAX_DYNAMIC_SHARED_BYTES, NON_PORTABLE_CLUSTER_SIZE = 8, 14
 
 
 class Kernel:
-    def __init__(self, device: "CudaDevice", module: Any, signature: Signature) -> None:
+    def __init__(self, device: "CudaDevice", module: Any, cubin: bytes, signature: Signature) -> None:
         self._device, self._signature = device, signature
         try:
             self._function = module.get_function(signature.name)
         except cuda.Error:
             raise VariantError(f'{signature.name} is no kernel; declare it extern "C" __global__') from None
         self._function.prepare(["0s"])
+        takes_struct = any(item.dtype is None and not item.pointer for item in signature.parameters)
+        self._offsets = _parameter_offsets(cubin, signature) if takes_struct else None
         self._shared_allowed = DEFAULT_SHARED_BYTES - self._function.shared_size_bytes
         self._max_threads = self._function.max_threads_per_block
         if device.capability >= (9, 0):
@@ -43,7 +46,7 @@ class Kernel:
         grid, block = self._dimensions("grid", grid, MAX_GRID), self._dimensions("block", block, MAX_BLOCK)
         self._reserve(math.prod(block), shared)
         parameters = self._signature.parameters
-        packed = _pack(parameters, arguments)
+        packed = _pack(parameters, arguments, self._offsets)
         late = parameters[len(arguments) :]
         if any(item.pointer or item.dtype is None for item in late):
             self._signature.check(arguments)
@@ -76,17 +79,21 @@ class Kernel:
             self._shared_allowed = shared
 
 
-def _pack(parameters: list[Parameter], arguments: tuple[Any, ...]) -> bytes:
+def _pack(parameters: list[Parameter], arguments: tuple[Any, ...], offsets: list[int] | None) -> bytes:
     packed = b""
-    for parameter, value in zip(parameters, arguments, strict=False):
+    for index, (parameter, value) in enumerate(zip(parameters, arguments, strict=False)):
         if parameter.pointer:
-            part, alignment = struct.pack("P", address_of(value)), 8
-        elif parameter.dtype is not None:
-            part, alignment = parameter.dtype.type(value).tobytes(), parameter.dtype.itemsize
-        elif packed and len(packed) % len(value):
-            # The source does not say how a struct is aligned, but any alignment divides its size.
-            raise VariantError(f"put `{parameter.text}` first: struct parameters must come before the others")
+            part = struct.pack("P", address_of(value))
         else:
-            part, alignment = value, 1
-        packed += bytes(-len(packed) % alignment) + part
+            part = value if parameter.dtype is None else parameter.dtype.type(value).tobytes()
+        packed = packed.ljust(offsets[index] if offsets else round_up(len(packed), len(part)), b"\0") + part
     return packed
+
+
+def _parameter_offsets(cubin: bytes, signature: Signature) -> list[int]:
+    """Where the kernel reads each parameter. A struct's place depends on its alignment, even as the first one."""
+    module = checked(bindings.cuModuleLoadData(cubin))  # PyCUDA does not give out its own handle.
+    function = checked(bindings.cuModuleGetFunction(module, signature.name.encode()))
+    offsets = [int(checked(bindings.cuFuncGetParamInfo(function, index))) for index in range(len(signature.parameters))]
+    checked(bindings.cuModuleUnload(module))
+    return offsets

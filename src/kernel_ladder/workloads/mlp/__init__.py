@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from kernel_ladder.config import Config
-from kernel_ladder.errors import WrongResult
+from kernel_ladder.errors import InputError, WrongResult
 from kernel_ladder.variant import Arrays
 from kernel_ladder.workloads.compare import compare
 from kernel_ladder.workloads.mlp import samples
@@ -19,6 +19,7 @@ from kernel_ladder.workloads.problem import Problem
 
 MAX_CHECKPOINTS = 12
 MAX_STEPS = 10**8
+TWIN_STEPS = 20_000  # after the epoch that passes this, drift is taken to grow as a random walk
 MAX_SHIFT = 3  # draws are made by rolling a hidden layer that is wider than this
 
 
@@ -98,14 +99,16 @@ class Workload(Problem):
         (x, y), start, loss = self.train, self.start(draw), self.shape["loss"]
         exact = Network(start, loss)
         twin = Network({name: array.astype(np.float16) for name, array in start.items()}, loss, np.float32)
-        answer = {}
+        answer, drift = {}, 0.0
         for epoch in range(1, (self.checkpoints[-1] if draw == 0 else 1) + 1):
-            for network in (exact, twin):
+            with_twin = (epoch - 1) * len(x) <= TWIN_STEPS * self.shape["batch_size"]
+            for network in (exact, twin) if with_twin else (exact,):
                 with np.errstate(all="ignore"):
                     network.epoch(x, y, self.shape["batch_size"], self.shape["learning_rate"])
                 self.require_finite(network.weights)
+            drift = _drift(twin.weights, exact.weights, start) if with_twin else drift * math.sqrt(epoch / (epoch - 1))
             if epoch in self.checkpoints:
-                found = {"drift": _drift(twin.weights, exact.weights, start), **exact.score(*self.test)}
+                found = {"drift": drift, **exact.score(*self.test)}
                 answer |= {f"{epoch}.{name}": np.array(value) for name, value in {**exact.weights, **found}.items()}
         return answer
 
@@ -162,9 +165,8 @@ class Workload(Problem):
         if name.casefold() == "celsius":
             return samples.celsius_samples(self.rng(1))
         if name.casefold() == "random":
-            self.require(
-                given.samples and given.layers[0] and given.layers[-1], "random data needs samples and all layers"
-            )
+            if not (given.samples and given.layers[0] and given.layers[-1]):
+                raise InputError("mlp: random data needs samples and every layer's size")
             return samples.random_samples(given.samples, given.layers[0], given.layers[-1], self.config["seed"])
         return samples.image_samples(name, given.pixels == "signed", self.config)
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from kernel_ladder.workloads.mlp import Workload
 
 # Of a layer's largest change.
-TOLERANCES = {"exact": 0.0, "fp32": 2e-5, "tf32": 2e-2, "fp16": 2e-2}
+TOLERANCES = {"exact": 0.0, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2}
 MAX_STEPS, ABOUT_SAMPLES = 100, 1800
 CANDIDATES = 4
 
@@ -77,10 +77,14 @@ class ShortRun(Problem):
         return 0.0
 
     def _start(self, draw: int) -> Arrays:
-        """The case's own weights, then signed ones with biases: `uniform` alone would never clip a ReLU."""
+        """The case's own weights, then small signed ones with biases.
+
+        `uniform` never clips a ReLU, and `kaiming` makes the first steps so large that they hide the last.
+        """
         if draw == 0:
             return self._whole.start(0)
         rng = self.rng(2, draw)
-        weights = starting_weights(self.shape["layers"], "glorot", rng)
-        biases = {name: rng.normal(0, 0.1, b.shape).astype(np.float32) for name, b in weights.items() if b.ndim == 1}
-        return {**weights, **biases}
+        return {
+            name: array / 4 if array.ndim == 2 else rng.normal(0, 0.03, array.shape).astype(np.float32)
+            for name, array in starting_weights(self.shape["layers"], "glorot", rng).items()
+        }

@@ -1,0 +1,116 @@
+import json
+
+import numpy as np
+import psutil
+import pytest
+from support import SMALL_GEMM, gpu_absence, make_case, quick_config, run_bench, run_cli, variants, write_gemm_variant
+
+from kernel_ladder.catalog import find_variant, read_variant
+from kernel_ladder.errors import InputError
+from kernel_ladder.measure.record import Record
+from kernel_ladder.measure.runner import run_variant
+
+SETTINGS = [f"--set={name}={size}" for name, size in SMALL_GEMM.items()]
+no_gpu = pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
+
+
+def run(folder, *sizes, **config):
+    cases = [make_case("gemm", **size) for size in sizes or [SMALL_GEMM]]
+    return run_variant(read_variant(folder), cases, quick_config(**config))
+
+
+@pytest.mark.parametrize(
+    ("before", "status", "reason"),
+    [
+        ("return", "incorrect", "never written"),
+        ("not C", "failed", "does not compile: kernel.c:5:"),
+        ("*(volatile int*)0 = 1", "failed", "crashed: Segmentation fault"),
+        ("exit(3)", "failed", "exit status 3"),
+        ("void missing(void); missing()", "failed", "undefined symbol: missing"),
+    ],
+)
+def test_a_bad_variant_gets_a_record_with_the_cause_and_no_times(tmp_path, before, status, reason):
+    (result,) = run(write_gemm_variant(tmp_path, before)).results
+    assert (result.status, result.compute, result.end_to_end) == (status, None, None)
+    assert reason in result.reason
+
+
+def test_a_hang_is_ended_with_its_worker(tmp_path):
+    before = set(psutil.Process().children())
+    (result,) = run(write_gemm_variant(tmp_path, "pause()"), time_limit_s=4).results
+    assert (result.status, "hung" in result.reason) == ("failed", True)
+    assert set(psutil.Process().children()) <= before
+
+
+def test_a_crash_in_one_case_spares_the_next(tmp_path):
+    record = run(write_gemm_variant(tmp_path, "if (k == 1234) abort()"), {**SMALL_GEMM, "k": 1234}, SMALL_GEMM)
+    assert [result.status for result in record.results] == ["failed", "ok"]
+    assert record.is_failure
+
+
+def test_a_variant_over_its_budget_is_skipped_and_says_how_to_run_it(tmp_path):
+    (result,) = run(write_gemm_variant(tmp_path, toml="nominal_gflops = 1e-9")).results
+    assert (result.status, "raise pass_budget_s" in result.reason) == ("skipped", True)
+
+
+def test_bench_prints_only_the_record_and_saves_the_result(tmp_path):
+    write_gemm_variant(tmp_path / "mine", 'write(1, "noise", 5)')
+    done = run_bench("GEMM", "./mine", "--json", "--save", "out.npz", *SETTINGS, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    (tmp_path / "record.json").write_text(done.stdout)
+    record = Record.load(tmp_path / "record.json")
+    assert record.to_json() == done.stdout
+    (result,) = record.results
+    assert result.compute.low_ms <= result.compute.median_ms <= result.compute.high_ms
+    assert "-O3" in record.devices[result.device]["flags"]
+    inputs = make_case("gemm", **SMALL_GEMM).problem(quick_config()).inputs(0)
+    with np.load(tmp_path / "out.npz") as saved:
+        np.testing.assert_allclose(saved["output"], inputs["a"] @ inputs["b"], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["gem", "cpu"], "did you mean 'gemm'"),
+        (["gemm", "naiv"], "choose from: "),
+        (["gemm", "cpu", "--case", "round"], "square"),
+        (["gemm", "cpu", "--set", "m=1.5"], "whole number"),
+        (["gemm", "./nowhere"], "variant.toml"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(arguments, message):
+    done = run_bench(*arguments)
+    assert (done.returncode, done.stderr.count("\n"), done.stdout) == (2, 1, "")
+    assert message in done.stderr
+
+
+@no_gpu
+@pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "failed")])
+def test_a_gpu_variant_without_a_gpu(required, status):
+    config = quick_config(require_gpu=required)
+    record = run_variant(find_variant(config, "gemm", "naive"), [make_case("gemm")], config)
+    assert record.status == status
+    assert gpu_absence() in record.worst.reason
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"format_version": 1}', '{"format_version": 99}'])
+def test_a_broken_or_newer_record_is_named(tmp_path, text):
+    (tmp_path / "record.json").write_text(text)
+    with pytest.raises(InputError, match=r"record\.json"):
+        Record.load(tmp_path / "record.json")
+
+
+def test_devices_lists_the_cpu_and_either_the_gpu_or_the_remedy():
+    done = run_cli("devices", "--json", "--config=exclusive=false")
+    found = {device["backend"]: device for device in json.loads(done.stdout)}
+    assert found["numpy"]["ceilings"]["copy_gb_s"] > 0
+    if gpu_absence():
+        assert found["cuda"]["reason"] == gpu_absence()
+    else:
+        assert 0 < found["cuda"]["ceilings"]["fp32_gflops"] < found["cuda"]["limits"]["gflops"]["fp32"]
+
+
+def test_every_shipped_variant_states_its_idea_and_only_peers_use_libraries():
+    for (spec,), _, _ in variants():
+        assert spec.idea.endswith(".")
+        assert spec.peer == (spec.source is None), spec.name
