@@ -74,18 +74,9 @@ __device__ inline void publish_barriers() { asm volatile("fence.mbarrier_init.re
 
 // TMA. One thread starts a copy of a whole tile; elements outside the matrix load as zeros and are not stored.
 
-// What the host's `device.tensor_map` returns.
-struct TensorMap {
+// What the host's `device.tensor_map` returns. Take it as a `const __grid_constant__` parameter.
+struct alignas(64) TensorMap {
     uint64_t opaque[16];
-};
-
-// A kernel's first parameter, `const __grid_constant__`; the host passes `bytes(48)` and then the maps. A map must lie
-// on a multiple of 64 bytes, and parameters start 16 past one. With alignas the compiler would add the same gap, but
-// outside the parameter, where a host that packs its own arguments does not see it.
-template <int COUNT>
-struct TensorMaps {
-    uint8_t gap[48];
-    TensorMap map[COUNT];
 };
 
 __device__ inline void prefetch_map(const TensorMap& map) {

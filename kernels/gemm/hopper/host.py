@@ -7,7 +7,6 @@ from kernels.gemm.rows import as_rows
 TILE_M, TILE_K, THREADS = 128, 64, 288
 PATCH = (16, 64)  # what a warp stores at a time
 SWIZZLE = 128
-MAPS_GAP = bytes(48)  # see TensorMaps in hopper.cuh
 
 
 class Host(NarrowingHost):
@@ -27,7 +26,9 @@ class Host(NarrowingHost):
         self.product = device.kernel(f"gemm_{tile_n}").bind(
             clusters * cluster,
             THREADS,
-            MAPS_GAP + a_map + b_map + c_map,
+            a_map,
+            b_map,
+            c_map,
             c,
             self.rows,
             n,

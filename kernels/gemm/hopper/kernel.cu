@@ -169,11 +169,13 @@ __device__ void gemm(const TensorMap& a, const TensorMap& b, const TensorMap& c_
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-    gemm_256(const __grid_constant__ TensorMaps<3> maps, half* c, int m, int n, int k) {
-    gemm<256>(maps.map[0], maps.map[1], maps.map[2], c, m, n, k);
+    gemm_256(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+             const __grid_constant__ TensorMap c_map, half* c, int m, int n, int k) {
+    gemm<256>(a, b, c_map, c, m, n, k);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-    gemm_128(const __grid_constant__ TensorMaps<3> maps, half* c, int m, int n, int k) {
-    gemm<128>(maps.map[0], maps.map[1], maps.map[2], c, m, n, k);
+    gemm_128(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+             const __grid_constant__ TensorMap c_map, half* c, int m, int n, int k) {
+    gemm<128>(a, b, c_map, c, m, n, k);
 }
