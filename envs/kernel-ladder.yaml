@@ -4,15 +4,15 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python >=3.11
+  - python =3.12
   - pip
   - c-compiler
   - cxx-compiler
-  - cuda-version >=12.8
+  - cuda-version =12.9
   - cuda-nvcc
-  - cuda-bindings >=12.8
   - pycuda >=2025.1.2
   - pyopencl
   - pocl-cpu
   - pip:
+      - cuda-bindings ~=12.9
       - --editable ..
