@@ -6,7 +6,8 @@ from kernel_ladder.variant import Variant
 class Host(Variant):
     def setup(self) -> None:
         shape = self.shape
-        buffers = self.input("input"), self.input("filters"), self.output()
+        sums = self.scratch("sums", (shape.height, shape.width), "int32")
+        buffers = self.input("input"), self.input("filters"), sums, self.output()
         sizes = shape.channels, shape.height, shape.width, shape.filter_count, shape.filter_size, shape.pool
         self.conv = self.device.kernel("conv").bind(*buffers, *sizes)
 
