@@ -44,7 +44,7 @@ class Host(Trainer):
             return self.device.kernel(name).bind(ceil_div(threads, THREADS), THREADS, *arguments)
 
         batch, rate, top = self.shape.batch_size, self.shape.learning_rate, self.depth - 1
-        forward, backward, update = [], [], []
+        forward, backward, update = list[Launch](), list[Launch](), list[Launch]()
         for layer, (matrix, bias) in enumerate(zip(self.matrices, self.biases, strict=True)):
             (ins, outs), source, deltas = matrix.shape, self.layer_input(x, layer), self.deltas[layer]
             forward.append(

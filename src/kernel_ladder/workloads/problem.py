@@ -94,7 +94,7 @@ class Problem(ABC):
     def reference(self, draw: int) -> Arrays:
         """`solve`, computed once for all variants unless the config's `cache_references` is off."""
         if draw not in self._references:
-            worth_storing = self.flops >= CACHED_FLOPS and self.config.get("cache_references", True)
+            worth_storing = self.dense_flops >= CACHED_FLOPS and self.config.get("cache_references", True)
             self._references[draw] = self._stored(draw) if worth_storing else self.solve(draw)
         return self._references[draw]
 

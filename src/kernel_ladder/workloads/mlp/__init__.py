@@ -50,7 +50,7 @@ class Workload(Problem):
         layers = [source.inputs, *(size or 0 for size in parameters.layers[1:-1]), source.outputs]
         self.require(
             parameters.layers[0] in (None, source.inputs) and parameters.layers[-1] in (None, source.outputs),
-            f"the data has {source.inputs} inputs and {source.outputs} outputs; begin and end layers with those or auto",
+            f"the data has {source.inputs} inputs and {source.outputs} outputs; layers must have those ends, or auto",
         )
         count = parameters.samples or source.count
         self.require(count <= source.count, f"samples is {count}, but the data has {source.count}")
@@ -95,11 +95,12 @@ class Workload(Problem):
         return [ShortRun(self)]
 
     def solve(self, draw: int) -> Arrays:
-        """The weights at each checkpoint, and `drift`: how far a run from slightly rounded weights has moved off."""
+        """The weights at each checkpoint, and `drift`: how far off a run from slightly rounded weights is."""
         (x, y), start, loss = self.train, self.start(draw), self.shape["loss"]
         exact = Network(start, loss)
         twin = Network({name: array.astype(np.float16) for name, array in start.items()}, loss, np.float32)
-        answer, drift = {}, 0.0
+        answer: Arrays = {}
+        drift = 0.0
         for epoch in range(1, (self.checkpoints[-1] if draw == 0 else 1) + 1):
             with_twin = (epoch - 1) * len(x) <= TWIN_STEPS * self.shape["batch_size"]
             for network in (exact, twin) if with_twin else (exact,):
@@ -122,7 +123,7 @@ class Workload(Problem):
             return compare_change(outputs, self.start(draw), weights, round_ * self.shape["samples"], precision)
 
         for name, array in outputs.items():
-            compare(name, array, weights[name], np.finfo(np.float32).max)  # Finds NaN and infinity.
+            compare(name, array, weights[name], 1e38)  # Finds NaN and infinity.
         drift, score = float(want["drift"]), self.score(outputs)
         moved = _drift(outputs, weights, self.start(draw))
         if moved > 0.1 + 3 * drift:
@@ -130,7 +131,7 @@ class Workload(Problem):
                 f"after epoch {round_} its change of the weights is {moved:.0%} off the reference's, "
                 f"where rounding explains {drift:.0%}"
             )
-        allowed = {"loss": (0.05 + drift) * want["loss"] + 1e-6}
+        allowed = {"loss": (0.05 + drift) * float(want["loss"]) + 1e-6}
         # Squared error barely separates the classes, so its accuracy swings with rounding.
         if self.shape["loss"] == "cross_entropy" and "accuracy" in score:
             allowed["accuracy"] = 0.01 + (0.1 + 2 * drift) / math.sqrt(score["count"]) + 2 / score["count"]

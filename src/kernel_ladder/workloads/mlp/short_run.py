@@ -26,7 +26,7 @@ def compare_change(outputs: Arrays, start: Arrays, want: Arrays, samples: int, p
         for name in names:
             # Weights are float32 in every precision, and adding each sample's share to one may round it.
             rounding = np.abs(want[name]).max() * 2.0**-23 * np.sqrt(samples)
-            scale = max(change, rounding, np.finfo(np.float32).tiny)
+            scale = max(change, rounding, 1e-30)
             errors.append(compare(name, outputs[name], want[name], TOLERANCES[precision] + rounding / scale, scale))
     return max(errors)
 
