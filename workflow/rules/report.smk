@@ -6,11 +6,7 @@ from pathlib import Path
 from kernel_ladder.paths import PACKAGE
 from kernel_ladder.report.runs import extras_sha256
 
-REPORT_CODE = sorted(
-    str(path)
-    for path in (PACKAGE / "report").rglob("*")
-    if path.suffix in (".py", ".html", ".css")
-)
+REPORT_CODE = sorted(str(path) for path in (PACKAGE / "report").rglob("*") if path.suffix in (".py", ".html", ".css"))
 
 
 rule summary:

@@ -50,11 +50,11 @@ def contests(points: Sequence[Row]) -> list[Contest]:
     gpu = [row for row in own if row.kind == "gpu"]
     cpu = [row for row in own if row.kind == "cpu"]
     sparse, dense = _split(gpu or cpu, lambda row: "sparse" in row.name)
-    found = [_contest("the best sparse variant", sparse, "the best dense variant", dense)] if sparse else []
-    found = found or [_contest("the best GPU variant", gpu, "the best CPU variant", cpu)]
+    found = [_contest("sparse", sparse, "dense", dense)] if sparse else []
+    found = found or [_contest("the GPU", gpu, "the CPU", cpu)]
     naive = [row for row in gpu if row.name == "naive"]
     if not sparse and len(naive) < len(gpu):
-        found.append(_contest("naive on the GPU", naive, "the best CPU variant", cpu))
+        found.append(_contest("naive on the GPU", naive, "the CPU", cpu))
     return [contest for contest in found if len(contest.points) > 1]
 
 

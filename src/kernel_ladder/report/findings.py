@@ -1,5 +1,6 @@
 """What the rows show: the winners, the rungs that lose, and what went wrong."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -90,6 +91,12 @@ def notices(rows: Sequence[Row]) -> list[Notice]:
             places.append(f"{workload}/{name}" + ("" if everywhere else f" ({', '.join(cases)})"))
         found.append(Notice(status, text, places))
     return sorted(found, key=lambda notice: ("failed", "incorrect", "flagged", "skipped").index(notice.status))
+
+
+def tally(rows: Sequence[Row]) -> str:
+    counts = [f"{count} {status}" for status, count in Counter(row.result.status for row in rows).most_common()]
+    flagged = sum(bool(row.result.flags) for row in rows)
+    return f"Results: {', '.join(counts) or 'none'}{f'; {flagged} flagged' if flagged else ''}."
 
 
 def _variant_key(row: Row) -> tuple[str, str]:

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
 from pygments.lexers import CudaLexer, PythonLexer
+from pygments.token import Comment, Keyword, String
 
 from kernel_ladder import __version__
 from kernel_ladder.report import units
 from kernel_ladder.report.provenance import settings_text
 from kernel_ladder.report.rows import by_device
 from kernel_ladder.report.tables import speedup
+
+STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "keyword"), (String, "string"))
 
 
 def render(template: str, **values: Any) -> str:
@@ -23,10 +25,18 @@ def render(template: str, **values: Any) -> str:
 
 @cache
 def _highlighted(source: str, name: str) -> Markup:
-    # CUDA's lexer also reads C and OpenCL C. The formatter escapes the source.
-    lexer = PythonLexer() if name.endswith(".py") else CudaLexer()
-    coloured = highlight(source, lexer, HtmlFormatter(nowrap=True))
-    return Markup(coloured)
+    """Three classes only: Pygments' own formatter wraps every token, which makes a page several times larger."""
+
+    def style_of(token: tuple[Any, str]) -> str:
+        return next((style for family, style in STYLES if token[0] in family), "")
+
+    lexer = PythonLexer() if name.endswith(".py") else CudaLexer()  # CUDA's also reads C and OpenCL C.
+    stretches = (
+        (style, "".join(text for _, text in tokens)) for style, tokens in groupby(lexer.get_tokens(source), style_of)
+    )
+    return Markup().join(
+        Markup('<span class="{}">{}</span>').format(style, text) if style else text for style, text in stretches
+    )
 
 
 @cache

@@ -33,7 +33,7 @@ def devices(run: Run) -> dict[str, dict[str, str]]:
 
 
 def versions(run: Run) -> dict[str, list[str]]:
-    pairs = []
+    pairs: list[tuple[str, Any]] = []
     for record in run.records + run.sweeps:
         pairs += record.environment.items()
         for facts in record.devices.values():

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.files import content_key
@@ -49,9 +49,13 @@ class Row:
         return self.result.status == "ok"
 
     @property
+    def facts(self) -> dict[str, Any]:
+        return self.record.devices.get(self.result.device, {})
+
+    @property
     def kind(self) -> str:
         """`cpu`, `gpu`, `emulator` and so on; empty if no device was opened."""
-        return str(self.record.devices.get(self.result.device, {}).get("kind", ""))
+        return str(self.facts.get("kind", ""))
 
     @property
     def is_ranked(self) -> bool:

@@ -51,7 +51,7 @@ class Sections:
     def __init__(self, runs: Sequence[Run], looks: Looks) -> None:
         self.gallery = Gallery()
         self.workloads: dict[str, WorkloadSection] = {}
-        self.headline_plots: list[Plot] = []
+        self.headline_plots: dict[str, Plot] = {}
         self._looks, self._several = looks, len(runs) > 1
         self._first = runs[0]
         for run in runs:
@@ -85,16 +85,15 @@ class Sections:
     def _headline(self, run: Run, findings: list[Finding]) -> None:
         if any(finding.row.best_peer for finding in findings):
             caption = "Each workload's longest case. To the right of 1×, the variant beats the library."
-            self.headline_plots.append(
-                self._plot(run, "Against the best peer", caption, ladders.against_peers, findings)
-            )
+            plot = self._plot(run, "Against the best peer", caption, ladders.against_peers, findings)
+            self.headline_plots[run.label] = plot
 
     def _case(self, run: Run, section: CaseSection, case: list[Row]) -> None:
         where = f"{case[0].record.workload} {case[0].result.case}"
         moved = [row for row in case if row.is_ranked and row.moves_data]
         by_sum = losses(case, lambda row: row.with_transfer) if moved else []
         section.results.append(CaseResults(run, case, losses(case, lambda row: row.compute), by_sum))
-        if any(row.ok for row in case):
+        if any(row.is_ranked for row in case):
             caption = "Medians with their 95% intervals; further left is faster. Peers have hollow grey markers."
             section.plots.append(self._plot(run, f"{where}: ladder", caption, ladders.ladder, case))
         if run.is_reference:
@@ -145,8 +144,8 @@ class Sections:
         found = contests(points)
         sentences = [contest.sentence((points[0].result.sweep or {})["parameter"]) for contest in found]
         caption = " ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
-        if any(contest.crossings for contest in found):
-            caption += " Crossings are interpolated between the measured points."
+        if found:
+            caption += " A side is its best variant at each point, peers apart; crossings are interpolated."
         where = f"{points[0].record.workload} {name} sweep"
         return [
             self._plot(run, f"{where}: time", caption, curves.sweep_times, points, found),

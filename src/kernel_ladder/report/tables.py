@@ -58,9 +58,9 @@ def _cells(row: Row, several_kinds: bool) -> list[str]:
         row.record.precision,
         row.name + (" (on the CPU)" if several_kinds and row.kind == "cpu" else ""),
         duration(row.ms),
-        times(row.baseline and row.baseline.ms / row.ms),
+        times(row.baseline.ms / row.ms if row.baseline else None),
         peer.name if peer else MISSING,
-        duration(peer and peer.ms),
+        duration(peer.ms if peer else None),
         speedup(row.speedup_over(peer)),
         percent(row.share_of_limit),
     ]

@@ -33,7 +33,7 @@ def print_outcome(record_paths: Iterable[Path | str], page: Path) -> int:
 def print_table(text: TextTable) -> None:
     if not text.rows:
         return
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for heading in text.headings:
         table.add_column(heading, justify="right" if heading in text.numeric else "left")
     for cells in text.rows:

@@ -1,6 +1,7 @@
 """What all plots share: theme, margins, axes and marks."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from math import ceil, floor, log10
 from textwrap import shorten
 from typing import Any, Literal
@@ -8,14 +9,16 @@ from typing import Any, Literal
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
 
 from kernel_ladder.report.looks import Look, Looks
 from kernel_ladder.report.rows import Row, by_device
 
 # In inches. Margins are fixed because a layout engine doubles the time to draw.
-WIDTH, TOP, BOTTOM, RIGHT, LINE, CHARACTER = 5.2, 0.34, 0.5, 0.2, 0.215, 0.071
+WIDTH, TOP, BOTTOM, RIGHT, LINE = 5.2, 0.34, 0.5, 0.25, 0.215
 PLOT_HEIGHT = 2.9
 INK, FAINT, ALARM = "#222222", "#666666", "#B3261E"
 LONGEST_NAME = 26
@@ -34,8 +37,8 @@ THEME = {
 
 def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()) -> Axes:
     """Axes of `height` inches, with `left` inches for labels and the legend underneath."""
-    longest = max((len(str(handle.get_label())) for handle in legend), default=0)
-    columns = max(1, int(WIDTH / (0.55 + CHARACTER * longest)))
+    longest = max((_inches(str(handle.get_label())) for handle in legend), default=0)
+    columns = max(1, int(WIDTH / (0.4 + longest)))
     below = BOTTOM + (0.08 + 0.175 * ceil(len(legend) / columns) if legend else 0)
     total = TOP + height + below
     figure = Figure((WIDTH, total))
@@ -57,7 +60,7 @@ def listing(
         for name in names:
             places[heading, name] = len(places) + len(headings)
     count = len(places) + len(headings)
-    left = 0.2 + CHARACTER * max(len(clipped(name)) for _, name in places)
+    left = 0.2 + max(_inches(clipped(name)) for _, name in places)
     axes = canvas(title, LINE * count + 0.05, left, legend)
     axes.set(ylim=(count - 0.4, -0.6), yticks=[])
     sns.despine(ax=axes, left=True)
@@ -93,7 +96,7 @@ def log_axis(
     span = max(max(exponents) - min(exponents), 0.6)
     middle = (max(exponents) + min(exponents)) / 2
     low, high = middle - 0.56 * span, middle + (0.56 + room) * span
-    steps = (1, 2, 5) if high - low < 1.9 else (1,)
+    steps = (1, 2, 5) if high - low < (1.9 if which == "x" else 2.8) else (1,)
     stride = ceil((high - low) / (5.5 if which == "x" else 8))
     powers = [power for power in range(floor(low), ceil(high) + 1) if power % stride == 0]
     axes.set(**{f"{which}scale": "log", f"{which}lim": (10**low, 10**high), f"{which}label": label})
@@ -147,3 +150,8 @@ def key(label: str, **style: Any) -> Line2D:
 
 def variant_keys(rows: Iterable[Row], looks: Looks) -> list[Line2D]:
     return [key(clipped(name), **mark_style(looks[name])) for name in dict.fromkeys(row.name for row in rows)]
+
+
+@cache
+def _inches(text: str) -> float:
+    return float(text_to_path.get_text_width_height_descent(text, FontProperties(size=9), ismath=False)[0]) / 72

@@ -1,6 +1,7 @@
 """Plots with two numeric axes: rooflines, learning curves and sweeps."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -81,7 +82,7 @@ def sweep_rates(title: str, points: Sequence[Row], contests: Sequence[Contest], 
 def _sweep(
     title: str, points: Sequence[Row], contests: Sequence[Contest], looks: Looks, height: Callable[[Row], float]
 ) -> Axes:
-    crossings = [value for contest in contests for value in contest.crossings]
+    crossings = [(value, contest.challenger) for contest in contests for value in contest.crossings]
     legend = variant_keys(points, looks) + ([key("crossing", linestyle="--", color=INK)] if crossings else [])
     axes = canvas(title, PLOT_HEIGHT, LEFT, legend)
     for own in grouped(points, lambda row: (row.name, row.result.device)).values():
@@ -94,11 +95,12 @@ def _sweep(
         axes.set_xlabel(parameter)
     axes.xaxis.set_major_locator(FixedLocator(values, nbins=8))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    for place, value in enumerate(crossings):
+    for place, (value, challenger) in enumerate(crossings):
         axes.axvline(value, color=INK, linestyle="--", linewidth=1)
         plate = {"facecolor": "white", "edgecolor": INK, "linewidth": 0.5, "pad": 2}
-        where = (value, 0.95 - 0.08 * place, f"≈ {figure(value)}")
-        axes.text(*where, transform=axes.get_xaxis_transform(), ha="center", va="center", size=8.5, bbox=plate)
+        where = (value, 0.95 - 0.08 * place, f"{challenger}: ≈ {figure(value)}")
+        side = "left" if value < values[len(values) // 2] else "right"
+        axes.text(*where, transform=axes.get_xaxis_transform(), ha=side, va="center", size=8.5, bbox=plate)
     return axes
 
 
@@ -120,5 +122,5 @@ def _name_columns(axes: Axes, columns: dict[str, float]) -> None:
             labels.append((x, [case]))
     for x, cases in labels:
         axes.axvline(x, color=FAINT, linewidth=0.5, linestyle=":")
-        place = {"xycoords": axes.get_xaxis_transform(), "xytext": (-5, 3), "textcoords": "offset points"}
-        axes.annotate(clipped(", ".join(cases)), (x, 0), rotation=90, ha="right", size=8, color=FAINT, **place)
+        place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
+        axes.annotate(clipped(", ".join(cases)), (x, 0), (-5, 3), rotation=90, ha="right", size=8, color=FAINT, **place)

@@ -20,14 +20,15 @@ TRANSFER_COLOUR = "#D4D4D4"
 
 def ladder(title: str, case: Sequence[Row], looks: Looks) -> Axes:
     shown = [row for row in case if row.result.status != "skipped"]
-    timed = [row for row in shown if row.ok]
+    timed = [row for row in shown if row.is_ranked]
     axes, places = listing(title, names_by_device(shown))
     ends = [end for row in timed for end in (row.compute.low_ms, row.compute.high_ms)]
     log_axis(axes, "x", ends, "compute time (log scale)", canvas.time_tick, room=0.3)
     for row in shown:
         y = places[row.device_label, row.name]
-        if not row.ok:
-            axes.text(0.01, y, row.result.status, transform=axes.get_yaxis_transform(), va="center", color=ALARM)
+        if not row.is_ranked:
+            text, colour = (f"{duration(row.ms)}, emulated", FAINT) if row.ok else (row.result.status, ALARM)
+            axes.text(0.01, y, text, transform=axes.get_yaxis_transform(), va="center", color=colour)
             continue
         axes.plot([axes.get_xlim()[0], row.ms], [y, y], color=looks[row.name].colour, linewidth=2.5, alpha=0.35)
         dot(axes, row.ms, y, looks[row.name])
@@ -95,7 +96,6 @@ def errors(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
 
 
 def against_peers(title: str, findings: Sequence[Finding], looks: Looks) -> Axes:
-    """Each winner's speed-up over its best peer, with the peer's name."""
     ratios = {found.row: ratio for found in findings if (ratio := found.row.speedup_over(found.row.best_peer))}
     headings = {row: f"{row.record.workload}, {row.result.case}" for row in ratios}
     names = {row: f"{row.name} ({row.record.precision})" for row in ratios}

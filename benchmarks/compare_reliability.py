@@ -1,0 +1,79 @@
+"""How often `compare` calls two runs of unchanged kernels different, and how often it catches 10% more work.
+
+    python benchmarks/compare_reliability.py [--variants cpu,cpu_simd] [--rows]
+
+Every run of a variant gets a fresh worker. The planted slowdown is the same kernel on a product whose k is 10%
+longer, recorded under the original case. The exit status is 1 if either target is missed.
+"""
+
+import argparse
+from functools import cache
+
+from kernel_ladder.cases import Case
+from kernel_ladder.catalog import find_variant
+from kernel_ladder.config import load_config
+from kernel_ladder.measure.runner import Options, run_variant
+from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, Change, compare_runs
+from kernel_ladder.report.runs import Run
+from kernel_ladder.workloads import Problem
+
+# (m, n, k). Both k and 1.1 k are whole tiles of 32.
+SHAPES = [(64 * (2 + place % 4), 128 * (1 + place % 3), 320 * (3 + place % 5)) for place in range(10)]
+CASES = [Case("gemm", f"{m}x{n}x{k}", {"batch": 1, "m": m, "n": n, "k": k}) for m, n, k in SHAPES]
+MOST_FALSE_ALARMS = 0.05
+CONFIG = {**load_config({"time_budget_s": 0.1}), "cache_references": False}
+
+
+@cache
+def problem(place: int, work: float) -> Problem:
+    case = CASES[place]
+    return case.changed({"k": round(case.parameters["k"] * work)}).problem(CONFIG)
+
+
+def run(variant: str, work: float = 1.0) -> Run:
+    options = Options(make_problem=lambda case, _: problem(CASES.index(case), work))
+    record = run_variant(find_variant(CONFIG, "gemm", variant), CASES, CONFIG, options)
+    for result in record.results:
+        if result.status != "ok":
+            raise SystemExit(f"{variant} is {result.status} on {result.case}: {result.reason}")
+    return Run(variant, [record])
+
+
+def shown(title: str, changes: list[Change], rows: bool) -> list[Change]:
+    for change in changes if rows else []:
+        if change.ratio:
+            ratio = f"{change.ratio.value:.4f} ({change.ratio.low:.4f} to {change.ratio.high:.4f})"
+            print(f"{title} {change.label}: {change.row.ms:.4g} ms, {ratio}, {change.verdict}", flush=True)
+    return changes
+
+
+def spread(changes: list[Change]) -> str:
+    ratios = [change.ratio.value for change in changes if change.ratio]
+    return f"ratios from {min(ratios):.3f} to {max(ratios):.3f}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--variants", default="shared_memory,naive,register_tiled,tensor_core")
+    parser.add_argument("--planted", type=int, default=1, help="how many of the variants also get the slowdown")
+    parser.add_argument("--rows", action="store_true", help="print every comparison")
+    arguments = parser.parse_args()
+    unchanged, planted = [], []
+    for place, variant in enumerate(arguments.variants.split(",")):
+        first = run(variant)
+        if place < arguments.planted:
+            planted += shown("planted", compare_runs(first, run(variant, work=1.1)), arguments.rows)
+        unchanged += shown("unchanged", compare_runs(first, run(variant)), arguments.rows)
+
+    alarms = sum(change.verdict != "no evidence" for change in unchanged)
+    apart = sum(not c.old.compute.ties_with(c.new.compute) for c in unchanged if c.old and c.new)
+    caught = sum(change.is_regression(DEFAULT_THRESHOLD) for change in planted)
+    print(f"On {unchanged[0].row.result.device}:")
+    print(f"  unchanged, called different: {alarms} of {len(unchanged)}, {spread(unchanged)}")
+    print(f"  unchanged, but with intervals that do not overlap: {apart} of {len(unchanged)}")
+    print(f"  10% more work, called a regression: {caught} of {len(planted)}, {spread(planted)}")
+    raise SystemExit(alarms > MOST_FALSE_ALARMS * len(unchanged) or caught < len(planted))
+
+
+if __name__ == "__main__":
+    main()
