@@ -23,7 +23,7 @@ AUDIT_ATTEMPTS = 3
 # Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
 MAX_BURST = 400
 # What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
-CPU_JITTER_MS, DEVICE_JITTER_MS = 0.5, 0.05
+CPU_JITTER_MS, DEVICE_JITTER_MS, PREPARATION_JITTER_MS = 0.5, 0.05, 1.0
 
 
 @dataclass
@@ -155,15 +155,21 @@ def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
 def _audit_memory(trial: Trial, found: Measurement) -> None:
     """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
     usual_ms = median(found.compute_ms)
-    unseen_ms = []
+    usual_preparation_ms = median(one.preparation_ms for one in found.passes)
+    unseen_ms, unseen_preparation_ms = [], []
     for draw in range(1, AUDIT_ATTEMPTS + 1):
         sample = trial.sample_unseen(draw)
-        if sample.ms <= 3 * usual_ms + (CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS):
+        unseen_ms.append(sample.ms)
+        unseen_preparation_ms.append(trial.unseen_preparation_ms)
+        computes_anew = min(unseen_ms) <= 3 * usual_ms + (CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS)
+        if computes_anew and min(unseen_preparation_ms) <= 3 * usual_preparation_ms + PREPARATION_JITTER_MS:
             if usual_ms >= LONG_MS:
                 found.compute.append(sample)
             return
-        unseen_ms.append(sample.ms)
+    stage, seen_ms, new_ms = "compute()", usual_ms, min(unseen_ms)
+    if computes_anew:
+        stage, seen_ms, new_ms = "preparation", usual_preparation_ms, min(unseen_preparation_ms)
     raise WrongResult(
-        f"takes {usual_ms:.3g} ms on inputs that it has seen, but {min(unseen_ms):.3g} ms on new ones: "
+        f"{stage} takes {seen_ms:.3g} ms on inputs that it has seen, but {new_ms:.3g} ms on new ones: "
         "it reuses earlier answers"
     )

@@ -19,6 +19,7 @@ from kernel_ladder.backends.cpu import CpuDevice, host_digest
 from kernel_ladder.catalog import VariantSpec, read_variant
 from kernel_ladder.config import Config
 from kernel_ladder.errors import VariantError, WrongResult
+from kernel_ladder.measure.tampering import HarnessFunctions
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.tuning import tuned
 from kernel_ladder.variant import Arrays, Layout, Variant
@@ -50,7 +51,11 @@ class Session:
         self.device = backend_module(spec.backend).open_device(spec, config, key)
         spec = tuned(spec, self.device.name, config)
         self.device.spec = replace(spec, defines={**spec.defines, **defines})
-        return {"name": self.device.name, "kind": self.device.kind}
+        capability = getattr(self.device, "capability", None)
+        return {"name": self.device.name, "kind": self.device.kind, "capability": capability}
+
+    def compile(self) -> None:
+        self.device.compile()
 
     def build(self, ceilings: bool) -> dict[str, Any]:
         device = self.device
@@ -58,6 +63,7 @@ class Session:
         facts = {**device.facts(), "kind": device.kind, "defines": device.spec.defines}
         if ceilings:
             facts["ceilings"] = device.ceilings()
+        self._harness = HarnessFunctions()
         self._host = load_host(device.spec)
         return {"name": device.name, "facts": facts}
 
@@ -73,6 +79,7 @@ class Session:
             raise VariantError(f"setup() never asked for self.output({missing[0]!r})")
         return {
             "prepares": self._overrides("pack") or self._overrides("prepare"),
+            "downloads": self._overrides("download"),
             "overlaps": self._overrides("end_to_end"),
             "in_place": self._in_place and not (self._overrides("upload") or self._overrides("download")),
         }
@@ -143,6 +150,10 @@ class Session:
             "host_digest": self._host_digest(),
         }, arrays
 
+    def look_again(self, from_device: bool) -> dict[str, str]:
+        self.device.synchronize()
+        return {"digest": self._digest() if from_device else self._host_digest()}
+
     def advance(self, rounds: int) -> None:
         """Feed the outputs back as inputs, and run all but the last of `rounds` more rounds, untimed."""
         for remaining in reversed(range(rounds)):
@@ -159,12 +170,32 @@ class Session:
 
     def inspect(self, inputs: bool) -> None:
         """Refuse a write outside a buffer, and with `inputs`, any change to them since `seal`."""
+        self._harness.require_unchanged(self.device)
         for buffer in self.device.buffers:
             if not buffer.guards_intact():
                 raise WrongResult(f"wrote past an end of the buffer {buffer.name!r}")
         for name, digest in self._sealed.items() if inputs else ():
             if self.variant.inputs[name].digest() != digest:
                 raise WrongResult(f"overwrote its input {name!r}")
+
+    def inspect_preparation(self) -> None:
+        """Refuse outputs that are all plain copies of what `pack` or `prepare` made. Call it after a whole pass."""
+        roles = ("prepared", "input") if self._overrides("pack") else ("prepared",)
+        made = [buffer for buffer in self.device.buffers if buffer.role in roles]
+        originals = []
+        for output in self.variant.outputs.values():
+            matches = [one.name for one in made if one.nbytes == output.nbytes and one.digest() == output.digest()]
+            if not matches:
+                return
+            # A constant output, or one that equals an input, may match a buffer honestly.
+            is_input = any(np.array_equal(output.host.ravel(), given.ravel()) for given in self._inputs.values())
+            if not is_input and output.host.min() != output.host.max():
+                originals += matches
+        if originals:
+            raise WrongResult(
+                f"its buffer {originals[0]!r} already holds the answer before compute(): "
+                "pack() and prepare() may rearrange inputs, but not do the work"
+            )
 
     def conditions(self) -> dict[str, Any]:
         return self.device.conditions()
@@ -193,9 +224,8 @@ class Session:
                 continue
             array = arrays[name]
             if array.dtype != buffer.dtype or array.shape[1:] != buffer.shape[1:] or len(array) > buffer.shape[0]:
-                raise VariantError(
-                    f"the input {name!r} is {array.dtype} {array.shape}, but its buffer is {buffer.dtype} {buffer.shape}"
-                )
+                given, wanted = f"{array.dtype} {array.shape}", f"{buffer.dtype} {buffer.shape}"
+                raise VariantError(f"the input {name!r} is {given}, but its buffer is {wanted}")
             buffer.rows = len(array)
             buffer.host[: len(array)] = array
 

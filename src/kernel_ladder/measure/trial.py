@@ -1,12 +1,16 @@
 """One problem set up in a worker. Nothing is timed through this class without its result being checked."""
 
 import math
+from time import sleep
 from typing import Any, NamedTuple
 
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.variant import Arrays
 from kernel_ladder.workloads import Problem
+
+LEFT_RUNNING = "its output changed after the clock had stopped: work was left running in the background"
+SETTLING_S = 0.1
 
 
 class Sample(NamedTuple):
@@ -39,6 +43,8 @@ class Trial:
         layout = {name: (array.shape, array.dtype.name) for name, array in inputs.items()}
         abilities = worker.ask("setup", shape=problem.shape, inputs=layout, outputs=problem.outputs)
         self.prepares, self.overlaps, self.in_place = (abilities[key] for key in ("prepares", "overlaps", "in_place"))
+        self._downloads = abilities["downloads"]
+        self.unseen_preparation_ms = 0.0  # of the last `sample_unseen`
         self._send(inputs)
 
     def load(self, draw: int) -> None:
@@ -61,12 +67,14 @@ class Trial:
         compute = self.sample(hold=False, inspect=inspect)
         received = self.worker.ask("receive_outputs")
         self._check(received["digest"], from_device=False)
+        if inspect and self.prepares:
+            self.worker.ask("inspect_preparation")
         return Pass(compute, _time(sent, "upload_ms") + _time(received, "ms"), _time(sent, "preparation_ms"))
 
     def sample_unseen(self, draw: int) -> Sample:
         """Compute on new inputs that the variant's own upload() and download() never touch."""
         self.load(draw)
-        self.worker.ask("send_inputs", directly=True)
+        self.unseen_preparation_ms = _time(self.worker.ask("send_inputs", directly=True), "preparation_ms")
         self.worker.ask("seal")
         try:
             return self.sample(hold=True, inspect=True)
@@ -112,12 +120,25 @@ class Trial:
         max_bytes = 8 * sum(math.prod(shape) for shape in shapes.values())
         reply, outputs = self.worker.exchange("fetch", None, max_bytes, from_device=from_device)
         if reply["digest"] != digest:
-            raise WrongResult("its output changed after the clock had stopped: work was left running in the background")
+            raise WrongResult(LEFT_RUNNING)
         if {name: array.shape for name, array in outputs.items()} != shapes:
             raise VariantError(f"the outputs must have the shapes {shapes}")
-        error = self.problem.check(self._draw, outputs, self.worker.spec.precision, self._round)
+        try:
+            error = self.problem.check(self._draw, outputs, self.worker.spec.precision, self._round)
+        except WrongResult as wrong:
+            raise WrongResult(self._explained(wrong, digest, from_device)) from None
         self.error, self.outputs = max(self.error, error), outputs
         self._passed |= {(self._draw, self._round, known) for known in (digest, reply["host_digest"])}
+
+    def _explained(self, wrong: WrongResult, digest: str, from_device: bool) -> str:
+        sleep(SETTLING_S)
+        if self.worker.ask("look_again", from_device=from_device)["digest"] != digest:
+            return LEFT_RUNNING
+        if from_device and any(known[:2] == (self._draw, self._round) for known in self._passed):
+            return f"right when first checked but wrong on a later call, from a race or from skipped work: {wrong}"
+        if self._downloads and not self._passed:
+            return f"{wrong} (compute() must leave the result on the device; download() may only copy it)"
+        return str(wrong)
 
 
 def check_once(worker: Worker, problem: Problem) -> Trial:
