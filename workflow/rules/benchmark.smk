@@ -11,6 +11,7 @@ rule benchmark:
         record="results/{variant}.json",
     log:
         "results/logs/benchmark/{variant}.log",
+    priority: -3
     conda:
         "../../envs/kernel-ladder.yaml"
     threads: lambda wildcards: plan.threads(wildcards.variant, workflow.cores)

@@ -1,4 +1,5 @@
 # What can be done side by side, before anything is timed. Both rules fill the cache, and leave a mark.
+# Priorities put the longest chain first: data (0), references, builds, then the timed jobs.
 #
 # Snakemake does not track a parameter that is a function of `threads`, so another Python reruns nothing.
 
@@ -16,7 +17,7 @@ rule reference:
         mark="results/.state/references/{case}.done",
     log:
         "results/logs/reference/{case}.log",
-    priority: 2
+    priority: -1
     conda:
         "../../envs/kernel-ladder.yaml"
     threads: lambda wildcards: max(1, workflow.cores // 4)
@@ -34,7 +35,7 @@ rule build:
         mark="results/.state/builds/{variant}.done",
     log:
         "results/logs/build/{variant}.log",
-    priority: 1
+    priority: -2
     conda:
         "../../envs/kernel-ladder.yaml"
     params:
