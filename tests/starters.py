@@ -1,0 +1,18 @@
+"""A user's variant folder, as `kernel-ladder new` writes it, with edits."""
+
+from support import quick_config
+
+from kernel_ladder.catalog import find_variant
+from kernel_ladder.files import write_text
+from kernel_ladder.scaffold import starter_files
+
+
+def write_starter(folder, *edits, rung="cpu"):
+    """A copy of one of gemm's rungs. Each edit is (file name, old text, new text); no old text appends."""
+    files = starter_files(find_variant(quick_config(), "gemm", rung))
+    for name, old, new in edits:
+        assert old in files.setdefault(name, ""), f"{name} has no {old!r}"
+        files[name] = files[name].replace(old, new) if old else files[name] + new
+    for name, text in files.items():
+        write_text(folder / name, text)
+    return folder
