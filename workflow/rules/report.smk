@@ -55,6 +55,6 @@ rule report_page:
     params:
         python=lambda wildcards, threads: sys.executable,
         # As inputs, sweeps from an earlier run would be timed again.
-        extras=lambda wildcards, input: extras_sha256(Path("results")),
+        extras=lambda wildcards: extras_sha256(Path("results")),
     shell:
         "{params.python:q} -P -m kernel_ladder.report page {output.page:q} {input.records:q} > {log:q}"

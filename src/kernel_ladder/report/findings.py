@@ -9,6 +9,8 @@ from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.report.rows import Ratio, Row, by_case, fastest, grouped
 
+NOTICE_ORDER = ("failed", "incorrect", "skipped", "flagged")
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -79,7 +81,6 @@ def losses(case: Sequence[Row], clock: Callable[[Row], Timing]) -> list[Loss]:
 
 
 def notices(rows: Sequence[Row]) -> list[Notice]:
-    """Failures first, then flags, then skips."""
     entries: list[tuple[str, str, Row]] = [(row.result.status, row.result.reason, row) for row in rows if not row.ok]
     entries += [("flagged", flag, row) for row in rows for flag in row.result.flags]
     found = []
@@ -90,7 +91,7 @@ def notices(rows: Sequence[Row]) -> list[Notice]:
             everywhere = set(cases) == {result.case for result in hit[0].record.results}
             places.append(f"{workload}/{name}" + ("" if everywhere else f" ({', '.join(cases)})"))
         found.append(Notice(status, text, places))
-    return sorted(found, key=lambda notice: ("failed", "incorrect", "flagged", "skipped").index(notice.status))
+    return sorted(found, key=lambda notice: (NOTICE_ORDER.index(notice.status), notice.text))
 
 
 def tally(rows: Sequence[Row]) -> str:

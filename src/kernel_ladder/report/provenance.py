@@ -59,15 +59,15 @@ def data_hashes(run: Run) -> dict[str, list[str]]:
 
 def resolved_config(run: Run) -> str:
     """A config file that selects these variants and cases, with the settings of the newest record."""
-    records = run.records or run.sweeps
-    config = dict(max(records, key=lambda record: record.created).config)
-    parameters = _cases(records)
-    config["workloads"] = list(parameters)
-    config["variants"] = list(dict.fromkeys(record.variant for record in records))
-    config["cases"] = list(dict.fromkeys(name for cases in parameters.values() for name in cases))
-    config["parameters" if run.records else "sweeps"] = parameters
-    if run.sweeps:
-        config["sweeps"] = _cases(run.sweeps)
+    config = dict(max(run.records or run.sweeps, key=lambda record: record.created).config)
+    parameters, sweeps = _cases(run.records), _cases(run.sweeps)
+    config["workloads"] = list(parameters | sweeps)
+    config["variants"] = list(dict.fromkeys(record.variant for record in run.records))
+    config["cases"] = list(dict.fromkeys(name for cases in [*parameters.values(), *sweeps.values()] for name in cases))
+    swept = grouped(run.sweeps, lambda record: record.workload)
+    sweep_variants = {workload: [record.variant for record in records] for workload, records in swept.items()}
+    sections = {"parameters": parameters, "sweeps": sweeps, "sweep_variants": sweep_variants}
+    config |= {key: section for key, section in sections.items() if section}
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 
 

@@ -15,7 +15,10 @@ from kernel_ladder.report.plots.gallery import Gallery, Plot
 from kernel_ladder.report.roofs import measured_roofs
 from kernel_ladder.report.rows import Row, grouped
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.units import figure
+from kernel_ladder.report.units import figure, listed
+
+# A case this many times slower than the best would flatten all the others.
+ROOFLINE_RANGE = 1e4
 
 
 @dataclass
@@ -61,7 +64,7 @@ class Sections:
         self._headline(run, headlines(run.rows))
         for workload, rows in grouped(run.rows, _workload_of).items():
             section = self.workloads.setdefault(workload, WorkloadSection())
-            for name, case in grouped(rows, lambda row: row.result.case).items():
+            for name, case in grouped(rows, _case_of).items():
                 self._case(run, section.cases.setdefault(name, CaseSection()), case)
             if not run.is_reference:
                 section.plots += self._overviews(run, [row for row in rows if row.ok])
@@ -128,6 +131,9 @@ class Sections:
     def _roofline(self, run: Run, rows: list[Row]) -> Plot:
         device = rows[0].result.device
         roofs = measured_roofs(run.rows, device)
+        best = {case: max(row.gflops for row in own) for case, own in grouped(rows, _case_of).items()}
+        too_slow = [case for case, rate in best.items() if rate * ROOFLINE_RANGE < max(best.values())]
+        rows = [row for row in rows if row.result.case not in too_slow]
         parts = [f"{figure(roofs.gb_s.rate)} GB/s ({roofs.gb_s.source})"]
         for precision in dict.fromkeys(row.record.precision for row in rows):
             roof = roofs.gflops[precision]
@@ -135,6 +141,8 @@ class Sections:
         caption = (
             f"On {device}. Each roof is the best rate that anything in this run reached there: {'; '.join(parts)}."
         )
+        if too_slow:
+            caption += f" Far below this scale, and left out: {listed(too_slow)}."
         return self._plot(run, f"{rows[0].record.workload}: roofline", caption, curves.roofline, rows, roofs)
 
     def _sweep(self, run: Run, name: str, rows: list[Row]) -> list[Plot]:
@@ -155,6 +163,10 @@ class Sections:
 
 def _workload_of(row: Row) -> str:
     return row.record.workload
+
+
+def _case_of(row: Row) -> str:
+    return row.result.case
 
 
 def _sweep_of(row: Row) -> tuple[str, str]:

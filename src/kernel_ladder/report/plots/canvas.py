@@ -50,7 +50,7 @@ def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()
 
 
 def listing(
-    title: str, groups: dict[str, list[str]], legend: Sequence[Line2D] = ()
+    title: str, groups: dict[str, list[str]], legend: Sequence[Line2D] = (), line: float = LINE
 ) -> tuple[Axes, dict[tuple[str, str], int]]:
     """Axes with a line for each name, under its group's heading. Returns each (group, name)'s y."""
     places: dict[tuple[str, str], int] = {}
@@ -61,7 +61,7 @@ def listing(
             places[heading, name] = len(places) + len(headings)
     count = len(places) + len(headings)
     left = 0.2 + max(_inches(clipped(name)) for _, name in places)
-    axes = canvas(title, LINE * count + 0.05, left, legend)
+    axes = canvas(title, line * count + 0.05, left, legend)
     axes.set(ylim=(count - 0.4, -0.6), yticks=[])
     sns.despine(ax=axes, left=True)
     # Plain text is far cheaper to draw than ticks.

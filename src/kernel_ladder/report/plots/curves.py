@@ -44,7 +44,7 @@ def roofline(title: str, rows: Sequence[Row], roofs: Roofs, looks: Looks) -> Axe
     for precision, rate in tops.items():
         corner = rate / roofs.gb_s.rate
         axes.plot([left, corner, right], [left * roofs.gb_s.rate, rate, rate], color=INK, linewidth=1.1)
-        axes.annotate(precision, (right, rate), xytext=(-3, 3), textcoords="offset points", ha="right", size=8.5)
+        axes.annotate(precision, (right, rate), xytext=(-3, 5), textcoords="offset points", ha="right", size=8.5)
     for row, intensity in intensities.items():
         dot(axes, intensity, row.gflops, looks[row.name])
     _name_columns(axes, {row.result.case: intensity for row, intensity in reversed(intensities.items())})
@@ -63,7 +63,7 @@ def learning(title: str, case: Sequence[Row], score: str, looks: Looks) -> Axes:
     if score == "accuracy":
         axes.set_ylabel("test accuracy (%)")
     else:
-        log_axis(axes, "y", upward, "loss (log scale)", lambda value: f"{value:.0e}")
+        log_axis(axes, "y", upward, "loss (log scale)", lambda value: f"{value:g}")
     return axes
 
 

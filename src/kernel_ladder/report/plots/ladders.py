@@ -63,14 +63,17 @@ def transfers(title: str, case: Sequence[Row], looks: Looks) -> Axes:
 
 
 def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
-    ratios = {row: ratio for row in rows if (ratio := row.speedup_over(row.baseline))}
+    ratios = {row: ratio for row in rows if row is not row.baseline and (ratio := row.speedup_over(row.baseline))}
     markers, legend = _case_markers(list(ratios))
-    axes, places = listing(title, names_by_device(ratios), legend)
+    axes, places = listing(title, names_by_device(ratios), legend, line=0.3)
     ends = [end for ratio in ratios.values() for end in (ratio.low, ratio.high)]
     log_axis(axes, "x", [1, *ends], "compute speed-up over cpu (log scale)", canvas.times_tick)
     axes.axvline(1, color=FAINT, linewidth=0.9, zorder=1)
     for row, ratio in ratios.items():
-        y = places[row.device_label, row.name]
+        # The cases of one variant are staggered, so that their intervals do not run together.
+        y = places[row.device_label, row.name] + 0.6 * (
+            (list(markers).index(row.result.case) + 0.5) / len(markers) - 0.5
+        )
         dot(axes, ratio.value, y, looks[row.name], markers[row.result.case])
         canvas.interval(axes, ratio.low, ratio.high, y)
     return axes
