@@ -22,7 +22,7 @@ def random_shapes(count):
 
 def deep_layer():
     """More channels and filters than any kernel takes in one round."""
-    return make_problem("conv", "sparse", channels=330, filter_count=67, size=3)
+    return make_problem("conv", "sparse", channels=450, filter_count=67, size=3)
 
 
 def extremes():

@@ -1,13 +1,17 @@
-// The PTX that this kernel needs beyond hopper.cuh: plain bulk copies, and the 8-bit matrix product.
+// The PTX that conv needs beyond hopper.cuh: plain bulk copies, and the 8-bit matrix products.
 #pragma once
 #include "hopper.cuh"
 
-// Starts a copy of one object from global memory. `landed` counts its bytes.
-template <typename T>
-__device__ inline void load_bulk(T& shared, const T& global, Mbarrier& landed) {
+// As cluster_arrive(), without waiting for earlier writes and copies. publish_barriers() covers new barriers.
+__device__ inline void cluster_arrive_relaxed() {
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+// Starts a copy of consecutive bytes from global memory, which `landed` counts.
+__device__ inline void load_bulk(void* shared, const void* global, uint32_t bytes, Mbarrier& landed) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(&shared)),
-                 "l"(&global), "n"(sizeof(T)), "r"(shared_address(&landed))
+                     shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(&landed))
                  : "memory");
 }
 
@@ -22,6 +26,7 @@ __device__ inline void send(uint4& place, uint4 value, Mbarrier& landed, uint32_
 
 // Describes an operand in shared memory that is made of tiles of 8 rows × 16 bytes, each 128 consecutive bytes.
 // `along` is the distance in bytes to the tile with the rows' next 16 bytes, and `down` to that with the next 8 rows.
+// Adding n to the result moves the operand by 16 n bytes.
 __device__ inline uint64_t describe_tiles(const void* first, uint32_t along, uint32_t down) {
     return (shared_address(first) & 0x3FFFF) >> 4 | uint64_t(along >> 4) << 16 | uint64_t(down >> 4) << 32;
 }
@@ -29,32 +34,40 @@ __device__ inline uint64_t describe_tiles(const void* first, uint32_t along, uin
 #define SUMS_4(i) "+r"(sums[i]), "+r"(sums[i + 1]), "+r"(sums[i + 2]), "+r"(sums[i + 3])
 #define SUMS_16(i) SUMS_4(i), SUMS_4(i + 4), SUMS_4(i + 8), SUMS_4(i + 12)
 #define SUMS_64(i) SUMS_16(i), SUMS_16(i + 16), SUMS_16(i + 32), SUMS_16(i + 48)
-#define MULTIPLY(A_TYPE)                                                                                          \
+#define SUMS_TEXT                                                                                  \
+    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                      \
+    "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "             \
+    "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "             \
+    "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "             \
+    "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "             \
+    "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "             \
+    "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
+    "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
+#define MULTIPLY(FORM, SHAPE_AND_TYPES, MORE_TEXT, ...)                                                           \
     asm volatile(                                                                                                 \
-        "{ .reg .pred add; setp.ne.b32 add, %130, 0;"                                                             \
-        "wgmma.mma_async.sync.aligned.m64n256k32.s32." A_TYPE                                                     \
-        ".s8 {"                                                                                                   \
-        "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "                                  \
-        "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "                        \
-        "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "                        \
-        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "                        \
-        "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "                        \
-        "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "                        \
-        "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, "            \
-        "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}, %128, " \
-        "%129, add; }"                                                                                            \
+        "{ .reg .pred add; setp.ne.b32 add, %128, 0;"                                                             \
+        "wgmma.mma_async" FORM ".sync.aligned." SHAPE_AND_TYPES " " SUMS_TEXT ", %129, %130, " MORE_TEXT "add; }" \
         : SUMS_64(0), SUMS_64(64)                                                                                 \
-        : "l"(a), "l"(b), "r"(int(add)))
+        : "r"(int(add)), __VA_ARGS__)
 
-// sums (64×256) = a (64×32) · b (256×32, signed)ᵀ, plus the old sums if `add`, modulo 2³².
-// Lane l of warp w of the warpgroup holds, in
-// sums[4 j + i], row 16 w + l / 4 + 8 (i / 2) and column 8 j + 2 (l % 4) + i % 2.
+// Starts sums (64×256) = a (64×32) · b (256×32, signed)ᵀ, plus the old sums if `add`, modulo 2³². Lane l of warp w
+// holds, in sums[4 j + i], row 16 w + l / 4 + 8 (i / 2) and column 8 j + 2 (l % 4) + i % 2.
 template <bool SIGNED_A>
 __device__ inline void multiply_bytes(uint32_t (&sums)[128], uint64_t a, uint64_t b, bool add) {
     if constexpr (SIGNED_A)
-        MULTIPLY("s8");
+        MULTIPLY("", "m64n256k32.s32.s8.s8", "", "l"(a), "l"(b));
     else
-        MULTIPLY("u8");
+        MULTIPLY("", "m64n256k32.s32.u8.s8", "", "l"(a), "l"(b));
+}
+
+// The same with b (256×64), where a's 32 columns are two of every four of 64. `places` says which, in two bits for
+// each: lane l of warp w gives those of row 16 w + l / 4 + 8 (l % 2), for a's columns from 16 (l / 2 % 2) on.
+template <bool SIGNED_A>
+__device__ inline void multiply_sparse_bytes(uint32_t (&sums)[128], uint64_t a, uint32_t places, uint64_t b, bool add) {
+    if constexpr (SIGNED_A)
+        MULTIPLY(".sp", "m64n256k64.s32.s8.s8", "%131, 0, ", "l"(a), "l"(b), "r"(places));
+    else
+        MULTIPLY(".sp", "m64n256k64.s32.u8.s8", "%131, 0, ", "l"(a), "l"(b), "r"(places));
 }
 
 // Keeps the compiler from reading the sums before the wait that precedes this.
