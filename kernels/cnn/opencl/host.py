@@ -1,0 +1,22 @@
+import math
+
+from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, INPUTS
+from kernels.cnn.naive.host import Host as Base
+from kernels.include.tile_product import tile_count
+
+
+class Host(Base):
+    def setup(self) -> None:
+        count, threads = self.shape.count, self.defines["THREADS"]
+        images, conv1, conv2, fc1, fc2 = map(self.input, INPUTS)
+        features = self.scratch("features", (count, FEATURES))
+        hidden = self.scratch("hidden", (count, HIDDEN))
+        self.launches = [self.device.kernel("convolutions").bind(count, threads, images, conv1, conv2, features)]
+        for *buffers, inputs, outputs, least in (
+            (features, fc1, hidden, FEATURES, HIDDEN, 0.0),
+            (hidden, fc2, self.output(), HIDDEN, CLASSES, -math.inf),
+        ):
+            tiles = tile_count(self.defines, count, outputs)
+            self.launches.append(
+                self.device.kernel("dense").bind(tiles, threads, *buffers, count, inputs, outputs, least)
+            )

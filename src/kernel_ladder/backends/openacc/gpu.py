@@ -1,0 +1,24 @@
+"""OpenACC on the GPU. It gets the CUDA back end's buffers and clock, so both are measured alike."""
+
+from dataclasses import replace
+from typing import Any
+
+from kernel_ladder.backends.c import Function
+from kernel_ladder.backends.cuda.device import CudaDevice
+from kernel_ladder.backends.openacc.builds import find_build
+from kernel_ladder.backends.signature import find_signature, read_signatures
+
+
+class OffloadDevice(CudaDevice):
+    """The OpenACC runtime adopts this device's CUDA context, so its buffers are valid in `deviceptr` clauses."""
+
+    def build(self) -> None:
+        spec, made = self.spec, find_build(self.spec, self.config)
+        self.spec = replace(spec, source=None)  # nvcc gets only the harness's own kernels
+        super().build()
+        self.spec, self._library, self._signatures = spec, made.load(), read_signatures(spec)
+        runtime = "OpenACC, offloaded: acc_on_device confirmed it"
+        self._built_with = {"compiler": made.compiler, "flags": made.flags, "runtime": runtime}
+
+    def kernel(self, name: str) -> Any:
+        return Function(self._library, find_signature(self._signatures, name))

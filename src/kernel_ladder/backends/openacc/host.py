@@ -1,0 +1,40 @@
+"""OpenACC's host fallback: the same source on one CPU thread, with the flags of every other CPU variant."""
+
+from typing import Any
+
+import numpy as np
+
+from kernel_ladder.backends import c
+from kernel_ladder.backends.cpu import CpuBuffer
+from kernel_ladder.backends.openacc.builds import gcc_file
+from kernel_ladder.backends.signature import read_signatures
+from kernel_ladder.backends.toolchain import build_variant
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+from kernel_ladder.errors import Unsupported
+
+
+class HostBuffer(CpuBuffer):
+    def copy_from(self, source: CpuBuffer, start: int = 0, stop: int | None = None) -> None:
+        """Copy rows of another buffer to the beginning of this one, as on the GPU."""
+        rows = source.host[start:stop]
+        self.host[: len(rows)] = rows
+
+
+class HostFallback(c.CDevice):
+    buffer_class = HostBuffer
+
+    def __init__(self, spec: VariantSpec, config: Config, why: str) -> None:
+        if gcc_file("include/openacc.h") is None:
+            raise Unsupported(f"{why}, and OpenACC on the CPU needs GCC; install gcc, or set CC to it")
+        super().__init__(spec, config)
+        self._why, self.threads = why, 1
+
+    def build(self) -> None:
+        self._flags = [*c.FLAGS, "-fopenacc", "-foffload=disable"]
+        target = f"{self.name} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
+        path = build_variant(self.spec, c.compiler(), self._flags, ".so", self.config["cache_dir"], target)
+        self._library, self._signatures = c.load_library(path), read_signatures(self.spec)
+
+    def facts(self) -> dict[str, Any]:
+        return {**super().facts(), "runtime": f"OpenACC host fallback: {self._why}"}

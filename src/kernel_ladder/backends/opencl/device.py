@@ -1,0 +1,163 @@
+"""An OpenCL device opened for one variant: its program, queues, event clock and facts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import DTypeLike
+
+from kernel_ladder.backends.base import Buffer, Device, Pointer, Role
+from kernel_ladder.backends.cpu import CpuDevice
+from kernel_ladder.backends.cuda import nvml
+from kernel_ladder.backends.opencl import nvidia
+from kernel_ladder.backends.opencl.choice import kind_of
+from kernel_ladder.backends.opencl.launch import Kernel
+from kernel_ladder.backends.opencl.memory import OpenclBuffer, Region
+from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit
+from kernel_ladder.backends.signature import find_signature, read_signatures
+from kernel_ladder.backends.toolchain import define_flags, package_versions
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+
+# For a GPU whose last cache OpenCL does not report: as large as any on sale.
+USUAL_EVICTION_BYTES = 256 << 20
+
+
+class OpenclDevice(Device):
+    def __init__(self, spec: VariantSpec, config: Config, name: str, hardware: Any) -> None:
+        super().__init__(spec, config)
+        self.name, self.kind, self._hardware = name, kind_of(hardware), hardware
+        self.max_group_size: int = hardware.max_work_group_size
+        self.local_bytes: int = hardware.local_mem_size
+        self.multiprocessors: int = hardware.max_compute_units
+        self.alignment: int = hardware.mem_base_addr_align // 8
+        self.context = cl.Context([hardware])
+        self._queues: list[Any] = []
+        self.queue = self.stream()
+        self._first_events: dict[Any, Any] = {}  # by queue, since the clock started
+        self._last_events: dict[Any, Any] = {}
+        self._host = CpuDevice(spec, config)
+        is_nvidia = self.kind == "gpu" and "NVIDIA" in hardware.vendor
+        self._pci_address, self._limits = (is_nvidia and nvidia.find_gpu(hardware.name)) or (None, None)
+
+    def build(self) -> None:
+        self._program, self.spec = build_to_fit(self.context, self.spec)
+        self._signatures = read_signatures(self.spec)
+
+    # For variants
+
+    def kernel(self, name: str) -> Kernel:
+        return Kernel(self, self._program, find_signature(self._signatures, name))
+
+    def local(self, count: int, dtype: DTypeLike) -> Pointer:
+        """The argument for a `local` pointer: `count` elements for each work-group."""
+        return Region.of(cl.LocalMemory(count * np.dtype(dtype).itemsize), np.dtype(dtype))
+
+    def stream(self) -> Any:
+        """Another queue. Queues do not wait for one another."""
+        self._queues.append(cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE))
+        return self._queues[-1]
+
+    @contextmanager
+    def on(self, queue: Any) -> Iterator[None]:
+        """Send the launches and copies in this block to `queue`."""
+        previous, self.queue = self.queue, queue
+        try:
+            yield
+        finally:
+            self.queue = previous
+
+    # For the harness
+
+    def track(self, event: Any) -> None:
+        """Put a command that was just queued on the clock."""
+        self._first_events.setdefault(self.queue, event)
+        self._last_events[self.queue] = event
+
+    def time(self, work: Callable[[], None], hold: bool = False) -> float:
+        """From the start of the first command to the end of the last, on any queue, by their events."""
+        if hold and self.kind == "gpu":
+            self._run_harness("hold", 1)
+        else:
+            self.synchronize()
+        self._first_events, self._last_events = {}, {}
+        work()
+        self.synchronize()
+        start = min((event.profile.start for event in self._first_events.values()), default=0)
+        end = max((event.profile.end for event in self._last_events.values()), default=0)
+        return max((end - start) / 1e6, 1e-6)
+
+    def synchronize(self) -> None:
+        # All are started before any is awaited, since a kernel may be waiting for one on another queue.
+        for queue in self._queues:
+            queue.flush()
+        for queue in self._queues:
+            queue.finish()
+
+    def release(self) -> None:
+        super().release()
+        del self._queues[1:]
+
+    def flush_cache(self) -> None:
+        if self.kind == "gpu":
+            self._run_harness("flush", self._eviction.size // 16)
+        elif self.kind == "cpu":
+            self.synchronize()
+            self._host.flush_cache()
+
+    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
+        return OpenclBuffer(self, name, role, shape, dtype)
+
+    def free_bytes(self) -> int:
+        unused = self._hardware.global_mem_size - sum(buffer.nbytes for buffer in self.buffers)
+        return int(min(unused, self._hardware.max_mem_alloc_size) - 2 * (self.config["guard_bytes"] + self.alignment))
+
+    def conditions(self) -> dict[str, Any]:
+        return nvml.conditions(self._pci_address) if self._pci_address else {}
+
+    def facts(self) -> dict[str, Any]:
+        hardware = self._hardware
+        facts = {
+            "runtime": f"{hardware.platform.name}, {' '.join(hardware.platform.version.split()[:4])}",
+            "runtime_device": hardware.name.strip(),
+            "driver": hardware.driver_version,
+            "compiler": hardware.opencl_c_version.strip(),
+            "flags": " ".join(FLAGS + define_flags(self.spec)),
+            "memory_bytes": hardware.global_mem_size,
+            "max_threads_per_block": self.max_group_size,
+            "max_shared_bytes": self.local_bytes,
+            "pinned": self.spec.pinned,
+            "libraries": package_versions("pyopencl"),
+        }
+        if self.kind == "cpu":
+            facts = {**self._host.facts(), **facts, "threads": self.multiprocessors}
+        elif self.kind == "gpu":
+            facts |= {"multiprocessors": self.multiprocessors, "limits": self._limits}
+        if self.kind in ("cpu", "gpu"):
+            floors = [self.time(lambda: self._run_harness("empty", 1), hold=True) for _ in range(9)]
+            facts["timer_floor_ms"] = median(floors)
+        return facts
+
+    @cached_property
+    def _eviction(self) -> Any:
+        size = 4 * self._limits["cache_bytes"] if self._limits else USUAL_EVICTION_BYTES
+        size = min(size, self.free_bytes() // 4) >> 16 << 16 if self.kind == "gpu" else 16
+        zeros = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+        cl.enqueue_fill_buffer(self.queue, zeros, np.uint32(0), 0, size)
+        return zeros
+
+    @cached_property
+    def _harness(self) -> dict[str, Any]:
+        program = build_program(self.context, Path(__file__).with_name("harness.cl").read_text(), FLAGS)
+        kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
+        for kernel in kernels.values():
+            kernel.set_arg(0, self._eviction)
+        return kernels
+
+    def _run_harness(self, name: str, items: int) -> None:
+        self.track(cl.enqueue_nd_range_kernel(self.queue, self._harness[f"harness_{name}"], (items,), None))
