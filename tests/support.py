@@ -100,7 +100,7 @@ def assert_sanitizer_clean(spec, problems, tool):
         finding = sanitize(spec, problems, quick_config(), tool)
     except MissingTool as error:
         pytest.skip(str(error))
-    assert finding == CLEAN
+    assert finding == CLEAN, finding
 
 
 SMALL_GEMM = {"m": 24, "n": 20, "k": 16}

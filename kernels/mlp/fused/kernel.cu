@@ -63,16 +63,18 @@ __device__ inline void fetch_group(Shared& shared, const float* x, const float* 
 }
 
 // Ten warps, 4 samples × 4 columns a thread. Each result goes to the block that adds it up.
-__device__ inline void multiply_and_scatter(Shared& shared, int turn) {
+__device__ inline void multiply_and_scatter(Shared& shared, int turn, bool has_inputs) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int sample = warp / 5 * 16 + lane / 8 * 4, column = warp % 5 * 32 + lane % 8 * 4;
     const int stored_column = column < HIDDEN ? column : column + turn * GROUP;
     float sums[4][4] = {};
+    if (has_inputs) {
 #pragma unroll 13
-    for (int i = 0; i < SLICE; ++i) {
-        const Four a(shared.slice[i][inputs_column(turn) + sample]), b(shared.slice[i][stored_column]);
+        for (int i = 0; i < SLICE; ++i) {
+            const Four a(shared.slice[i][inputs_column(turn) + sample]), b(shared.slice[i][stored_column]);
 #pragma unroll
-        for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
+            for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
+        }
     }
 #pragma unroll
     for (int s = 0; s < 4; ++s) {
@@ -229,6 +231,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
     if (threadIdx.x >= HIDDEN) fetch_group(shared, x, y, ins, classes, samples, 0);
     if (threadIdx.x == 0) shared.parts_arrived.init(1), shared.totals_arrived.init(1);
     publish_barriers();
+    __syncthreads();
     cluster_sync();
 
     for (int first = 0, turn = 0; first < samples; first += GROUP, turn ^= 1) {
@@ -237,7 +240,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
             shared.totals_arrived.arrive_expecting(PRODUCT_BYTES);
         }
         if (threadIdx.x < 320) {
-            multiply_and_scatter(shared, turn);
+            multiply_and_scatter(shared, turn, origin <= ins);
             shared.parts_arrived.wait(turn);
             add_and_broadcast(shared, turn);
         }
@@ -248,7 +251,7 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
             fetch_group(shared, x, y, ins, classes, samples, first + GROUP);
         }
         __syncthreads();
-        update_slice(shared, turn);
+        if (origin <= ins) update_slice(shared, turn);
         __syncthreads();
     }
     cluster_sync();  // No block may leave while its stores to the others are under way.

@@ -77,28 +77,18 @@ struct Epoch {
     __device__ int unit(int n) const { return blockIdx.x * UNITS + tile_row(n); }
 };
 
-// Block b reads warp b's part of a batch once, and it lands in every block.
+// Each warp fetches its own part of a batch. Multicast is 7% quicker, but racecheck cannot follow its ordering.
 __device__ inline void request_batch(Shared& shared, const Epoch& epoch, int step) {
     const int warp = threadIdx.x / 32;
     constexpr int BYTES = SPAN_ROWS * 16;
     const uint4* source = epoch.tiles + (size_t(step) * OWNERS + warp) * SPAN_ROWS;
-    if (lane_id() > 0 || warp >= OWNERS || step >= epoch.steps()) return;
+    if (lane_id() > 0 || step >= epoch.steps()) return;
     shared.batch_arrived[warp].arrive_expecting(BYTES);
-#if MODE != 1
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
                      shared_address(shared.batch[warp])),
                  "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp]))
                  : "memory");
-#endif
-    if (blockIdx.x != warp) return;
-#if MODE == 1
-    asm volatile(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
-        "%4;" ::"r"(shared_address(shared.batch[warp])),
-        "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp])), "h"(uint16_t((1 << BLOCKS) - 1))
-        : "memory");
-#endif
-    if (step + 2 < epoch.steps())
+    if (blockIdx.x == warp && step + 2 < epoch.steps())  // One block is enough to bring it into L2.
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source + 2 * OWNERS * SPAN_ROWS), "n"(BYTES));
 }
 
@@ -129,7 +119,6 @@ __device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step,
     }
     const uint4 second = shared.second[lane];
     arrived.wait(step / 2 % 2);
-    if (MODE) request_batch(shared, epoch, step + 1);  // Every block has sent logits, so it has read this batch.
 
     float errors[4] = {biases.z, biases.z, biases.w, biases.w};  // logits at first
 #pragma unroll
@@ -206,7 +195,7 @@ __device__ inline void train_first_layer(Shared& shared, const Epoch& epoch, con
         for (int w = 0; w < WARPS; ++w) shared.parts[warp][w][lane] = {sums[w][0], sums[w][1], sums[w][2], sums[w][3]};
         publish_shared();  // Every lane has read the batch before the copy engine may overwrite it.
         __syncwarp();
-        if (!MODE) request_batch(shared, epoch, step + 1);
+        request_batch(shared, epoch, step + 1);
         find_deltas(shared, epoch, step, targets);
 #pragma unroll
         for (int group = 0; group < BATCH / 16; ++group) {
