@@ -16,6 +16,7 @@ include: "workflow/rules/build.smk"
 include: "workflow/rules/benchmark.smk"
 include: "workflow/rules/report.smk"
 include: "workflow/rules/cnn.smk"
+include: "workflow/rules/fpga.smk"
 include: "workflow/rules/targets.smk"
 
 

@@ -65,6 +65,7 @@ def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp
     [
         (["mlp_tensorcore"], "did you mean 'mlp_tensor_core'"),
         (["--config", "dataset=007"], "007"),
+        (["--configfile", "absent.yaml"], "absent.yaml: No such file"),
         (["gemm_cpu", "--config", "cases=square", "parameters={gemm: {square: {m: 0}}}"], "gemm: "),
     ],
 )

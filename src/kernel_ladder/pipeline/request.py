@@ -1,6 +1,7 @@
 """What the user asked Snakemake for."""
 
 import sys
+from argparse import Namespace
 from contextlib import redirect_stderr
 from dataclasses import dataclass, field
 from io import StringIO
@@ -19,14 +20,22 @@ class Request:
     verbose: bool = True
 
 
-def read_request() -> Request:
-    """Snakemake parses the Snakefile before it hands over its options, so they are read from its command line."""
+def snakemake_options() -> Namespace:
     from snakemake.cli import parse_args
 
+    try:
+        with redirect_stderr(StringIO()) as said:  # Snakemake names its profiles each time.
+            return parse_args(sys.argv[1:])[1]
+    except SystemExit:
+        sys.stderr.write("".join(said.getvalue().splitlines(keepends=True)[-1:]))
+        raise
+
+
+def read_request() -> Request:
+    """Snakemake parses the Snakefile before it hands over its options, so they are read from its command line."""
     if "snakemake" not in Path(sys.argv[0]).parts[-2:]:  # Another program drives Snakemake through its API.
         return Request()
-    with redirect_stderr(StringIO()):  # It has said all this once already.
-        _, options = parse_args(sys.argv[1:])
+    options = snakemake_options()
     forced = list(options.forcerun or [])
     only_looks = options.dryrun or options.dag or options.rulegraph or options.lint or options.summary
     return Request(
