@@ -6,6 +6,7 @@ from sample_records import GPU, ladder, profile, record, result, save_run, sweep
 from support import REPOSITORY, run_cli
 
 from kernel_ladder.errors import InputError
+from kernel_ladder.report import __main__ as jobs
 from kernel_ladder.report import publishing
 from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.headline import generated_files
@@ -86,12 +87,12 @@ def test_the_command_publishes_the_current_records_and_builds_the_site():
     assert run_cli("publish", "desk").returncode == 2
     current = [record("naive", 2.0)]
     save_run(Path("results"), [*current, record("removed", 1.0)])
-    Path("results/summary.csv").write_text(summary_csv(Run("", current).rows))
+    jobs.summary(Path("results/summary.csv"), [Path("results/gemm/naive.json")])
     publishing.publish(Run("", [record("naive", untimed("skipped", "no GPU"), device="")]), "laptop")
 
     done = run_cli("publish", "desk")
     assert done.returncode == 0, done.stderr
-    assert "does not list them: gemm/removed" in done.stderr
+    assert "not part of the last run in results: gemm/removed.json" in done.stderr
     assert "changed since they were timed: gemm/naive" in done.stderr
     assert (PUBLISHED / "desk/summary.csv").read_text() == Path("results/summary.csv").read_text()
     front = Path("results/site/index.html").read_text()

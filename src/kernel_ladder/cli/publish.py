@@ -8,7 +8,7 @@ import typer
 
 from kernel_ladder.report import publishing
 from kernel_ladder.report.findings import tally
-from kernel_ladder.report.runs import PUBLISHED
+from kernel_ladder.report.runs import PUBLISHED, load_run
 
 
 def command(
@@ -20,9 +20,7 @@ def command(
     """Save a run under results/published/NAME, without names or local paths, and build the site of all such runs."""
     if name is not None:
         publishing.check_name(name)
-        run, left_out = publishing.current_run(results)
-        if left_out:
-            print(f"warning: left out, as summary.csv does not list them: {', '.join(left_out)}", file=sys.stderr)
+        run = load_run(results)
         if changed := publishing.outdated(run):
             print(f"warning: changed since they were timed: {', '.join(changed)}", file=sys.stderr)
         if earlier := publishing.publish(run, name):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.files import write_text
-from kernel_ladder.report.runs import load_run, with_reference
+from kernel_ladder.report.runs import CURRENT, load_run, with_reference
 from kernel_ladder.report.summary import summary_csv
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -16,6 +16,7 @@ Records = Annotated[list[Path] | None, typer.Argument()]
 @app.command()
 def summary(output: Path, records: Records = None) -> None:
     write_text(output, summary_csv(load_run(output.parent, records or []).rows))
+    write_text(output.with_name(CURRENT), "".join(f"{path.relative_to(output.parent)}\n" for path in records or []))
 
 
 @app.command()

@@ -1,10 +1,8 @@
 """Saving a run for keeps, and building the static site of all that were saved."""
 
-import csv
 import json
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +14,6 @@ from kernel_ladder.report import findings, tables
 from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.runs import PUBLISHED, Run, load_run
-from kernel_ladder.report.spreadsheet import cell
 from kernel_ladder.report.summary import summary_csv
 from kernel_ladder.sources import source_hash
 
@@ -30,20 +27,6 @@ def check_name(name: str) -> None:
         raise InputError(
             f"{name!r} cannot name a run: use up to 64 letters, digits, '-', '_' and '.', such as rtx-4090"
         )
-
-
-def current_run(folder: Path) -> tuple[Run, list[str]]:
-    """The run as its summary.csv has it, and the names of the other records, which earlier runs left behind."""
-    run, summary = load_run(folder), folder / "summary.csv"
-    if not summary.is_file():
-        return run, []
-    with summary.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        listed = {(row.get("workload"), row.get("variant")) for row in csv.DictReader(file)}
-    kept = [record for record in run.records if (record.workload, cell(record.variant)) in listed]
-    if not kept and (listed or not run.sweeps):
-        raise InputError(f"{summary} lists none of the records beside it; run the pipeline again, or delete that file")
-    left = [f"{record.workload}/{record.variant}" for record in run.records if record not in kept]
-    return replace(run, records=kept), left
 
 
 def publish(run: Run, name: str) -> Path | None:

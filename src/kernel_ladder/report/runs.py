@@ -1,6 +1,7 @@
 """A run: the records, sweeps and profiles in one results folder."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,6 +17,8 @@ from kernel_ladder.report.rows import Row, make_rows
 
 PUBLISHED = Path("results/published")
 REFERENCE_RUN = ROOT / PUBLISHED / "h100"
+# The pipeline's list of the records that are up to date. Earlier runs may have left others beside them.
+CURRENT = ".current"
 PROFILE_KEYS = {"workload", "variant", "case", "device", "source_sha256", "kernels"}
 
 
@@ -67,7 +70,7 @@ def load_run(path: Path, record_paths: Sequence[Path] | None = None) -> Run:
         raise InputError(f"{path}: no such folder")
     run = Run(
         name=path.resolve().name,
-        records=load_records(_files(path) if record_paths is None else record_paths),
+        records=load_records(_current_files(path) if record_paths is None else record_paths),
         sweeps=load_records(_files(path / "sweeps")),
         profiles=[_load_profile(file) for file in _files(path / "profiles")],
     )
@@ -120,6 +123,16 @@ def _workloads() -> list[str]:
 def _files(folder: Path) -> list[Path]:
     paths = (path for workload in _workloads() for path in sorted((folder / workload).glob("*.json")))
     return [path for path in paths if not path.name.startswith(".")]
+
+
+def _current_files(folder: Path) -> list[Path]:
+    paths = {path.relative_to(folder).as_posix(): path for path in _files(folder)}
+    if not (folder / CURRENT).is_file():
+        return list(paths.values())
+    current = (folder / CURRENT).read_text(encoding="utf-8").splitlines()
+    if outdated := [name for name in paths if name not in current]:
+        print(f"warning: left out, as not part of the last run in {folder}: {', '.join(outdated)}", file=sys.stderr)
+    return [path for name, path in paths.items() if name in current]
 
 
 def _load_profile(path: Path) -> dict[str, Any]:
