@@ -1,9 +1,11 @@
+import shutil
+
 import pytest
-from support import CACHE_DIR, quick_config
+from support import CACHE_DIR, REPOSITORY, quick_config
 
 from kernel_ladder.backends.cuda import compiler
 from kernel_ladder.backends.signature import read_signatures
-from kernel_ladder.catalog import list_variants
+from kernel_ladder.catalog import list_variants, read_variant
 
 pytestmark = pytest.mark.skipif(compiler.nvcc_version() is None, reason="nvcc is not installed")
 
@@ -23,3 +25,11 @@ def test_compiles_for_every_gpu_that_it_claims(spec):
 @pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
 def test_the_harness_kernels_compile(capability):
     assert b"harness_digest" in compiler.compile_harness(capability, CACHE_DIR).read_bytes()
+
+
+def test_a_folder_name_never_reaches_a_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = shutil.copytree(REPOSITORY / "kernels/gemm/naive", tmp_path / 'ä "$(touch ran)" `touch ran`, $x')
+    cubin = compiler.compile_variant(read_variant(folder, "gemm"), (7, 5), str(folder / "cache"))
+    assert cubin.read_bytes().startswith(b"\x7fELF")
+    assert not (tmp_path / "ran").exists()

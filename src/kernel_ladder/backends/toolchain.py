@@ -1,7 +1,9 @@
 """Running compilers, with builds keyed by content, and naming the tools that made a result."""
 
 import re
+import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata, util
@@ -70,12 +72,22 @@ def build(
     artifact = Path(cache_dir).resolve() / "build" / f"{key[:24]}{suffix}"
     if artifact.is_file():
         return artifact
-    with atomic_path(artifact) as partial:
-        command = [*compiler, *includes, "-o", str(partial), str(files[0]), *flags]
+    with tempfile.TemporaryDirectory() as scratch:
+        # nvcc hands its paths to a shell, so it is shown none of the user's: only links with plain names.
+        folders = [files[0].parent, *(Path(option.removeprefix("-I")) for option in includes)]
+        links = [Path(scratch) / f"folder{number}" for number in range(len(folders))]
+        for link, folder in zip(links, folders, strict=True):
+            link.symlink_to(folder.resolve())
+        source, built = Path(scratch) / f"main{files[0].suffix}", Path(scratch) / f"built{suffix}"
+        source.write_text(f'#include "{links[0] / files[0].name}"\n', encoding="utf-8")
+        command = [*compiler, *(f"-I{link}" for link in links[1:]), "-o", str(built), str(source), *flags]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
+        printed = re.sub(rf"{re.escape(scratch)}/(folder\d+/)?", "", done.stdout)
         if done.returncode != 0:
-            raise VariantError(compiler_message(done.stdout, files))
-        write_text(artifact.with_suffix(".log"), done.stdout)
+            raise VariantError(compiler_message(printed, files))
+        write_text(artifact.with_suffix(".log"), printed)
+        with atomic_path(artifact) as partial:
+            shutil.copy(built, partial)
     return artifact
 
 
