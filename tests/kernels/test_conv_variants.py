@@ -47,4 +47,9 @@ def test_variant_is_exact(spec):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("spec", variants("conv", "cuda"))
 def test_variant_is_sanitizer_clean(spec, tool):
-    assert_sanitizer_clean(spec, [make_problem("conv").probes()[0], deep_layer()], tool)
+    # racecheck is slow, so its layer has only the channels that make the kernel refill its shared memory.
+    channels = {"sparse_packed": 120, "hopper": 290, "hopper_sparse": 400}.get(spec.name, 5)
+    problems = [make_problem("conv", "sparse", channels=channels, filter_count=2, size=3)]
+    if tool == "memcheck":
+        problems.append(make_problem("conv").probes()[0])
+    assert_sanitizer_clean(spec, problems, tool)

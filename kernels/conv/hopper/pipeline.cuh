@@ -29,15 +29,15 @@ struct Place {
 // products. Its LAG says how many steps may still be running when the next one starts.
 template <typename FilterStep>
 struct Pipeline {
-    struct Stage {
-        MapStep map;
-        FilterStep filters;
-    };
-
-    union {
-        Stage stages[STAGES];
+    union Stage {
+        struct {
+            MapStep map;
+            FilterStep filters;
+        } step;
         Row swapped[2 * OWN_ROWS][MULTIPLIERS];
     };
+
+    Stage stages[STAGES];
     Row inbox[OWN_ROWS][MULTIPLIERS];
     // Each row of taps has a barrier, so that the first products need not wait for the whole stage.
     Mbarrier filled[STAGES][SIZE], emptied[STAGES], delivered;
@@ -62,7 +62,7 @@ struct Pipeline {
     // Called by the feeder's warp.
     __device__ void feed(const MapStep* maps, const FilterStep* filters, int steps) {
         for (int step = 1; threadIdx.x == FEEDER && step < steps; ++step) {
-            if (step >= STAGES) emptied[step % STAGES].wait((step / STAGES - 1) % 2);
+            wait_for_room(step);
             load(maps, filters, step);
         }
         __syncwarp();
@@ -85,9 +85,13 @@ struct Pipeline {
     }
 
    private:
+    __device__ void wait_for_room(int step) {
+        if (step >= STAGES) emptied[step % STAGES].wait((step / STAGES - 1) % 2);
+    }
+
     __device__ void load(const MapStep* maps, const FilterStep* filters, int step) {
         constexpr int ROW_BYTES = SIZE * sizeof(TapWeights), FIRST_BYTES = sizeof(FilterStep) - (SIZE - 1) * ROW_BYTES;
-        Stage& stage = stages[step % STAGES];
+        auto& stage = stages[step % STAGES].step;
         Mbarrier* landed = filled[step % STAGES];
         landed[0].arrive_expecting(sizeof(MapStep) + FIRST_BYTES);
         load_bulk(&stage.filters, &filters[step], FIRST_BYTES, landed[0]);
@@ -106,7 +110,7 @@ struct Pipeline {
         __builtin_assume(steps > 0);  // A path around the loop would make the compiler wait after every product.
 #pragma unroll 1
         for (int step = 0; step < steps; ++step) {
-            const Stage& stage = stages[step % STAGES];
+            const auto& stage = stages[step % STAGES].step;
             const auto wait_for_row = [&](int dy) { filled[step % STAGES][dy].wait(step / STAGES % 2); };
             stage.filters.template multiply<BYTE>(sums, stage.map, step > 0, wait_for_row);
             commit_products();
@@ -121,7 +125,9 @@ struct Pipeline {
             const int i = 8 * ((2 * rank + warpgroup) * OWN_ROWS + y);
             return Row{whole(i), whole(i + 1), whole(i + 2), whole(i + 3)};
         };
-        named_barrier(1, MULTIPLIERS);  // The stages' memory is free now.
+        // The stage that another step would have filled is free, even if the other warpgroup is still multiplying.
+        wait_for_room(steps);
+        auto& swapped = stages[steps % STAGES].swapped;
 #pragma unroll
         for (int i = 0; i < 2 * OWN_ROWS; ++i)
             swapped[i][threadIdx.x ^ WARPGROUP] = row(i / OWN_ROWS, 1 - BYTE, i % OWN_ROWS);
