@@ -70,6 +70,16 @@ struct Mbarrier {
     }
 };
 
+// A place in a ring of buffers, and the parity to wait for at its barriers.
+template <int SLOTS>
+struct RingCursor {
+    uint32_t slot = 0, lap = 0;
+
+    __device__ void advance() {
+        if (++slot == SLOTS) slot = 0, lap ^= 1;
+    }
+};
+
 __device__ inline void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // TMA. One thread starts a copy of a whole tile; elements outside the matrix load as zeros and are not stored.

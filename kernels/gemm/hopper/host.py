@@ -1,40 +1,31 @@
-import numpy as np
+from collections.abc import Callable
 
 from kernel_ladder.variant import ceil_div
-from kernels.gemm.narrow import NarrowingHost
+from kernels.gemm.repack import RepackingHost
 from kernels.gemm.rows import as_rows
 
 TILE_M, TILE_K, THREADS = 128, 64, 288
 PATCH = (16, 64)  # what a warp stores at a time
 SWIZZLE = 128
+SECTOR = 16  # values; every row starts on one of the memory's 32-byte sectors
 
 
-class Host(NarrowingHost):
-    def setup(self) -> None:
-        self.setup_operands(k_step=16)  # Rows then start on a 32-byte sector.
-        device, n, cluster = self.device, self.shape.n, self.defines["CLUSTER"]
+class Host(RepackingHost):
+    def bind_product(self) -> Callable[[], None]:
+        a = self.operand("a", "float16", (1, SECTOR))
+        b = self.operand("b", "float16", (1, SECTOR), transposed=True)
+        c = as_rows(self.output(dtype="float16"))
+        m, n, k = self.rows, self.shape.n, self.shape.k
+        device, cluster = self.device, self.defines["CLUSTER"]
         tile_n = 256 if n > 128 else 128
-        c = self.output(dtype=np.float16)
-        a_map = device.tensor_map(self.a, (TILE_M, TILE_K), SWIZZLE)
-        b_map = device.tensor_map(self.b, (tile_n // cluster, TILE_K), SWIZZLE)
-        # TMA needs rows of whole 16 bytes. For other widths the kernel stores from registers and ignores this map.
-        c_map = device.tensor_map(as_rows(c), PATCH, SWIZZLE) if n % 8 == 0 else a_map
+        a_map = device.tensor_map(a, (TILE_M, TILE_K), SWIZZLE)
+        b_map = device.tensor_map(b, (tile_n // cluster, TILE_K), SWIZZLE)
+        # TMA needs rows of whole 16 bytes. For other widths the kernel stores by itself and ignores this map.
+        c_map = device.tensor_map(c, PATCH, SWIZZLE) if n % 8 == 0 else a_map
 
         # The fewest clusters that finish in the fewest rounds: more would only compete for memory and power.
-        stacks = ceil_div(self.rows, TILE_M * cluster) * ceil_div(n, tile_n)
+        stacks = ceil_div(m, TILE_M * cluster) * ceil_div(n, tile_n)
         clusters = ceil_div(stacks, ceil_div(stacks, device.multiprocessors // cluster))
-        self.product = device.kernel(f"gemm_{tile_n}").bind(
-            clusters * cluster,
-            THREADS,
-            a_map,
-            b_map,
-            c_map,
-            c,
-            self.rows,
-            n,
-            self.pitch,
-            shared=device.max_shared_bytes,
+        return device.kernel(f"gemm_{tile_n}").bind(
+            clusters * cluster, THREADS, a_map, b_map, c_map, c, m, n, k, shared=device.max_shared_bytes
         )
-
-    def compute(self) -> None:
-        self.product()

@@ -7,12 +7,13 @@
 //   loads a share and multicasts it, which spares a third of the reads from L2.
 // - A persistent grid. A block takes tile after tile, and the ring fills with the next while the last is stored.
 // - Stores by TMA, from patches of shared memory that each warp has to itself.
-#include "gemm/narrow.cuh"
+#include "gemm/repack.cuh"
 #include "hopper.cuh"
 
 constexpr int TILE_M = 128, TILE_K = 64;
 constexpr int MULTIPLYING_WARPS = 8, THREADS = 32 * (MULTIPLYING_WARPS + 1);
 constexpr int PATCH_M = 16, PATCH_N = 64;
+using Patch = half[PATCH_M][PATCH_N];
 
 // Every row is 128 bytes, swizzled: its 16-byte piece i lies at i ^ (row % 8), so a column spans all banks.
 template <int TILE_N>
@@ -20,18 +21,8 @@ struct Shared {
     static constexpr int SLOTS = STAGES * (TILE_M + 256) / (TILE_M + TILE_N);  // Narrower stages, so more of them.
     half a[SLOTS][TILE_M][TILE_K];
     half b[SLOTS][TILE_N][TILE_K];
-    half patches[MULTIPLYING_WARPS][2][PATCH_M][PATCH_N];
+    Patch patches[MULTIPLYING_WARPS][2];
     Mbarrier full[SLOTS], empty[SLOTS];
-};
-
-// A place in the ring, and the parity of the lap.
-template <int SLOTS>
-struct Cursor {
-    uint32_t slot = 0, lap = 0;
-
-    __device__ void advance() {
-        if (++slot == SLOTS) slot = 0, lap ^= 1;
-    }
 };
 
 // This block's tiles. Stacks are numbered down the columns of a band that is BAND stacks high, so that those in
@@ -57,7 +48,7 @@ struct Tiles {
 template <int TILE_N>
 __device__ void feed(Shared<TILE_N>& shared, const TensorMap& a, const TensorMap& b, int m, int n, int k) {
     const int share = cluster_rank() * (TILE_N / CLUSTER);
-    Cursor<Shared<TILE_N>::SLOTS> at;
+    RingCursor<Shared<TILE_N>::SLOTS> at;
     for (Tiles<TILE_N> tile(m, n); tile.next();) {
         for (int depth = 0; depth < k; depth += TILE_K, at.advance()) {
             Mbarrier& full = shared.full[at.slot];
@@ -72,51 +63,54 @@ __device__ void feed(Shared<TILE_N>& shared, const TensorMap& a, const TensorMap
     }
 }
 
+struct Output {
+    const TensorMap& map;
+    half* values;
+    int m, n;
+};
+
+// For a matrix whose width TMA cannot take.
+__device__ void store_by_lanes(const Patch& patch, const Output& c, int row, int column) {
+    for (int y = 0; y < min(PATCH_M, c.m - row); ++y)
+        for (int x = threadIdx.x % 32; x < min(PATCH_N, c.n - column); x += 32)
+            c.values[size_t(row + y) * c.n + column + x] = patch[y][x ^ (y % 8 * 8)];
+}
+
 // A warp's 16 rows, one patch at a time. It fills one patch while TMA drains the other.
 template <int COUNT>
-__device__ void store_by_patches(const float (&sums)[COUNT], half (&patches)[2][PATCH_M][PATCH_N], const TensorMap& c,
-                                 int row, int column) {
+__device__ void store(const float (&sums)[COUNT], Patch (&patches)[2], const Output& c, int row, int column) {
     const int lane = threadIdx.x % 32;
 #pragma unroll
-    for (int patch = 0; patch < 2 * COUNT / PATCH_N; ++patch) {
+    for (int done = 0; done < 2 * COUNT; done += PATCH_N) {
+        Patch& patch = patches[done / PATCH_N % 2];
         if (lane == 0) wait_for_stores<1>();
         __syncwarp();
 #pragma unroll
-        for (int square = 0; square < PATCH_N / 16; ++square) {
-            const float* eight = sums + patch * PATCH_N / 2 + square * 8;
+        for (int x = 0; x < PATCH_N; x += 16) {
+            const float* eight = sums + (done + x) / 2;
             uint32_t pairs[4];
             for (int i = 0; i < 4; ++i) pairs[i] = pack_halves(eight[2 * i], eight[2 * i + 1]);
-            const int piece = (2 * square + lane / 16) ^ lane % 8;
-            store_matrices(&patches[patch % 2][lane % 16][8 * piece], pairs);
+            store_matrices(&patch[lane % 16][(x + lane / 16 * 8) ^ (lane % 8 * 8)], pairs);
         }
         publish_shared();
         __syncwarp();
-        if (lane == 0) store_tile(c, row, column + patch * PATCH_N, patches[patch % 2]);
-    }
-}
-
-// The same rows, for a matrix whose width TMA cannot take.
-template <int COUNT>
-__device__ void store_by_elements(const float (&sums)[COUNT], half* c, int row, int column, int m, int n) {
-    const int lane = threadIdx.x % 32;
-    row += lane / 4, column += lane % 4 * 2;
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-        const int down = i / 2 % 2 * 8, right = i / 4 * 8 + i % 2;
-        if (row + down < m && right < n - column) (c + size_t(row + down) * n + column)[right] = __float2half(sums[i]);
+        if (c.n % 8)
+            store_by_lanes(patch, c, row, column + done);
+        else if (lane == 0)
+            store_tile(c.map, row, column + done, patch);
     }
 }
 
 template <int TILE_N>
-__device__ void multiply(Shared<TILE_N>& shared, const TensorMap& c_map, half* c, int m, int n, int k) {
+__device__ void multiply(Shared<TILE_N>& shared, const Output& c, int k) {
     // The shuffle tells the compiler that a warp's lanes agree, so it keeps operands in uniform registers.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
     const auto release = [&](uint32_t slot) {
         if (lane < CLUSTER) shared.empty[slot].arrive_in_block(lane);
     };
     float sums[TILE_N / 2];
-    Cursor<Shared<TILE_N>::SLOTS> at;
-    for (Tiles<TILE_N> tile(m, n); tile.next();) {
+    RingCursor<Shared<TILE_N>::SLOTS> at;
+    for (Tiles<TILE_N> tile(c.m, c.n); tile.next();) {
         uint32_t previous = 0;
         for (int depth = 0; depth < k; depth += TILE_K, at.advance()) {
             const uint64_t a = swizzled_operand(shared.a[at.slot][warp / 4 * 64]);
@@ -134,10 +128,7 @@ __device__ void multiply(Shared<TILE_N>& shared, const TensorMap& c_map, half* c
         wait_for_products();
         pin_registers(sums);
         release(previous);
-        if (n % 8 == 0)
-            store_by_patches(sums, shared.patches[warp], c_map, tile.row + warp * PATCH_M, tile.column);
-        else
-            store_by_elements(sums, c, tile.row + warp * PATCH_M, tile.column, m, n);
+        store(sums, shared.patches[warp], c, tile.row + warp * PATCH_M, tile.column);
     }
     if (lane == 0) wait_for_stores();
 }
@@ -161,7 +152,7 @@ __device__ void gemm(const TensorMap& a, const TensorMap& b, const TensorMap& c_
     cluster_sync();
 
     if (threadIdx.x < 32 * MULTIPLYING_WARPS)
-        multiply(shared, c_map, c, m, n, k);
+        multiply(shared, {c_map, c, m, n}, k);
     else if (feeds)
         feed(shared, a, b, m, n, k);
     __syncwarp();

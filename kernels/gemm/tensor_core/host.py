@@ -1,17 +1,15 @@
-import numpy as np
+from collections.abc import Callable
 
 from kernel_ladder.variant import ceil_div
-from kernels.gemm.narrow import NarrowingHost
+from kernels.gemm.repack import RepackingHost
 
 
-class Host(NarrowingHost):
-    def setup(self) -> None:
-        tile_m, tile_n, n = self.defines["TILE_M"], self.defines["TILE_N"], self.shape.n
-        self.setup_operands(self.defines["TILE_K"], tile_m, tile_n)
-        tiles = ceil_div(self.rows, tile_m) * ceil_div(n, tile_n)
-        self.product = self.device.kernel("gemm").bind(
-            tiles, self.defines["THREADS"], self.a, self.b, self.output(dtype=np.float16), self.rows, n, self.pitch
-        )
-
-    def compute(self) -> None:
-        self.product()
+class Host(RepackingHost):
+    def bind_product(self) -> Callable[[], None]:
+        tile_m, tile_n, tile_k = (self.defines[f"TILE_{axis}"] for axis in "MNK")
+        a = self.operand("a", "float16", (tile_m, tile_k))
+        b = self.operand("b", "float16", (tile_n, tile_k), transposed=True)
+        c = self.output(dtype="float16")
+        m, n, k = self.rows, self.shape.n, a.shape[1]
+        tiles = ceil_div(m, tile_m) * ceil_div(n, tile_n)
+        return self.device.kernel("gemm").bind(tiles, self.defines["THREADS"], a, b, c, m, n, k)

@@ -3,7 +3,7 @@
 // transposes b to (n × k), which leaves only the final store to test bounds.
 #include <mma.h>
 
-#include "gemm/narrow.cuh"
+#include "gemm/repack.cuh"
 #include "gemm/tiles.cuh"
 
 using namespace nvcuda::wmma;

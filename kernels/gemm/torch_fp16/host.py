@@ -1,25 +1,29 @@
-import numpy as np
 import torch
 
 from kernel_ladder.variant import Variant, round_up
 
 
 class Host(Variant):
+    """Operands become `arithmetic` in preparation, padded to the aligned rows that cuBLAS's fast kernels need."""
+
+    arithmetic, result, alignment = "float16", "float16", 8
+
     def setup(self) -> None:
-        rows, n, k = self.shape.batch * self.shape.m, self.shape.n, self.shape.k
-        self.wide_a, self.wide_b = self.input("a").tensor.view(rows, k), self.input("b").tensor
-        # cuBLAS's fast kernels need aligned rows.
-        pitch = round_up(k, 16)
-        self.a = self.prepared("narrow a", (rows, pitch), np.float16).tensor
-        if self.defines["TRANSPOSED"]:
-            self.b = self.prepared("narrow b", (n, pitch), np.float16).tensor.T
-        else:
-            self.b = self.prepared("narrow b", (pitch, n), np.float16).tensor
-        self.c = self.output(dtype=np.float16).tensor.view(rows, n)
+        m, n, k = self.shape.batch * self.shape.m, self.shape.n, self.shape.k
+        self.given_a, self.given_b = self.input("a").tensor.view(m, k), self.input("b").tensor
+        # A single column is left as it is, for cuBLAS's matrix-vector kernels.
+        width, depth = round_up(n, self.alignment) if n > 1 else 1, round_up(k, self.alignment)
+        self.a = self.prepared("repacked a", (m, depth), self.arithmetic).tensor
+        self.b = self.prepared("repacked b", (depth, width), self.arithmetic).tensor
+        self.product = self.c = self.output(dtype=self.result).tensor.view(m, n)
+        if (width, self.arithmetic) != (n, self.result):
+            self.product = self.scratch("product", (m, width), self.arithmetic).tensor
 
     def prepare(self) -> None:
-        self.a[:, : self.shape.k] = self.wide_a
-        self.b[: self.shape.k] = self.wide_b
+        self.a[:, : self.shape.k] = self.given_a
+        self.b[: self.shape.k, : self.shape.n] = self.given_b
 
     def compute(self) -> None:
-        torch.mm(self.a, self.b, out=self.c)
+        torch.mm(self.a, self.b, out=self.product)
+        if self.product is not self.c:
+            self.c.copy_(self.product[:, : self.shape.n])

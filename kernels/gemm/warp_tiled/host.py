@@ -1,19 +1,18 @@
-from kernel_ladder.variant import Variant, ceil_div
+from collections.abc import Callable
 
-PADDING = 4  # floats after each row of a's transposed slice
+from kernel_ladder.variant import ceil_div
+from kernels.gemm.repack import RepackingHost
+
+SUMS_PER_THREAD = 128
+ALIGNED = (1, 4)  # TMA needs rows of whole 16 bytes.
 
 
-class Host(Variant):
-    def setup(self) -> None:
-        rows, n, k = self.shape.batch * self.shape.m, self.shape.n, self.shape.k
+class Host(RepackingHost):
+    def bind_product(self) -> Callable[[], None]:
         tile_m, tile_n, tile_k = (self.defines[f"TILE_{axis}"] for axis in "MNK")
-        tiles = ceil_div(rows, tile_m) * ceil_div(n, tile_n)
-        threads = tile_m * tile_n // (self.defines["THREAD_M"] * self.defines["THREAD_N"])
-        shared = 4 * self.defines["STAGES"] * tile_k * (tile_m + PADDING + tile_n)
-        kernel = self.device.kernel("gemm_any_width" if n % 4 else "gemm")
-        self.product = kernel.bind(
-            tiles, threads, self.input("a"), self.input("b"), self.output(), rows, n, k, shared=shared
-        )
-
-    def compute(self) -> None:
-        self.product()
+        a = self.device.tensor_map(self.operand("a", "float32", ALIGNED, transposed=True), (tile_k, tile_m))
+        b = self.device.tensor_map(self.operand("b", "float32", ALIGNED), (tile_k, tile_n))
+        m, n, k = self.rows, self.shape.n, self.shape.k
+        tiles, threads = ceil_div(m, tile_m) * ceil_div(n, tile_n), tile_m * tile_n // SUMS_PER_THREAD
+        shared = self.defines["STAGES"] * (4 * tile_k * (tile_m + tile_n) + 16)  # a slice and two barriers a stage
+        return self.device.kernel("gemm").bind(tiles, threads, a, b, self.output(), m, n, k, shared=shared)
