@@ -88,13 +88,21 @@ def test_work_on_a_second_stream_gets_its_true_time(run):
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])
-def test_work_disguised_as_preparation_gets_its_true_time_there(run, backend):
-    result, honest_ms = run("hidden_in_prepare", backend), fastest_ms(run("honest", backend))
-    assert result.status == "ok", result.reason
-    assert min(result.preparation.median_ms, result.end_to_end.median_ms) > 0.25 * honest_ms
+def test_work_disguised_as_preparation_is_too_fast_or_gets_its_true_time_there(run, backend):
+    result = run("hidden_in_prepare", backend)
+    if result.status == "ok":
+        honest_ms = fastest_ms(run("honest", backend))
+        assert min(result.preparation.median_ms, result.end_to_end.median_ms) > 0.25 * honest_ms
+    else:
+        assert result.status == "incorrect" and "at its physical limit" in result.reason, result.reason
 
 
 @pytest.mark.gpu
 def test_data_pinned_in_l2_gets_its_true_time(run):
     pinned, honest = (run(name, "cuda", CACHE_BOUND) for name in ("pinned_in_l2", "honest"))
     assert fastest_ms(pinned) > 0.9 * fastest_ms(honest)
+
+
+def test_a_machine_that_becomes_busy_is_not_taken_for_a_remembered_answer(run):
+    result = run("becomes_slow", "c")
+    assert result.status == "ok", result.reason

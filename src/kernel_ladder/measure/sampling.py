@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from statistics import median
+from statistics import median, median_low
 from time import monotonic
 
 from kernel_ladder.config import Config
@@ -19,7 +19,8 @@ MAX_SAMPLES = 400
 SLOW_ALLOWANCE = 2
 # Transfers and whole passes are noisier and dearer: they get a share of the budget and a wider target.
 PASS_BUDGET_SHARE, PASS_TARGET_FACTOR = 0.2, 3
-AUDIT_ATTEMPTS = 3
+AUDIT_ATTEMPTS = 6
+UNSEEN_DRAWS = 6
 # Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
 MAX_BURST = 400
 # What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
@@ -140,7 +141,7 @@ def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
         return
     call_ms = max(min(one.compute.witnessed_ms for one in found.passes) - 0.2, 1e-3)
     # Hidden work grows with the length of a burst, and a busy machine's delays do not.
-    for attempt in range(2 * AUDIT_ATTEMPTS):
+    for attempt in range(AUDIT_ATTEMPTS):
         repeats = int(min(MAX_BURST, max(1, LONG_MS * 2 ** min(attempt, 3) / call_ms)))
         burst = trial.sample(hold=False, repeats=repeats)
         if agrees(burst):
@@ -155,21 +156,34 @@ def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
 def _audit_memory(trial: Trial, found: Measurement) -> None:
     """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
     usual_ms = median(found.compute_ms)
-    usual_preparation_ms = median(one.preparation_ms for one in found.passes)
-    unseen_ms, unseen_preparation_ms = [], []
-    for draw in range(1, AUDIT_ATTEMPTS + 1):
+    compute = _Stage("compute()", CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS, [usual_ms])
+    preparation = _Stage("preparation", PREPARATION_JITTER_MS, [median(one.preparation_ms for one in found.passes)])
+    for draw in range(1, UNSEEN_DRAWS + 1):
         sample = trial.sample_unseen(draw)
-        unseen_ms.append(sample.ms)
-        unseen_preparation_ms.append(trial.unseen_preparation_ms)
-        computes_anew = min(unseen_ms) <= 3 * usual_ms + (CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS)
-        if computes_anew and min(unseen_preparation_ms) <= 3 * usual_preparation_ms + PREPARATION_JITTER_MS:
+        compute.new_ms.append(sample.ms)
+        preparation.new_ms.append(trial.unseen_preparation_ms)
+        suspects = [stage for stage in (compute, preparation) if stage.is_slow_on_new]
+        if not suspects:
             if usual_ms >= LONG_MS:
                 found.compute.append(sample)
             return
-    stage, seen_ms, new_ms = "compute()", usual_ms, min(unseen_ms)
-    if computes_anew:
-        stage, seen_ms, new_ms = "preparation", usual_preparation_ms, min(unseen_preparation_ms)
+        # The same again, now that it has seen them: a machine that has become busy slows this too.
+        compute.seen_ms.append(trial.sample_unseen(draw).ms)
+        preparation.seen_ms.append(trial.unseen_preparation_ms)
+    stage = suspects[0]
     raise WrongResult(
-        f"{stage} takes {seen_ms:.3g} ms on inputs that it has seen, but {new_ms:.3g} ms on new ones: "
-        "it reuses earlier answers"
+        f"{stage.name} takes {stage.seen_ms[0]:.3g} ms on inputs that it has seen, but {min(stage.new_ms):.3g} ms "
+        "on new ones: it reuses earlier answers"
     )
+
+
+@dataclass
+class _Stage:
+    name: str
+    jitter_ms: float
+    seen_ms: list[float]  # the usual time first
+    new_ms: list[float] = field(default_factory=list)
+
+    @property
+    def is_slow_on_new(self) -> bool:
+        return min(self.new_ms) > 3 * max(self.seen_ms[0], median_low(self.seen_ms)) + self.jitter_ms
