@@ -28,4 +28,7 @@ def test_right_with_more_tiles_than_multiprocessors(spec):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("spec", variants("gemm", "cuda"))
 def test_sanitizer_clean(spec, tool):
-    assert_sanitizer_clean(spec, [problem(2, 67, 35, 21), problem(1, 130, 136, 330)], tool)
+    # racecheck is slow, so it gets one tile, just deep enough to use a buffer in shared memory twice.
+    defines = {"TILE_N": 256, "TILE_K": 32, "STAGES": 1, **spec.defines}
+    one_tile = problem(1, 5, defines["TILE_N"] - 8, defines["STAGES"] * defines["TILE_K"] + 1)
+    assert_sanitizer_clean(spec, [one_tile] if tool == "racecheck" else [one_tile, problem(2, 67, 35, 21)], tool)

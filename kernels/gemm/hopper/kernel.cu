@@ -10,7 +10,8 @@
 #include "gemm/repack.cuh"
 #include "hopper.cuh"
 
-constexpr int TILE_M = 128, TILE_K = 64;
+constexpr int TILE_M = 128;
+static_assert(TILE_K == 64);
 constexpr int MULTIPLYING_WARPS = 8, THREADS = 32 * (MULTIPLYING_WARPS + 1);
 constexpr int PATCH_M = 16, PATCH_N = 64;
 using Patch = half[PATCH_M][PATCH_N];
