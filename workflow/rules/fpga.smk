@@ -24,4 +24,4 @@ rule fpga_bitstream:
         board=f"--board={settings['fpga_board'] or ''}",
         python=lambda wildcards, threads: sys.executable,
     shell:
-        "{params.python:q} -P -m kernel_ladder.backends.fpga {input.sources[0]:q} {params.board:q} {output.bitstream:q} {log:q}"
+        "{params.python:q} -P -m kernel_ladder.pipeline.bitstream {input.sources[0]:q} {params.board:q} {output.bitstream:q} {log:q}"

@@ -11,9 +11,9 @@ from kernel_ladder.backends import opencl
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint
 from kernel_ladder.backends.toolchain import define_flags, package_versions, require_package
-from kernel_ladder.catalog import VariantSpec, read_variant
+from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.config import Config
-from kernel_ladder.errors import InputError, LadderError, Unsupported, VariantError
+from kernel_ladder.errors import InputError, Unsupported, VariantError
 
 # Where the `fpga` extra puts the emulator, which is not where the OpenCL loader looks.
 EMULATOR = Path(sys.prefix) / "lib" / "libintelocl_emu.so"
@@ -61,12 +61,3 @@ def synthesise(spec: VariantSpec, board: str, bitstream: Path, log: Path) -> Non
         status = subprocess.run([*command, str(spec.source)], stdout=printed, stderr=subprocess.STDOUT).returncode
     if status != 0:
         raise VariantError(f"aoc failed with exit status {status}; see {log}")
-
-
-if __name__ == "__main__":
-    source, board, bitstream, log = sys.argv[1:]
-    try:
-        synthesise(read_variant(Path(source).parent), board.removeprefix("--board="), Path(bitstream), Path(log))
-    except LadderError as error:
-        print(f"kernel-ladder: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)

@@ -25,7 +25,7 @@ GCC_FLAGS = [
     *("-foffload-options=-lm", "-foffload-options=nvptx-none=-misa=sm_75", "-lm"),
 ]
 GCC_RUNTIME = ("libgomp.so.1", "libgomp-plugin-nvptx.so.1")  # in the order that they load
-INSTALL = "install NVIDIA's nvc or GCC's offload compiler (on Debian and Ubuntu: apt install gcc-offload-nvptx)"
+INSTALL = "install NVIDIA's nvc or GCC's offload compiler (on Debian: apt install gcc-offload-nvptx)"
 MOVE = "run `kernel-ladder offload FOLDER` on a machine that has one, and set openacc_builds=FOLDER here"
 
 

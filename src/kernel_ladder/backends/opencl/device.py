@@ -43,7 +43,7 @@ class OpenclDevice(Device):
         self._last_events: dict[Any, Any] = {}
         self._host = CpuDevice(spec, config)
         is_nvidia = self.kind == "gpu" and "NVIDIA" in hardware.vendor
-        self._pci_address, self._limits = (is_nvidia and nvidia.find_gpu(hardware.name)) or (None, None)
+        self._pci_address, self._limits = nvidia.find_gpu(hardware.name) if is_nvidia else (None, None)
 
     def build(self) -> None:
         self._program, self.spec = build_to_fit(self.context, self.spec)

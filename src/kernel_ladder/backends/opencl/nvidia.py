@@ -11,12 +11,12 @@ CLOCK_KHZ, MULTIPROCESSORS, MEMORY_CLOCK_KHZ, BUS_BITS, CACHE_BYTES, MAJOR, MINO
 TEXT_BYTES = 256
 
 
-def find_gpu(name: str) -> tuple[str, dict[str, Any]] | None:
+def find_gpu(name: str) -> tuple[str | None, dict[str, Any] | None]:
     """The PCI address and the limits of the first GPU with this name, if the CUDA driver lists one."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:
-        return None
+        return None, None
     driver.cuInit(0)  # If it fails, no device is listed below.
 
     def number(function: Any, *arguments: int) -> int:
@@ -32,7 +32,7 @@ def find_gpu(name: str) -> tuple[str, dict[str, Any]] | None:
     gpus = [number(driver.cuDeviceGet, index) for index in range(number(driver.cuDeviceGetCount))]
     gpu = next((gpu for gpu in gpus if text(driver.cuDeviceGetName, gpu) == name), None)
     if gpu is None:
-        return None
+        return None, None
 
     def attribute(which: int) -> int:
         return number(driver.cuDeviceGetAttribute, which, gpu)
