@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import yaml
 from PIL import Image
-from sample_records import CPU, GPU, ladder, profile, record, result, save_run, sweep, untimed
+from sample_records import CPU, GPU, ladder, profile, record, result, save_run, sweep, timing, untimed
 from support import run_cli
 
 from kernel_ladder.cases import list_cases
@@ -23,9 +23,11 @@ QUIET += ["--disable-component-update", "--disable-sync"]
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     curve = [{"round": epoch, "accuracy": 0.9 + epoch / 100} for epoch in (1, 2, 3)]
+    every_column = {"score": {"accuracy": 0.93}, "preparation": timing(0.123), "limit_ms": 1e-6}
+    widest = result(0.999, "sgd", transfer_ms=0.123, curve=curve, **every_column)
     records = [
         *ladder(),
-        record("naive", result(5.0, "sgd", curve=curve, score={"accuracy": 0.93}), workload="mlp"),
+        record("torch_compiled_fp16", widest, workload="mlp"),
         record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=25),
         record("crashes", untimed("failed", f"kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
         record("hopper", untimed("skipped", "needs capability 9.0"), device=""),
@@ -131,6 +133,8 @@ def test_the_page_fits(page, width, media):
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == width
     assert page.evaluate("Math.min(...[...document.images].map(image => image.width))") > 320
+    hidden = page.evaluate("[...document.querySelectorAll('.scroll')].some(box => box.scrollWidth > box.clientWidth)")
+    assert hidden == (width == 360), "only a phone scrolls tables"
 
 
 def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ def versions(run: Run) -> dict[str, list[str]]:
     for record in run.records + run.sweeps:
         pairs += record.environment.items()
         for facts in record.devices.values():
-            pairs += facts.get("libraries", {}).items()
+            pairs += [(name, version) for name, version in facts.get("libraries", {}).items() if version]
             pairs += [(f"{record.backend} compiler", facts["compiler"])] if facts.get("compiler") else []
     return {
         name: sorted({str(text) for _, text in same}) for name, same in grouped(pairs, lambda pair: pair[0]).items()

@@ -13,7 +13,7 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.files import file_sha256
 from kernel_ladder.measure.record import Record
 from kernel_ladder.paths import ROOT
-from kernel_ladder.report.rows import Row, make_rows
+from kernel_ladder.report.rows import Row, by_case, make_rows
 
 PUBLISHED = Path("results/published")
 REFERENCE_RUN = ROOT / PUBLISHED / "h100"
@@ -99,11 +99,14 @@ def load_records(paths: Iterable[Path]) -> list[Record]:
 
 
 def with_reference(run: Run) -> list[Run]:
-    """A run without a GPU is shown beside the published one, so that its reader sees the whole ladder."""
+    """A run without a GPU is shown beside the published results of its cases, so that it has the whole ladder."""
     if run.has_gpu or not REFERENCE_RUN.is_dir():
         return [run]
-    workloads = {record.workload for record in run.records}
-    records = load_records(path for path in _files(REFERENCE_RUN) if path.parent.name in workloads)
+    cases = by_case(run.rows)
+    records = []
+    for record in load_records(_files(REFERENCE_RUN)):
+        if results := [result for result in record.results if (record.workload, result.case) in cases]:
+            records.append(replace(record, results=results))
     if not records:
         return [run]
     return [replace(run, name="this run"), Run(REFERENCE_RUN.name, records, is_reference=True)]
