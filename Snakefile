@@ -30,7 +30,7 @@ session.confirm(plan, workflow)
 
 
 onstart:
-    session.begin(plan, workflow.dag)
+    session.begin(plan, workflow)
 
 
 onerror:

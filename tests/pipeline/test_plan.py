@@ -201,3 +201,10 @@ def test_targets_and_config_narrow_the_run(targets, changes, expected):
 def test_a_wrong_name_gets_the_choices(targets, changes, message):
     with pytest.raises(InputError, match=message):
         make_plan(*targets, **changes).check_targets(["all"])
+
+
+@pytest.mark.parametrize(("name", "on_cluster"), [("{odd}", False), ("$(odd)", True)])
+def test_a_name_that_snakemake_would_misread_is_refused(name, on_cluster):
+    add_variant(Path(), name)
+    with pytest.raises(InputError, match="rename it"):
+        make_plan(name, variants="", on_cluster=on_cluster)

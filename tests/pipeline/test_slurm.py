@@ -37,13 +37,20 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
     def run(*targets, **variables):
         profile = ["--profile", ROOT / "workflow/profiles/slurm", "--slurm-status-command", "squeue"]
         hurry = ["--slurm-init-seconds-before-status-checks", "2", "--seconds-between-status-checks", "2"]
-        config = ["--configfile", "test.yaml", "--config", "variants=mine,cpu_simd,naive"]
+        config = [
+            "--configfile",
+            "test.yaml",
+            "--config",
+            "variants=mine,cpu_simd,naive",
+            "tuning_dir=it's $(touch ran)",
+        ]
         done = snakemake(tmp_path, *targets, *profile, *hurry, *config, env=environment | variables)
         assert done.returncode == 0, done.stderr
         return done.stderr
 
     run()
     assert {row["variant"] for row in summary_rows(tmp_path) if row["status"] == "ok"} >= {"mine", "cpu_simd"}
+    assert not (tmp_path / "ran").exists()
     timed = {name: facts for name, facts in submitted(environment) if name.startswith("benchmark")}
     assert len(timed) == 3
     for name, facts in timed.items():

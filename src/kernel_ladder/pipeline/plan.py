@@ -195,8 +195,9 @@ class Plan:
             return
         if section == "sweeps":
             self.sweep_records.append(str(record_path(name)))
-        if "{" in name or "}" in name:
-            raise InputError(f"{spec.folder}: Snakemake cannot take braces in a variant's name; rename the folder")
+        # Braces mark a wildcard, and a cluster's executor pastes the name into a shell command.
+        if unusable := re.search(r"[^\w.+-]" if self.request.on_cluster else "[{}]", spec.name):
+            raise InputError(f"{spec.folder}: Snakemake cannot take {unusable[0]!r} in a variant's name; rename it")
 
         again = selection.named_by(self.request.forced, [spec]) or (ledger.lacks_gpu and self.config["require_gpu"])
         due = [case for case in selected if again or case not in kept or case in ledger.failed]

@@ -40,10 +40,12 @@ def confirm(plan: Plan, workflow: Any) -> None:
             plan.backdate_due_records()
 
 
-def begin(plan: Plan, dag: Any) -> None:
+def begin(plan: Plan, workflow: Any) -> None:
     with _one_line_errors():
         ERROR.unlink(missing_ok=True)
-        plan.write_orders(_forced_outputs(dag))
+        plan.write_orders(_forced_outputs(workflow.dag))
+    # A cluster's executor would paste these into a shell command. Its jobs have the orders instead.
+    workflow.config_settings.config_args = workflow.config_settings.configfiles = []
     if not plan.request.verbose:
         _quieten_terminal()
 
