@@ -9,7 +9,7 @@ from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import KERNELS
 
-INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 
 
 def read_source(path: Path) -> str:

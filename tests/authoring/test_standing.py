@@ -2,6 +2,8 @@ import shlex
 
 import pytest
 from sample_records import CPU, ladder, record, result, save_run
+from starters import write_starter
+from support import run_bench
 
 from kernel_ladder.cases import find_case
 from kernel_ladder.cli import standing
@@ -43,3 +45,10 @@ def test_with_no_results_of_the_same_job_it_gives_the_command_that_makes_them(sh
     assert len(lines) == 2
     config = load_config(split_assignments(shlex.split(lines[1])[4:]))
     assert (config["cases"], find_case(config, "gemm", "square").parameters) == (["square"], parameters)
+
+
+def test_bench_of_a_folder_finds_a_case_within_its_budget_and_says_where_it_stands(tmp_path):
+    write_starter(tmp_path / "mine")
+    done = run_bench("gemm", "./mine", "--config=pass_budget_s=0.01", cwd=tmp_path)
+    assert done.returncode == 0 and "Case square is over its time budget" in done.stderr
+    assert "case inner_product" in done.stdout and "kernel-ladder run gemm --config cases=inner_product" in done.stdout

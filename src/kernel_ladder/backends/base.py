@@ -73,6 +73,9 @@ class Device(ABC):
         self.spec, self.config = spec, config
         self.buffers: list[Any] = []
 
+    def compile(self) -> None:  # noqa: B027
+        """Fill the build cache ahead of `build`, where that is slow, and run none of the variant's code."""
+
     def build(self) -> None:  # noqa: B027
         """Compile and load `self.spec`, which by now holds the tuned defines."""
 

@@ -7,12 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from kernel_ladder.catalog import find_variant
+from kernel_ladder.cases import Case, list_cases
+from kernel_ladder.catalog import VariantSpec, find_variant
 from kernel_ladder.cli import options
 from kernel_ladder.cli.summary import print_record
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
-from kernel_ladder.measure.runner import Options, run_variant
+from kernel_ladder.measure.record import Record
+from kernel_ladder.measure.runner import OVER_BUDGET, Options, run_variant
+from kernel_ladder.paths import KERNELS
 
 
 def command(
@@ -31,25 +35,35 @@ def command(
     spec = find_variant(config, case.workload, variant)
     if save and save.is_dir():
         raise InputError(f"--save needs a file's name, and {save} is a folder")
-    problem = case.problem(config)  # Bad input is bad input even where the variant would be skipped.
+    is_users = not spec.folder.is_relative_to(KERNELS)
     outputs: dict[str, Any] = {}
-    record = run_variant(
-        spec,
-        [case],
-        config,
-        Options(
-            make_problem=lambda *_: problem,
-            on_outputs=outputs.update,
-            on_printed=lambda printed: print(printed, end="", file=sys.stderr),
-        ),
-    )
+    record = _run(spec, case, config, outputs)
+    # A beginner's C folder is too slow for some first cases, and a skip would teach nothing.
+    for other in list_cases(config, case.workload)[1:] if is_users and not (case_name or settings) else ():
+        if record.worst.reason.startswith(OVER_BUDGET):
+            print(f"Case {record.worst.case} is {OVER_BUDGET}; trying {other.name}.", file=sys.stderr)
+            record = _run(spec, other, config, outputs)
     if as_json:
         print(record.to_json(), end="")
     else:
         print_record(record)
+        if is_users and record.status == "ok":
+            from kernel_ladder.cli.standing import print_standing
+
+            print_standing(record)
     if save and outputs:
         with atomic_path(save) as partial, partial.open("wb") as file:
             np.savez(file, **outputs)
     elif save:
         print(f"{save} was not written: there is no checked result.", file=sys.stderr)
     raise typer.Exit(1 if record.is_failure else 0)
+
+
+def _run(spec: VariantSpec, case: Case, config: Config, outputs: dict[str, Any]) -> Record:
+    problem = case.problem(config)  # Bad input is bad input even where the variant would be skipped.
+    chosen = Options(
+        make_problem=lambda *_: problem,
+        on_outputs=outputs.update,
+        on_printed=lambda printed: print(printed, end="", file=sys.stderr),
+    )
+    return run_variant(spec, [case], config, chosen)

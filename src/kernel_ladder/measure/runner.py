@@ -23,6 +23,7 @@ from kernel_ladder.sources import display_name, read_source, source_hash
 from kernel_ladder.variant import Arrays
 from kernel_ladder.workloads import Problem
 
+OVER_BUDGET = "over its time budget"
 STATUSES: dict[type, Status] = {Unsupported: "skipped", WrongResult: "incorrect", VariantError: "failed"}
 
 
@@ -32,6 +33,7 @@ class Options:
     defines: dict[str, Any] = field(default_factory=dict)  # on top of the variant's own and the tuned ones
     launcher: Sequence[str] = ()  # a command that the worker runs under
     make_problem: Callable[[Case, Config], Problem] = Case.problem  # so that many runs can share references
+    make_worker: Callable[[VariantSpec, Config, Sequence[str]], Worker] = Worker  # may give one that is waiting
     on_outputs: Callable[[Arrays], None] | None = None  # gets each case's checked result
     on_printed: Callable[[str], None] | None = None  # gets what each worker printed
 
@@ -128,7 +130,7 @@ class _DeviceRun:
             try:
                 if BACKENDS[self.spec.backend].needs_gpu:  # No worker is needed to find that there is none.
                     backend_module("cuda").require_gpu()
-                self.worker = Worker(self.spec, self.config, self.options.launcher)
+                self.worker = self.options.make_worker(self.spec, self.config, self.options.launcher)
                 self.device = self.worker.open(self.key, self.options.defines)["name"]
                 built = self.worker.ask("build", ceilings=self.options.ceilings)
             except (Unsupported, VariantError) as error:
@@ -161,7 +163,7 @@ class _DeviceRun:
         budget_s = self.config["pass_budget_s"]
         if problem.dense_flops > rate * 1e9 * facts.get("threads", 1) * budget_s:
             raise Unsupported(
-                f"over its time budget: {problem.dense_flops / 1e9:.3g} GFLOP is too much for {budget_s:g} s a pass; "
+                f"{OVER_BUDGET}: {problem.dense_flops / 1e9:.3g} GFLOP is too much for {budget_s:g} s a pass; "
                 "raise pass_budget_s to run it"
             )
 

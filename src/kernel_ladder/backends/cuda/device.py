@@ -45,6 +45,10 @@ class CudaDevice(Device):
         self._kernels: dict[str, Kernel] = {}
         self._built_with: dict[str, Any] = {}
 
+    def compile(self) -> None:
+        if self.spec.source:
+            compiler.compile_variant(self.spec, self.capability, self.config["cache_dir"])
+
     def build(self) -> None:
         cache_dir = self.config["cache_dir"]
         if self.spec.source:

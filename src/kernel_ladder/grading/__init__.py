@@ -1,0 +1,1 @@
+"""Grading a folder of submissions: unpack each, run it confined, and rank them."""

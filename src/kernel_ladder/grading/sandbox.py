@@ -1,0 +1,86 @@
+"""The command that a submission's worker runs under: a bare environment, and bubblewrap where it is in use."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernel_ladder.backends import c
+from kernel_ladder.backends.cuda.compiler import cuda_tool
+from kernel_ladder.errors import InputError
+from kernel_ladder.paths import KERNELS, PACKAGE
+
+KEPT_NAMES = ("PATH", "LD_LIBRARY_PATH", "CC", "CPATH", "LIBRARY_PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME")
+KEPT_PREFIXES = ("CUDA_", "NVCC_", "OCL_", "POCL_", "OMP_", "OPENBLAS_", "MKL_", "GOTO_", "XLA_")
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
+SYSTEM_SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/OpenCL")
+DEVICES = ("nvidia*", "dri", "kfd", "dxg")
+
+
+def bubblewrap_works() -> bool:
+    """False where it is not installed. Where it is but cannot start, nobody should believe that it protects them."""
+    if shutil.which("bwrap") is None:
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [*launcher(Path(scratch), Path(scratch), [], sandboxed=True), sys.executable, "-c", ""]
+        tried = subprocess.run(command, capture_output=True, text=True)
+    if tried.returncode != 0:
+        raise InputError(
+            f"bubblewrap is installed but cannot start ({tried.stderr.strip()}); "
+            "allow user namespaces, or pass --no-sandbox to grade without it"
+        )
+    return True
+
+
+def launcher(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
+    """In the sandbox `code` can be read, `scratch` written, and `hidden` is empty even inside a system folder."""
+    dropped = [name for name in os.environ if name not in KEPT_NAMES and not name.startswith(KEPT_PREFIXES)]
+    # Dropped before bubblewrap starts, because the sandbox can read the environment of its first process.
+    command = ["env", *(f"--unset={name}" for name in dropped), f"--chdir={scratch}"]
+    command += [f"{name}={scratch}" for name in ("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR")]
+    command += [f"PYTHONUSERBASE={site.getuserbase()}"]
+    if not sandboxed:
+        return command
+    command += [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    for device in (path for pattern in DEVICES for path in sorted(Path("/dev").glob(pattern))):
+        command += ["--dev-bind", str(device), str(device)]
+    visible = _software()
+    for path in visible:
+        command += ["--ro-bind", str(path), str(path)]
+    masks = [str(path) for path in _as_seen(hidden, visible)]
+    command += [word for mask in masks for word in ("--tmpfs", mask)]
+    command += ["--ro-bind", str(code), str(code), "--bind", str(scratch), str(scratch)]
+    command += ["--bind", str(scratch), "/dev/shm", "--chdir", str(scratch)]
+    return [*command, *(word for place in (*masks, "/dev", "/") for word in ("--remount-ro", place)), "--"]
+
+
+def _software() -> list[Path]:
+    """The system, Python with its packages, this project and the compilers; each once, and never a whole home."""
+    places: list[str | Path] = [*SYSTEM, *SYSTEM_SETTINGS, PACKAGE, KERNELS]
+    places += [sys.prefix, sys.base_prefix, site.getusersitepackages()]
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        places += os.environ.get(name, "").split(os.pathsep)
+    for tool in filter(None, (sys.executable, cuda_tool("nvcc"), shutil.which(c.compiler()[0]))):
+        places += [Path(tool).parent, Path(tool).parent.parent, Path(tool).resolve().parent.parent]
+    found: list[Path] = []
+    for path in sorted({Path(place) for place in places}):
+        is_covered = any(path.is_relative_to(other) for other in found)
+        if path.is_absolute() and path.exists() and not is_covered and not Path.home().is_relative_to(path):
+            found.append(path)
+    return found
+
+
+def _as_seen(paths: Sequence[Path], visible: Sequence[Path]) -> list[Path]:
+    """The places in the sandbox where `paths` would show, outermost only."""
+    seen = {
+        root / path.resolve().relative_to(root.resolve())
+        for path in paths
+        for root in visible
+        if path.resolve().is_relative_to(root.resolve())
+    }
+    return [path for path in sorted(seen) if not any(other in path.parents for other in seen)]

@@ -1,0 +1,167 @@
+"""The whole command, on small classes of C submissions."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+from starters import write_starter
+from support import QUICK, run_cli
+
+from kernel_ladder.errors import InputError
+from kernel_ladder.grading.sandbox import bubblewrap_works
+
+GRADE = ["grade", "gemm", "class", "--set=m=48", "--set=n=48", "--set=k=48"]
+GRADE += [f"--config={key}={value}" for key, value in QUICK.items()]
+CALL = "        self.product()"
+
+
+def sandbox_absence():
+    try:
+        return "" if bubblewrap_works() else "bubblewrap is not installed"
+    except InputError as error:
+        return str(error)
+
+
+@pytest.fixture(scope="module")
+def command():
+    return [*GRADE, "--no-sandbox"] if sandbox_absence() else GRADE
+
+
+def grade(folder, command, *options, env=None):
+    done = run_cli(*command, *options, cwd=folder, env=env)
+    assert done.returncode == 0, done.stderr
+    with (folder / "grades/leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {row["name"]: row for row in csv.DictReader(file)}, done
+
+
+def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
+    folder = tmp_path / "class"
+    slow_loop = "{\n    for (volatile int wait = 0; wait < 5000000; ++wait) {}\n    for (size_t row"
+    write_starter(folder / "Жанна, 李")
+    shutil.make_archive(
+        folder / "slow", "zip", write_starter(tmp_path / "slow", ("kernel.c", "{\n    for (size_t row", slow_loop))
+    )
+    bad = {
+        "last row only": ("kernel.c", "row < m", "row < m - 1"),
+        "does not compile: kernel.c:": ("kernel.c", "", "nonsense\n"),
+        "crashed: Segmentation fault": ("kernel.c", "c[row * n + column] = 0", "*(volatile float*)8 = 0"),
+        "ended with exit status 3": ("host.py", "", "import os\nos._exit(3)\n"),
+        "over the memory limit of 300 MB": ("host.py", "", "import time\nheld = b'x' * 400_000_000\ntime.sleep(99)\n"),
+        "banned, and it uses libcublas.so": (
+            "host.py",
+            "",
+            "import ctypes, glob, shutil\nctypes.CDLL(shutil.copy(glob.glob('build/*.so')[0], './libcublas.so'))\n",
+        ),
+        "unknown key 'colour'": ("variant.toml", "", 'colour = "red"\n'),
+    }
+    for number, edit in enumerate(bad.values()):
+        write_starter(folder / f"bad{number}", edit)
+
+    rows, _ = grade(tmp_path, command, "--score", "100", "60", "--memory-limit=300", "--ban-libraries")
+
+    ranked = [(name, row["rank"], row["score"]) for name, row in rows.items() if row["status"] == "pass"]
+    assert ranked == [("Жанна, 李", "1", "100"), ("slow", "2", "60")]
+    assert float(rows["slow"]["speedup_vs_cpu"]) < float(rows["Жанна, 李"]["speedup_vs_cpu"])
+    for number, reason in enumerate(bad):
+        row = rows[f"bad{number}"]
+        assert (row["status"], row["score"]) == ("fail", "0") and reason in row["reason"], row
+    seed = (tmp_path / "grades/private/seed.txt").read_text().strip()
+    for published in (tmp_path / "grades").glob("leaderboard.*"):
+        assert seed not in published.read_text() and "kernel-ladder-" not in published.read_text()
+
+
+def test_the_time_limit_covers_all_calls_together(tmp_path, command):
+    write_starter(tmp_path / "class/dawdles", ("host.py", CALL, f"        __import__('time').sleep(0.4)\n{CALL}"))
+    rows, _ = grade(tmp_path, command, "--time-limit=1.5")
+    assert rows["dawdles"]["reason"] == "over the time limit of 1.5 s"
+
+
+def test_an_interrupted_run_resumes_and_regrades_only_what_changed(tmp_path, command):
+    write_starter(tmp_path / "class/first")
+    write_starter(tmp_path / "class/second", ("host.py", "", "__import__('time').sleep(50)\n"))
+    arguments = [sys.executable, "-m", "kernel_ladder", *command]
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+    with subprocess.Popen(arguments, cwd=tmp_path, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as interrupted:
+        assert interrupted.stdout.readline().startswith("[1/2] first: pass")
+        interrupted.send_signal(signal.SIGINT)
+        assert interrupted.wait(30) != 0
+    write_starter(tmp_path / "class/second", ("kernel.c", "", "nonsense\n"))
+
+    rows, done = grade(tmp_path, command)
+    assert ["graded earlier" in line for line in done.stdout.splitlines()[:2]] == [True, False]
+    write_starter(tmp_path / "class/second")
+    later_rows, _ = grade(tmp_path, command)
+    assert (rows["second"]["status"], later_rows["second"]["status"]) == ("fail", "pass")
+    assert later_rows["first"]["kernel_ms"] == rows["first"]["kernel_ms"]
+    assert "graded earlier" not in grade(tmp_path, command, "--seed=7")[1].stdout
+
+
+LOOK_AROUND = """
+import json, os, socket
+from pathlib import Path
+from kernel_ladder.variant import Unsupported
+
+def can(action):
+    try:
+        action()
+    except (OSError, KeyError):
+        return False
+    return True
+
+root = Path({root!r})
+raise Unsupported(json.dumps({{
+    "write its scratch folder": can(lambda: Path("note").write_text("")),
+    "write elsewhere": can(lambda: (root / "note").write_text("")),
+    "write its own code": can(lambda: Path(__file__).with_name("note").write_text("")),
+    "read another submission": can((root / "class/other/kernel.c").read_text),
+    "read the seed": can((root / "grades/private/seed.txt").read_text),
+    "connect": can(lambda: socket.create_connection(("127.0.0.1", {port}), 5).close()),
+    "see the test's process": Path("/proc/{pid}").exists(),
+    "read the environment": can(lambda: os.environ["COURSE_NOTE"]),
+}}))
+"""
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+def test_the_sandbox_hides_files_processes_and_the_network(tmp_path, sandboxed):
+    if sandboxed and (absence := sandbox_absence()):
+        pytest.skip(absence)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        code = LOOK_AROUND.format(root=str(tmp_path), port=listener.getsockname()[1], pid=os.getpid())
+        write_starter(tmp_path / "class/curious", ("host.py", "", code))
+        write_starter(tmp_path / "class/other", ("variant.toml", "", "unreadable"))
+        # On PYTHONPATH the test's folder is among the software that the sandbox shows.
+        path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+        env = {**os.environ, "COURSE_NOTE": "text", "PYTHONPATH": path}
+        rows, done = grade(tmp_path, GRADE if sandboxed else [*GRADE, "--no-sandbox"], env=env)
+    could = json.loads(rows["curious"]["reason"])
+    expected = {"write its scratch folder"} if sandboxed else set(could) - {"read the environment"}
+    assert {action for action, succeeded in could.items() if succeeded} == expected
+    assert ("No sandbox" in done.stderr) != sandboxed
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [(["--score", "60", "100"], "--score"), (["--time-limit=0"], "--time-limit"), (["--set=m=0"], "at least 1")],
+)
+def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, cause):
+    write_starter(tmp_path / "class/one")
+    done = run_cli(*GRADE, *options, cwd=tmp_path)
+    assert done.returncode == 2 and cause in done.stderr
+    assert not (tmp_path / "grades").exists()
+
+
+@pytest.mark.gpu
+def test_a_fault_on_the_gpu_leaves_the_next_submission_alone(tmp_path, command):
+    write_starter(tmp_path / "class/a", ("kernel.cu", "c[row * n + column]", "c[(1ull << 40) + row]"), rung="naive")
+    write_starter(tmp_path / "class/b", rung="naive")
+    rows, _ = grade(tmp_path, command)
+    assert (rows["a"]["status"], rows["b"]["status"]) == ("fail", "pass"), rows
+    assert float(rows["b"]["transfer_ms"]) > 0
