@@ -177,6 +177,7 @@ def test_a_case_follows_the_content_of_its_files():
         (["tensor_core"], {"workloads": "mlp,gemm"}, {"mlp/tensor_core", "gemm/tensor_core"}),
         (["mlp_tensor_core", "gemm_first"], {}, {"mlp/tensor_core", "gemm/first"}),
         (["cpu"], {"cases": "minibatch"}, {"mlp/cpu"}),
+        (["gemm_cpu"], {"cases": "minibatch,square"}, {"gemm/cpu"}),
         (["sweeps"], {"variants": "cpu", "cases": "size"}, {"sweeps/gemm/cpu"}),
         (["sweeps", "gemm"], {"sweep_variants": {"gemm": ["naive"]}}, {"sweeps/gemm/naive"}),
         (["all", "sweeps"], {"variants": "first"}, {"gemm/first", "sweeps/gemm/first"}),

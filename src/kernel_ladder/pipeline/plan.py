@@ -56,7 +56,7 @@ class Plan:
         self.sweep_records: list[str] = []
 
         chosen = self._choose()
-        case_names = selection.chosen_cases(config, list(dict.fromkeys(spec.workload for _, spec in chosen)))
+        case_names = selection.chosen_cases(config)
         self._check_datasets(chosen, case_names)
         for section in selection.SECTIONS:
             for spec in self.specs:
@@ -165,8 +165,6 @@ class Plan:
             for spec in self.specs
             if record_path(_job_name(section, spec)) in files
         ]
-        if not chosen + by_file:
-            raise InputError("nothing to run: the targets, workloads and variants have nothing in common")
         return chosen + by_file
 
     def _check_datasets(self, chosen: list[tuple[str, VariantSpec]], case_names: set[str]) -> None:

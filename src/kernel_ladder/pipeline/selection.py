@@ -19,15 +19,20 @@ def named_by(targets: Iterable[str], specs: Sequence[VariantSpec]) -> list[Varia
     return [spec for spec in specs if wanted.intersection(target_names(spec))]
 
 
+def chosen_workloads(config: Config) -> list[str]:
+    return [choose("workload", name, workload_names(config)) for name in config["workloads"]] or workload_names(config)
+
+
 def chosen_variants(config: Config, specs: Sequence[VariantSpec]) -> list[VariantSpec]:
-    workloads = [choose("workload", name, workload_names(config)) for name in config["workloads"]]
-    offered = [spec for spec in specs if not workloads or spec.workload in workloads]
+    workloads = chosen_workloads(config)
+    offered = [spec for spec in specs if spec.workload in workloads]
     names = [choose("variant", name, {spec.name for spec in offered}).casefold() for name in config["variants"]]
     return [spec for spec in offered if not names or spec.name.casefold() in names]
 
 
-def chosen_cases(config: Config, workloads: Sequence[str]) -> set[str]:
-    """The names that `cases` selects among those workloads' cases, sweeps, and points of sweeps."""
+def chosen_cases(config: Config) -> set[str]:
+    """The names of the cases, and of the points of sweeps, that `cases` selects."""
+    workloads = chosen_workloads(config)
     cases = [case for section in SECTIONS for workload in workloads for case in list_cases(config, workload, section)]
     names = {choose("case", name, {_family(case) for case in cases}) for name in config["cases"]}
     return {case.name for case in cases if not names or _family(case) in names}
