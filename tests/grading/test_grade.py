@@ -50,7 +50,7 @@ def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
     )
     bad = {
         "last row only": ("kernel.c", "row < m", "row < m - 1"),
-        "does not compile: kernel.c:": ("kernel.c", "", "nonsense\n"),
+        "does not compile: kernel.c:": ("kernel.c", "", "int broken = ;\n"),
         "crashed: Segmentation fault": ("kernel.c", "c[row * n + column] = 0", "*(volatile float*)8 = 0"),
         "ended with exit status 3": ("host.py", "", "import os\nos._exit(3)\n"),
         "over the memory limit of 300 MB": ("host.py", "", "import time\nheld = b'x' * 400_000_000\ntime.sleep(99)\n"),
@@ -92,7 +92,7 @@ def test_an_interrupted_run_resumes_and_regrades_only_what_changed(tmp_path, com
         assert interrupted.stdout.readline().startswith("[1/2] first: pass")
         interrupted.send_signal(signal.SIGINT)
         assert interrupted.wait(30) != 0
-    write_starter(tmp_path / "class/second", ("kernel.c", "", "nonsense\n"))
+    write_starter(tmp_path / "class/second", ("kernel.c", "", "int broken = ;\n"))
 
     rows, done = grade(tmp_path, command)
     assert ["graded earlier" in line for line in done.stdout.splitlines()[:2]] == [True, False]
