@@ -78,9 +78,10 @@ def build(
         links = [Path(scratch) / f"folder{number}" for number in range(len(folders))]
         for link, folder in zip(links, folders, strict=True):
             link.symlink_to(folder.resolve())
-        source, built = Path(scratch) / f"main{files[0].suffix}", Path(scratch) / f"built{suffix}"
-        source.write_text(f'#include "{links[0] / files[0].name}"\n', encoding="utf-8")
-        command = [*compiler, *(f"-I{link}" for link in links[1:]), "-o", str(built), str(source), *flags]
+        # The source is a copy, since nvcc resolves a link to it. Its own folder comes first among the includes.
+        source, built = Path(scratch) / re.sub(r"[^\w.-]", "_", files[0].name), Path(scratch) / f"built{suffix}"
+        shutil.copyfile(files[0], source)
+        command = [*compiler, *(f"-I{link}" for link in links), "-o", str(built), str(source), *flags]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
         printed = re.sub(rf"{re.escape(scratch)}/(folder\d+/)?", "", done.stdout)
         if done.returncode != 0:
