@@ -24,4 +24,4 @@ def test_several_slices_and_waves_with_a_ragged_end(spec):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("spec", variants("cnn", "cuda"))
 def test_sanitizer_clean(spec, tool):
-    assert_sanitizer_clean(spec, [noise(5)], tool)
+    assert_sanitizer_clean(spec, [noise(5 if tool == "memcheck" else 1)], tool)  # racecheck takes seconds an image

@@ -4,6 +4,7 @@ from kernels.cnn.shared_memory.host import Launches
 from kernels.cnn.streams.host import Host as Base
 
 WARPS = 4
+SHARED = 4 * (WARPS * (PIXELS + 32 * 148) + 2 * 2 * 25 * 64)  # sizeof(Shared)
 DENSE_IMAGES, DENSE_THREADS = 80, 256
 DENSE_SHARED = 4 * 3 * (DENSE_IMAGES * 36 + 32 * 128)  # sizeof(DenseShared)
 
@@ -11,9 +12,8 @@ DENSE_SHARED = 4 * 3 * (DENSE_IMAGES * 36 + 32 * 128)  # sizeof(DenseShared)
 class Host(Base):
     def allocate(self) -> None:
         self.features = self.scratch("features", (self.shape.count, FEATURES))
-        self.shared = 4 * (WARPS * (PIXELS + 32 * 148) + 2 * self.defines["CHANNELS"] * 25 * 64)  # sizeof(Shared)
-        if self.shared > self.device.max_shared_bytes:
-            raise Unsupported(f"needs {self.shared:,} bytes of shared memory a block, more than this GPU has")
+        if self.device.max_shared_bytes < SHARED:
+            raise Unsupported(f"needs {SHARED:,} bytes of shared memory a block, more than this GPU has")
 
     def bind(self, first: int, count: int) -> Launches:
         images, logits = self.images.at(first * PIXELS), self.logits.at(first * CLASSES)
@@ -21,6 +21,6 @@ class Host(Base):
         convolutions, dense_layers = self.device.kernel("convolutions"), self.device.kernel("dense_layers")
         groups, tiles = ceil_div(count, WARPS), ceil_div(count, DENSE_IMAGES)
         return [
-            convolutions.bind(groups, 32 * WARPS, images, self.conv1, self.conv2, features, count, shared=self.shared),
+            convolutions.bind(groups, 32 * WARPS, images, self.conv1, self.conv2, features, count, shared=SHARED),
             dense_layers.bind(tiles, DENSE_THREADS, features, self.fc1, self.fc2, logits, count, shared=DENSE_SHARED),
         ]

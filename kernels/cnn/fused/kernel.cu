@@ -5,18 +5,22 @@
 // The five taps of a filter row slide over the same 12 inputs, so 16 loads feed 640 multiply-adds, and every pooling
 // window ends up in one lane. The second layer's weights (200 KB) stream through a double buffer that the block's
 // warps share. Two blocks fit on a multiprocessor, and one computes while the other waits.
+//
+// What is left is conflicts between register banks, which the compiler decides. REGISTERS and BY_COLUMNS change only
+// how it assigns registers, and with that the time by several percent: tune them for a new GPU or compiler.
 #include "cnn/network.h"
 #include "ptx.cuh"
 
 constexpr int WARPS = 4;
 constexpr int PLANE = SIDE1 * SIDE1 + 4;  // padded, so that lanes which store a map each use different banks
-constexpr int ROWS_UNROLLED = UNROLL;
+constexpr int CHANNELS = 2;               // of the second layer's weights in a stage
 
 struct Shared {
     float images[WARPS][SIDE][SIDE];
     float pooled[WARPS][MAPS1][PLANE];
     float filters[2][CHANNELS][TAPS * TAPS][MAPS2];
 };
+constexpr int STAGE_BYTES = sizeof(Shared::filters) / 2;
 
 template <int COUNT>
 __device__ void load_floats(float* registers, const float* source) {
@@ -45,14 +49,13 @@ __device__ void first_convolution(const float (&image)[SIDE][SIDE], const float 
             float pixels[SIDE];
             load_floats<SIDE>(pixels, image[2 * y + row]);
 #pragma unroll
-            for (int half = 0; half < 2; half++) {
-                if (row < half || row - half >= TAPS) continue;
+            for (int i = 0; i < SIDE; i++)
 #pragma unroll
-                for (int dx = 0; dx < TAPS; dx++)
+                for (int half = 0; half < 2; half++)
 #pragma unroll
-                    for (int x = 0; x < 2 * SIDE1; x++)
-                        sums[half][x] += pixels[x + dx] * taps[(row - half) * TAPS + dx];
-            }
+                    for (int dx = 0; dx < TAPS; dx++)
+                        if (const int dy = row - half, x = i - dx; dy >= 0 && dy < TAPS && x >= 0 && x < 2 * SIDE1)
+                            sums[half][x] += pixels[i] * taps[dy * TAPS + dx];
         }
         float pooled[SIDE1];
 #pragma unroll
@@ -63,44 +66,66 @@ __device__ void first_convolution(const float (&image)[SIDE][SIDE], const float 
     }
 }
 
-// Adds one input channel. `rows` is the lane's first input row, and `filters` its first weight.
-__device__ void add_channel(float (&sums)[2][8][8], const float* rows, const float* filters) {
-#pragma unroll ROWS_UNROLLED
-    for (int dy = 0; dy < TAPS; dy++) {
-        float inputs[2 * SIDE1];
-        load_floats<2 * SIDE1>(inputs, rows + dy * SIDE1);
+// Shared memory by its 32-bit address, which costs one register and one addition a loop.
+template <int COUNT>
+__device__ void load_floats(float* registers, uint32_t address) {
 #pragma unroll
-        for (int dx = 0; dx < TAPS; dx++) {
-            float weights[8];
-            load_floats<4>(weights, filters + (dy * TAPS + dx) * MAPS2);
-            load_floats<4>(weights + 4, filters + (dy * TAPS + dx) * MAPS2 + MAPS2 / 2);
+    for (int i = 0; i < COUNT; i += 4)
+        asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                     : "=f"(registers[i]), "=f"(registers[i + 1]), "=f"(registers[i + 2]), "=f"(registers[i + 3])
+                     : "r"(address + 4 * i)
+                     : "memory");
+}
+
+// Hides how a value was made. Otherwise the compiler saves its register by working it out again in every loop.
+__device__ uint32_t kept(uint32_t value) {
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
+// Adds one row of the filters for one input channel. The pixels are swept back and forth under each weight, so that
+// every multiply-add shares an operand with the one before, which spares the register file a read.
+__device__ void add_filter_row(float (&sums)[2][8][8], uint32_t rows, uint32_t filters) {
+    float inputs[2 * SIDE1];
+    load_floats<2 * SIDE1>(inputs, rows);
 #pragma unroll
-            for (int y = 0; y < 2; y++)
+    for (int dx = 0; dx < TAPS; dx++) {
+        float weights[8];
+        load_floats<4>(weights, filters + 4 * dx * MAPS2);
+        load_floats<4>(weights + 4, filters + 4 * (dx * MAPS2 + MAPS2 / 2));
 #pragma unroll
-                for (int x = 0; x < 8; x++)
+        for (int f = 0; f < 8; f++)
 #pragma unroll
-                    for (int f = 0; f < 8; f++) sums[y][x][f] += inputs[y * SIDE1 + x + dx] * weights[f];
-        }
+            for (int i = 0; i < 16; i++) {
+                const int pixel = f % 2 ? 15 - i : i;
+                const int y = BY_COLUMNS ? pixel % 2 : pixel / 8, x = BY_COLUMNS ? pixel / 2 : pixel % 8;
+                sums[y][x][f] += inputs[y * SIDE1 + x + dx] * weights[f];
+            }
     }
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
+extern "C" __global__ void __maxnreg__(REGISTERS)
     convolutions(const float* images, const float* conv1, const float* conv2, float* features, int count) {
     extern __shared__ __align__(16) char memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const size_t image = min(blockIdx.x * WARPS + warp, count - 1);  // a spare warp repeats the last image
 
-    // A thread copies four filters' weights for every eighth tap.
-    const auto fetch_filters = [&](int stage) {
-        const int tap = threadIdx.x / 16, f = threadIdx.x % 16 * 4;
-        const float* source = conv2 + (tap * MAPS1 + stage * CHANNELS) * MAPS2 + f;
+    // A thread copies four filters' weights for every eighth tap of the next stage.
+    const float* source = conv2 + threadIdx.x / 16 * MAPS1 * MAPS2 + threadIdx.x % 16 * 4;
+    const uint32_t target = kept(shared_address(shared.filters) + 16 * threadIdx.x);
+    const auto fetch_filters = [&](int buffer) {
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++)
 #pragma unroll
-            for (int step = 0; step < TAPS * TAPS; step += 8)
-                if (tap + step < TAPS * TAPS)
-                    copy_async(&shared.filters[stage % 2][c][tap + step][f], source + (step * MAPS1 + c) * MAPS2);
+            for (int tap = 0; tap < TAPS * TAPS; tap += 8)
+                if (tap + 8 <= TAPS * TAPS || threadIdx.x < 16)
+                    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target + buffer * STAGE_BYTES +
+                                                                                   4 * (c * TAPS * TAPS + tap) * MAPS2),
+                                 "l"(source + (tap * MAPS1 + c) * MAPS2)
+                                 : "memory");
+        source += CHANNELS * MAPS2;
+        asm volatile("" : "+l"(source));  // as in kept()
     };
 
     for (int i = 4 * lane; i < PIXELS; i += 4 * 32) copy_async(shared.images[warp][0] + i, images + image * PIXELS + i);
@@ -116,17 +141,23 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
 
     // The lane's output rows are 2 y and 2 y + 1; its filters are f to f + 3 and the four 32 further on.
     const int y = lane / 8, f = lane % 8 * 4;
+    uint32_t rows = kept(shared_address(&shared.pooled[warp][0][2 * y * SIDE1]));
+    const uint32_t first_filter = kept(shared_address(&shared.filters[0][0][0][f]));
     float sums[2][8][8] = {};
 #pragma unroll 1
     for (int stage = 0; stage < MAPS1 / CHANNELS; stage++) {
         wait_for_copies();
         __syncthreads();
-        if (stage + 1 < MAPS1 / CHANNELS) fetch_filters(stage + 1);
+        if (stage + 1 < MAPS1 / CHANNELS) fetch_filters((stage + 1) % 2);
         commit_copies();
+        uint32_t filters = first_filter + stage % 2 * STAGE_BYTES;
 #pragma unroll 1
-        for (int c = 0; c < CHANNELS; c++)
-            add_channel(sums, &shared.pooled[warp][stage * CHANNELS + c][2 * y * SIDE1],
-                        &shared.filters[stage % 2][c][0][f]);
+        for (int row = 0; row < CHANNELS * TAPS; row++) {
+            add_filter_row(sums, rows, filters);
+            filters += 4 * TAPS * MAPS2;
+            // The next input row, or after a channel's last, the next channel's first.
+            rows += 4 * (row == TAPS - 1 || row == 2 * TAPS - 1 ? PLANE - (TAPS - 1) * SIDE1 : SIDE1);
+        }
     }
 
     if (blockIdx.x * WARPS + warp >= count) return;
@@ -137,9 +168,9 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 2)
         for (int i = 0; i < 8; i++)
             pooled[i] = 0.25f * rectified_sum(sums[0][2 * x][i], sums[0][2 * x + 1][i], sums[1][2 * x][i],
                                               sums[1][2 * x + 1][i]);
-        float* target = features + image * FEATURES + (y * SIDE2 + x) * MAPS2 + f;
-        store_four(target, pooled);
-        store_four(target + MAPS2 / 2, pooled + 4);
+        float* own = features + image * FEATURES + (y * SIDE2 + x) * MAPS2 + f;
+        store_four(own, pooled);
+        store_four(own + MAPS2 / 2, pooled + 4);
     }
 }
 
