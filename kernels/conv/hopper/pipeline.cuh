@@ -76,6 +76,8 @@ struct Pipeline {
             sum_block<HIGH>(steps, kept);
         else
             sum_block<LOW>(steps, kept);
+        // The other block's barriers exist. This comes late because the feeder cannot reach its own wait any earlier.
+        cluster_wait();
 #pragma unroll
         for (int y = 0; y < OWN_ROWS; ++y)
             send(inbox[y][threadIdx.x], place.rank ? kept[0][y] : kept[1][y], delivered, 1 - place.rank);
@@ -106,7 +108,6 @@ struct Pipeline {
     __device__ void sum_block(int steps, Row (&kept)[2][OWN_ROWS]) {
         constexpr int LAG = FilterStep::LAG;
         uint32_t sums[128];
-        cluster_wait();               // The other block's barriers exist.
         __builtin_assume(steps > 0);  // A path around the loop would make the compiler wait after every product.
 #pragma unroll 1
         for (int step = 0; step < steps; ++step) {

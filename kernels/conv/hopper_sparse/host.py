@@ -6,7 +6,7 @@ from kernel_ladder.variant import ceil_div
 from kernels.conv.hopper.host import FILTERS, PADDED_ROWS, SIZE, SPLIT_THREADS
 from kernels.conv.hopper.host import Host as Base
 
-TEAMS, QUAD_BYTES = 12, 48
+TEAMS = 12
 PLACES_BYTES = SIZE * SIZE * 128 * 4
 
 
@@ -19,8 +19,8 @@ class Host(Base):
         heads = self.prepared("heads", (self.tiles, channels, PADDED_ROWS, 8), "int16")
         tails = self.prepared("tails", (self.tiles, channels, PADDED_ROWS, 2), "int16")
         # Room for filters with no zeros, half of whose weights are left over.
-        capacity = ceil_div(FILTERS, TEAMS) * SIZE * SIZE * channels // 2 // 4
-        lists = self.prepared("leftovers", (self.groups * TEAMS, capacity, QUAD_BYTES), "uint8")
+        capacity = 1 + ceil_div(ceil_div(FILTERS, TEAMS) * SIZE * SIZE * channels // 2, self.defines["BATCH"])
+        lists = self.prepared("leftovers", (self.groups * TEAMS, capacity, self.defines["BATCH"]), "uint64")
         counts = self.prepared("counts", (self.groups * TEAMS,), "int32")
         sizes = shape.filter_count, shape.channels, self.steps, capacity
         self.preparations += [

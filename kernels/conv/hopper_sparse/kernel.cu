@@ -34,14 +34,14 @@ struct FilterStep {
     }
 };
 
-// (filter_count, channels, 3, 3) -> groups (groups of filters, steps), and a list of up to `capacity` quads for
+// (filter_count, channels, 3, 3) -> groups (groups of filters, steps), and a list of up to `capacity` batches for
 // each team. A block takes one team's filters in turn, and a thread 32 channels of one tap.
-extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets, Quad* lists,
+extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets, Leftover* lists,
                                          int32_t* counts, int filter_count, int channels, int steps, int capacity) {
     __shared__ int count;
     __shared__ uint32_t totals[FILTERS];
     const int group = blockIdx.x / TEAMS, team = blockIdx.x % TEAMS;
-    Quad* list = lists + size_t(blockIdx.x) * capacity;
+    Leftover* list = lists + size_t(blockIdx.x) * capacity * BATCH;
     if (threadIdx.x == 0) count = 0;
     if (threadIdx.x < FILTERS) totals[threadIdx.x] = 0;
     __syncthreads();
@@ -65,9 +65,7 @@ extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* gro
                         places |= uint32_t(i) << 2 * column;
                         total += weight;
                     } else if (weight != 0) {
-                        const int slot = atomicAdd(&count, 1);
-                        list[slot / 4].set(slot % 4, channel, tap, weight);
-                        if (slot % 4 == 0) list[slot / 4].filter = f;
+                        list[atomicAdd(&count, 1)] = Leftover::of(f, channel, tap, weight);
                     }
                 }
             }
@@ -75,19 +73,18 @@ extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* gro
             atomicAdd(&totals[f], total);
         }
         __syncthreads();
-        if (threadIdx.x == 0) {
-            offsets[filter] = offset_for(totals[f]);
-            for (; count % 4 != 0; ++count) list[count / 4].set(count % 4, 0, 0, 0);
-        }
-        __syncthreads();
+        if (threadIdx.x == 0) offsets[filter] = offset_for(totals[f]);
     }
-    if (threadIdx.x == 0) counts[blockIdx.x] = count / 4;
+    const int batches = (count + BATCH - 1) / BATCH;
+    if (count + threadIdx.x < (batches + 1) * BATCH)
+        list[count + threadIdx.x] = Leftover::of(first_filter_of(team + 1) - 1, 0, 0, 0);
+    if (threadIdx.x == 0) counts[blockIdx.x] = batches;
 }
 
 // maps (tiles, steps); filters (groups, steps)
 extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(MULTIPLIERS + 32 + HELPERS)
     conv(const MapStep* maps, const FilterStep* filters, const uint32_t* offsets, int32_t* output, int steps,
-         int filter_count, int height, int width, const uint4* heads, const short2* tails, const Quad* lists,
+         int filter_count, int height, int width, const uint4* heads, const short2* tails, const Batch* lists,
          const int32_t* counts, int capacity) {
     extern __shared__ __align__(128) uint8_t memory[];
     __shared__ LeftoverSums leftover_sums;
@@ -96,13 +93,12 @@ extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(MULTIPLIERS + 3
     maps += size_t(place.tile) * steps + place.rank * steps / 2;
     filters += size_t(place.group) * steps + place.rank * steps / 2;
 
-    const int helper_index = threadIdx.x - (FEEDER + 32);
-    Helper helper;
-    if (helper_index >= 0) helper.begin(helper_index, place.group, lists, counts, capacity);
     pipeline.start(maps, filters);
-    if (helper_index >= 0) {
-        const size_t row = size_t(place.tile) * steps * STEP * PADDED_ROWS + place.rank * TEAM + helper.lane;
-        helper.compute(leftover_sums, heads + row, reinterpret_cast<const uint32_t*>(tails) + row);
+    if (const int helper = threadIdx.x - (FEEDER + 32); helper >= 0) {
+        const int team = helper / TEAM, lane = helper % TEAM, list = place.group * TEAMS + team;
+        const size_t row = size_t(place.tile) * steps * STEP * PADDED_ROWS + place.rank * TEAM + lane;
+        leftover_sums.compute(team, lane, lists + size_t(list) * capacity, counts[list], heads + row,
+                              reinterpret_cast<const uint32_t*>(tails) + row);
         __syncwarp();
         cluster_wait();
         return named_barrier(2, MULTIPLIERS + HELPERS);
