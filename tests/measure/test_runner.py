@@ -1,4 +1,5 @@
 import json
+import signal
 
 import numpy as np
 import psutil
@@ -7,8 +8,11 @@ from support import SMALL_GEMM, gpu_absence, make_case, quick_config, run_bench,
 
 from kernel_ladder.catalog import find_variant, read_variant
 from kernel_ladder.errors import InputError
+from kernel_ladder.measure.channel import send
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import run_variant
+from kernel_ladder.measure.trial import Trial
+from kernel_ladder.measure.worker import Worker
 
 SETTINGS = [f"--set={name}={size}" for name, size in SMALL_GEMM.items()]
 no_gpu = pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
@@ -114,3 +118,14 @@ def test_every_shipped_variant_states_its_idea_and_only_peers_use_libraries():
     for (spec,), _, _ in variants():
         assert spec.idea.endswith(".")
         assert spec.peer == (spec.source is None), spec.name
+
+
+def test_a_hung_worker_under_a_launcher_ends_when_its_parent_hangs_up(tmp_path):
+    spec = read_variant(write_gemm_variant(tmp_path, "pause()"))
+    with Worker(spec, quick_config(), ["sh", "-c", '"$@"; exit', "sh"]) as worker:
+        worker.open()
+        worker.ask("build", ceilings=False)
+        Trial(worker, make_case("gemm", **SMALL_GEMM).problem(quick_config()))
+        send(worker._link, {"request": "sample", "hold": False})
+        worker._link.close()
+        assert worker._process.wait(30) == -signal.SIGKILL

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import median, median_low
 from time import monotonic
+from typing import Any
 
 from kernel_ladder.config import Config
 from kernel_ladder.errors import WrongResult
@@ -23,6 +24,7 @@ AUDIT_ATTEMPTS = 6
 UNSEEN_DRAWS = 6
 # Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
 MAX_BURST = 400
+TIME_SLICES_MS = 5.0  # that one other process on the GPU can take around a burst
 # What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
 CPU_JITTER_MS, DEVICE_JITTER_MS, PREPARATION_JITTER_MS = 0.5, 0.05, 1.0
 
@@ -35,7 +37,7 @@ class Measurement:
     compute: list[Sample] = field(default_factory=list)
     passes: list[Pass] = field(default_factory=list)
     overlapped_ms: list[float] = field(default_factory=list)
-    conditions: dict[str, object] = field(default_factory=dict)
+    conditions: dict[str, Any] = field(default_factory=dict)
 
     @property
     def compute_ms(self) -> list[float]:
@@ -132,7 +134,7 @@ def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
     This catches work on a stream that the device's clock does not wait for, and a patched timer.
     """
 
-    slack_ms = 2.0
+    slack_ms = 2.0 + TIME_SLICES_MS * found.conditions.get("other_processes", 0)
 
     def agrees(sample: Sample) -> bool:
         return sample.witnessed_ms <= 1.15 * sample.ms + slack_ms

@@ -3,9 +3,12 @@
 import ctypes
 import faulthandler
 import os
+import select
 import signal
 import socket
 import sys
+import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,7 @@ from kernel_ladder.measure.session import Session
 from kernel_ladder.paths import PACKAGE
 
 PR_SET_PDEATHSIG = 1
+LAST_WORDS_S = 2  # for a worker that is well to end by itself
 CUDA_FAULTS = ("illegal", "misaligned", "launch failure", "launch failed")
 
 
@@ -55,12 +59,23 @@ def serve(link: socket.socket) -> None:
             send(link, *(reply if isinstance(reply, tuple) else (reply or {},)))
 
 
+def end_with_parent(link: socket.socket) -> None:
+    """Under a launcher the parent's death sends no signal, and a hung kernel would keep the GPU."""
+    watch = select.poll()
+    watch.register(link, select.POLLHUP)
+    watch.poll()
+    time.sleep(LAST_WORDS_S)
+    os.killpg(0, signal.SIGKILL)
+
+
 def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
     sys.dont_write_bytecode = True
-    serve(socket.socket(fileno=int(sys.argv[1])))
+    link = socket.socket(fileno=int(sys.argv[1]))
+    threading.Thread(target=end_with_parent, args=(link,), daemon=True).start()
+    serve(link)
     sys.stdout.flush()
     sys.stderr.flush()
     # No clean-up: after a fault, every CUDA object that is freed would report the same error again.
