@@ -2,7 +2,7 @@ from kernel_ladder.variant import Unsupported
 from kernels.mlp.trainer import Trainer
 
 MAX_SIZES = (784, 128, 10)
-THREADS = 512
+THREADS = 416
 
 
 class Cluster(Trainer):

@@ -18,7 +18,7 @@
 // would also wait for a fence on global memory, and empty the L1 cache.
 #include "mlp/fused/exchange.cuh"
 
-constexpr int THREADS = 512, GROUP = 32, HIDDEN = 128, CLASSES = 10;
+constexpr int THREADS = 416, GROUP = 32, HIDDEN = 128, CLASSES = 10;
 constexpr int SLICE = (784 / CLUSTER + 4) / 4 * 4;    // rows of W in one block
 constexpr int COLUMNS = HIDDEN + GROUP;               // of the product X·[W | Xᵀ]
 constexpr int SHARE = GROUP * COLUMNS / 4 / CLUSTER;  // float4s of the product that one block adds up
@@ -49,17 +49,16 @@ struct Four {
 __device__ inline void fetch_group(Shared& shared, const float* x, const float* y, int ins, int classes, int samples,
                                    int first) {
     const int turn = first / GROUP % 2, origin = cluster_rank() * SLICE, helper = threadIdx.x - HIDDEN;
-#pragma unroll 1
+#pragma unroll 3
     for (int item = helper; item < GROUP * SLICE; item += THREADS - HIDDEN) {
-        const int s = item / SLICE, row = item % SLICE;
-        const float* source = x + size_t(min(first + s, samples - 1)) * ins + origin + row;
-        if (origin + row < ins) copy_async<4>(&shared.slice[row][inputs_column(turn) + s], source, first + s < samples);
+        const int s = item / SLICE, row = item % SLICE, i = origin + row;
+        const bool exists = i < ins && first + s < samples;
+        shared.slice[row][inputs_column(turn) + s] = exists ? x[size_t(first + s) * ins + i] : i == ins;
     }
-    const int s = helper / 12, c = helper % 12;
-    const float* source = y + size_t(min(first + s, samples - 1)) * classes + min(c, classes - 1);
-    copy_async<4>(&shared.targets[turn][s][c], source, c < classes);
-    commit_copies();
-    wait_for_copies();
+    for (int item = helper; item < GROUP * 12; item += THREADS - HIDDEN) {
+        const int s = item / 12, c = item % 12;
+        shared.targets[turn][s][c] = c < classes && first + s < samples ? y[size_t(first + s) * classes + c] : 0;
+    }
 }
 
 // Ten warps, 4 samples × 4 columns a thread. Each result goes to the block that adds it up.
@@ -217,16 +216,16 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
                 int samples, float rate) {
     extern __shared__ float4 memory[];
     Shared& shared = *reinterpret_cast<Shared*>(memory);
-    const int origin = cluster_rank() * SLICE, unit = threadIdx.x % HIDDEN, own_class = SecondLayer::own_class();
+    const int origin = cluster_rank() * SLICE, own_unit = threadIdx.x, own_class = SecondLayer::own_class();
 
-    for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
-        const int i = origin + row;
+    for (int item = threadIdx.x; item < SLICE * HIDDEN; item += THREADS) {
+        const int row = item / HIDDEN, unit = item % HIDDEN, i = origin + row;
         shared.slice[row][unit] = i > ins || unit >= hidden ? 0 : i < ins ? w0[i * hidden + unit] : b0[unit];
-        if (i >= ins && unit < 2 * GROUP) shared.slice[row][HIDDEN + unit] = i == ins;
     }
     SecondLayer second;
 #pragma unroll
-    for (int c = 0; c < CLASSES; ++c) second.weights[c] = unit < hidden && c < classes ? w1[unit * classes + c] : 0;
+    for (int c = 0; c < CLASSES; ++c)
+        second.weights[c] = own_unit < hidden && c < classes ? w1[own_unit * classes + c] : 0;
     second.bias = own_class < classes ? b1[own_class] : -INFINITY;
     if (threadIdx.x >= HIDDEN) fetch_group(shared, x, y, ins, classes, samples, 0);
     if (threadIdx.x == 0) shared.parts_arrived.init(1), shared.totals_arrived.init(1);
@@ -246,23 +245,26 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
         }
         if (threadIdx.x < HIDDEN) {
             shared.totals_arrived.wait(turn);
+            __syncwarp();
             second.train_group(shared, turn, samples - first, rate);
         } else {
             fetch_group(shared, x, y, ins, classes, samples, first + GROUP);
         }
-        __syncthreads();
+        __syncwarp();
+        named_barrier(2, THREADS);
         if (origin <= ins) update_slice(shared, turn);
-        __syncthreads();
+        __syncwarp();
+        named_barrier(3, THREADS);
     }
     cluster_sync();  // No block may leave while its stores to the others are under way.
 
-    for (int row = threadIdx.x / HIDDEN; row < SLICE; row += THREADS / HIDDEN) {
-        const int i = origin + row;
+    for (int item = threadIdx.x; item < SLICE * HIDDEN; item += THREADS) {
+        const int row = item / HIDDEN, unit = item % HIDDEN, i = origin + row;
         if (i <= ins && unit < hidden) (i < ins ? new_w0 + i * hidden : new_b0)[unit] = shared.slice[row][unit];
     }
     if (cluster_rank() > 0) return;
 #pragma unroll
     for (int c = 0; c < CLASSES; ++c)
-        if (threadIdx.x < hidden && c < classes) new_w1[unit * classes + c] = second.weights[c];
+        if (own_unit < hidden && c < classes) new_w1[own_unit * classes + c] = second.weights[c];
     if (threadIdx.x < classes) new_b1[threadIdx.x] = second.bias;
 }
