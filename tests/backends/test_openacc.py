@@ -35,7 +35,7 @@ def run_gemm(**changes):
 
 
 def test_the_host_fallback_is_labelled_as_the_cpu(monkeypatch):
-    monkeypatch.setenv("ACC_DEVICE_TYPE", "host")
+    monkeypatch.setenv("ACC_DEVICE_TYPE", "host")  # for a machine that has a GPU
     name, facts = run_gemm()
     assert (name, facts["kind"], facts["threads"]) == (cpu_name(), "cpu", 1)
     assert "host fallback" in facts["runtime"]

@@ -123,6 +123,19 @@ def test_a_mistake_is_named(tmp_path, old, new, status, cause):
     assert cause in result.reason
 
 
+def test_work_on_the_host_is_on_the_clock(tmp_path):
+    folder = shutil.copytree(NORMALIZE, tmp_path / "slow")
+    toml = folder / "variant.toml"
+    toml.write_text(toml.read_text().replace('host = "kernels.normalize.naive.host"', ""))
+    (folder / "host.py").write_text(
+        "import time\nfrom kernels.normalize.naive.host import Host as Base\n"
+        "class Host(Base):\n    def compute(self):\n        time.sleep(0.006)\n        super().compute()\n"
+    )
+    (result,) = run_small(read_variant(folder, "normalize")).results
+    assert result.status == "ok", result.reason
+    assert min(result.compute.samples_ms) >= 5
+
+
 @pytest.mark.gpu
 def test_the_gpu_is_the_default_and_has_cudas_name_and_limits():
     case, config = make_case("normalize", count=70_001), quick_config()
@@ -131,7 +144,7 @@ def test_the_gpu_is_the_default_and_has_cudas_name_and_limits():
     )
     if ours.devices[ours.results[0].device]["kind"] == "cpu" and "nvidia.icd" not in installed_runtimes()["vendors"]:
         pytest.skip("NVIDIA's OpenCL driver is not installed")
-    assert ours.status == "ok"
+    assert ours.status == "ok", ours.worst.reason
     assert {name: facts["limits"] for name, facts in ours.devices.items()} == {
         name: facts["limits"] for name, facts in cuda.devices.items()
     }

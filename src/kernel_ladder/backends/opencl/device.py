@@ -1,10 +1,11 @@
 """An OpenCL device opened for one variant: its program, queues, event clock and facts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from statistics import median
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from kernel_ladder.config import Config
 
 # For a GPU whose last cache OpenCL does not report: as large as any on sale.
 USUAL_EVICTION_BYTES = 256 << 20
+LAUNCH_GAP_MS = 1.0  # more than queueing a few commands and waking up after them takes
 
 
 class OpenclDevice(Device):
@@ -80,17 +82,21 @@ class OpenclDevice(Device):
         self._last_events[self.queue] = event
 
     def time(self, work: Callable[[], None], hold: bool = False) -> float:
-        """From the start of the first command to the end of the last, on any queue, by their events."""
-        if hold and self.kind == "gpu":
-            self._run_harness("hold", 1)
-        else:
-            self.synchronize()
+        """With `hold`, from the start of the first command to the end of the last, on any queue, by their events.
+
+        Events miss the host's work and a wait before the first command. So the host's clock times a run without
+        `hold`, and also any run in which it sees much more than the events do.
+        """
+        if not hold:
+            return super().time(work)
+        self.synchronize()
+        held = [self._run_harness("hold", 1)] if self.kind == "gpu" else []
         self._first_events, self._last_events = {}, {}
+        started = perf_counter()
         work()
         self.synchronize()
-        start = min((event.profile.start for event in self._first_events.values()), default=0)
-        end = max((event.profile.end for event in self._last_events.values()), default=0)
-        return max((end - start) / 1e6, 1e-6)
+        wall_ms = (perf_counter() - started) * 1e3 - _span_ms(held, held)
+        return max(_span_ms(self._first_events.values(), self._last_events.values()), wall_ms - LAUNCH_GAP_MS, 1e-6)
 
     def synchronize(self) -> None:
         # All are started before any is awaited, since a kernel may be waiting for one on another queue.
@@ -159,5 +165,12 @@ class OpenclDevice(Device):
             kernel.set_arg(0, self._eviction)
         return kernels
 
-    def _run_harness(self, name: str, items: int) -> None:
-        self.track(cl.enqueue_nd_range_kernel(self.queue, self._harness[f"harness_{name}"], (items,), None))
+    def _run_harness(self, name: str, items: int) -> Any:
+        event = cl.enqueue_nd_range_kernel(self.queue, self._harness[f"harness_{name}"], (items,), None)
+        self.track(event)
+        return event
+
+
+def _span_ms(first_events: Iterable[Any], last_events: Iterable[Any]) -> float:
+    start = min((event.profile.start for event in first_events), default=0)
+    return (max((event.profile.end for event in last_events), default=0) - start) / 1e6
