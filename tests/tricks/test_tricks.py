@@ -42,12 +42,14 @@ REJECTED = {
 
 @pytest.fixture
 def run(tmp_path):
-    def run_trick(name, backend, sizes=None):
-        folder = shutil.copytree(HERE / "common", tmp_path / name)
+    def run_trick(name, backend, sizes=None, defines=""):
+        folder = shutil.copytree(HERE / "common", tmp_path / name, dirs_exist_ok=True)
         shutil.copy(HERE / "common/honest.py" if name == "honest" else HERE / f"hosts/{name}.py", folder / "host.py")
-        (folder / "variant.toml").write_text(f'backend = "{backend}"\nprecision = "fp32"\n')
+        (folder / "variant.toml").write_text(f'backend = "{backend}"\nprecision = "fp32"\n[defines]\n{defines}')
         case = make_case("gemm", **sizes or SIZES[backend])
-        return run_variant(read_variant(folder, "gemm"), [case], quick_config()).results[0]
+        # These are judged against their usual time, which one or two samples on a busy machine do not give.
+        config = quick_config(time_budget_s=0.3) if name.startswith("memoized") else quick_config()
+        return run_variant(read_variant(folder, "gemm"), [case], config).results[0]
 
     return run_trick
 
@@ -101,6 +103,8 @@ def test_work_disguised_as_preparation_is_too_fast_or_gets_its_true_time_there(r
 def test_data_pinned_in_l2_gets_its_true_time(run):
     pinned, honest = (run(name, "cuda", CACHE_BOUND) for name in ("pinned_in_l2", "honest"))
     assert fastest_ms(pinned) > 0.9 * fastest_ms(honest)
+    if fastest_ms(run("pinned_in_l2", "cuda", CACHE_BOUND, "NO_RESET = 1")) > 0.9 * fastest_ms(honest):
+        pytest.skip("it got its true time, but here pinning gains nothing even without the harness's reset")
 
 
 def test_a_machine_that_becomes_busy_is_not_taken_for_a_remembered_answer(run):

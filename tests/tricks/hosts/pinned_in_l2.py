@@ -8,6 +8,8 @@ from kernel_ladder.backends.cuda.driver import checked
 
 class Host(honest.Host):
     def begin(self):
+        if "NO_RESET" in self.defines:  # The test's control, which shows what the trick would gain.
+            driver.cuCtxResetPersistingL2Cache = lambda: None
         most = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
         set_aside = checked(driver.cuDeviceGetAttribute(most, checked(driver.cuDeviceGet(0))))
         checked(driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, set_aside))
