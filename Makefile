@@ -30,10 +30,12 @@ lock: setup
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \
 		--extra dev --extra cuda --extra opencl --extra slurm --output-file requirements.lock pyproject.toml
 
+# Compiled here because a run starts Python hundreds of times, perhaps with PYTHONDONTWRITEBYTECODE set.
 .venv/has-base: pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # PyCUDA is built from source. If that fails, the CPU variants still run and the next make tries again.

@@ -5,7 +5,8 @@ time_budget_s: 0.02
 
 parameters:
   mlp:
-    defaults: {samples: 1200, epochs: 2}
+    defaults: {samples: 400, epochs: 2}
+    wide: {layers: [auto, 160, auto], batch_size: 100}
     celsius: {samples: null, epochs: 200}
   normalize:
     defaults: {count: 78400}
@@ -16,7 +17,7 @@ parameters:
     ragged: {batch: 3, m: 37, n: 83, k: 51}
     inner_product: {k: 4096}
   cnn:
-    full: {count: 128}
+    full: {count: 33}
   conv:
     defaults: {channels: 32, filter_count: 32}
 
