@@ -83,7 +83,8 @@ class Slices:
             hint = "" if self.of_filters else "; if this file holds filters, give it as `filters`"
             raise self.error(labels[0][0], f"no numbers follow the label {quote(labels[0][1])}{hint}")
         line, text = labels[-1]
-        *outer, channel = [int(digits) for digits in NUMBER_IN_LABEL.findall(text)] or [None]
+        numbers: list[int | None] = [int(digits) for digits in NUMBER_IN_LABEL.findall(text)]
+        *outer, channel = numbers or [None]
         filter_ = outer[-1] if outer else None
         starts_filter = len(labels) > 1 or not self.count or (filter_ is not None and filter_ != self._filter_number)
         if starts_filter:

@@ -1,14 +1,16 @@
 """The reference network: its starting weights, forward pass and SGD step, in the type of its weights."""
 
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from kernel_ladder.variant import Arrays
 
 THREADED_WORK = 10**8
+_thread_pools = cache(ThreadpoolController)  # Finding them takes longer than a small epoch.
 
 
 def starting_weights(layers: Sequence[int], init: str, rng: np.random.Generator) -> Arrays:
@@ -86,6 +88,6 @@ class Network:
 
     def epoch(self, x: np.ndarray, y: np.ndarray, batch_size: int, rate: float) -> None:
         # Threads gain little on a small product, and lose much when other jobs hold the cores.
-        with threadpool_limits(1 if batch_size * self._layers[0][0].size < THREADED_WORK else None):
+        with _thread_pools().limit(limits=1 if batch_size * self._layers[0][0].size < THREADED_WORK else None):
             for start in range(0, len(x), batch_size):
                 self.step(x[start : start + batch_size], y[start : start + batch_size], rate)
