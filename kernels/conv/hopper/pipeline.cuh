@@ -116,6 +116,7 @@ struct Pipeline {
             stage.filters.template multiply<BYTE>(sums, stage.map, step > 0, wait_for_row);
             commit_products();
             wait_for_products<LAG>();
+            __syncwarp();  // One lane speaks for the reads of all.
             if (step >= LAG && threadIdx.x % 32 == 0) emptied[(step - LAG) % STAGES].arrive();
         }
         wait_for_products<0>();
