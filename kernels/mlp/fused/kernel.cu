@@ -140,7 +140,7 @@ struct SecondLayer {
         float toward_target = 0;
 #pragma unroll
         for (int c = 0; c < CLASSES; ++c) toward_target += weights[c] * targets[c / 4].at[c % 4];
-        named_barrier(1, HIDDEN);
+        named_barrier(1, THREADS);
 
         const Four p(shared.logits[t % 2][own_class()][0]), q(shared.logits[t % 2][own_class()][4]);
         const float logit =
@@ -249,6 +249,8 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
             second.train_group(shared, turn, samples - first, rate);
         } else {
             fetch_group(shared, x, y, ins, classes, samples, first + GROUP);
+            __syncwarp();
+            for (int t = 0; t < GROUP; ++t) named_barrier(1, THREADS);  // racecheck needs the whole block there.
         }
         __syncwarp();
         named_barrier(2, THREADS);
