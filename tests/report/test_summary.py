@@ -94,10 +94,10 @@ def test_the_rung_below_shares_the_back_end():
     }
 
 
-def test_the_headline_is_the_longest_case_even_where_it_loses():
-    own = record("naive", result(1.0, "short"), result(50.0, "long"))
-    peer = record("torch", result(9.0, "short"), result(5.0, "long"), peer=True)
-    assert [found.row.result.case for found in headlines(make_rows([own, peer]))] == ["long"]
+def test_the_headline_is_the_first_case_even_where_it_loses():
+    own = record("naive", result(5.0, "main"), result(50.0, "other"))
+    peer = record("torch", result(1.0, "main"), result(90.0, "other"), peer=True)
+    assert [found.row.result.case for found in headlines(make_rows([own, peer]))] == ["main"]
 
 
 def test_a_library_above_the_ceiling_test_raises_the_roof():

@@ -24,6 +24,7 @@ FACTS = {
     "max_threads_per_block": ("threads in a block", "up to {}"),
     "max_shared_bytes": ("shared memory", "up to {:,} bytes a block"),
     "driver": ("driver", "{}"),
+    "runtime": ("runtime", "{}"),
     "compiler": ("compiler", "{}"),
     "timer_floor_ms": ("timer's floor", "{:.2g} ms"),
 }

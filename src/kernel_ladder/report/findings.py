@@ -51,11 +51,11 @@ def best_by_precision(rows: Sequence[Row]) -> list[Finding]:
 
 
 def headlines(rows: Sequence[Row]) -> list[Finding]:
-    """The findings of each workload's longest case: a rule that cannot pick the flattering one."""
+    """The findings of each workload's first case: the config chooses it, and not the results."""
     chosen = []
     for findings in grouped(best_by_precision(rows), lambda finding: finding.row.record.workload).values():
         cases = grouped(findings, lambda finding: finding.row.result.case).values()
-        chosen += max(cases, key=lambda case: min(finding.row.ms for finding in case))
+        chosen += min(cases, key=lambda case: case[0].row.record.results.index(case[0].row.result))
     return chosen
 
 

@@ -25,7 +25,7 @@ def generated_files(run: Run, root: Path) -> dict[Path, str]:
     found = headlines(run.rows)
     origin = f"Median compute times on {markdown_text(' and '.join(run.hardware))}, {run.date}."
     headline = f"![The best variants against the best libraries]({PLOT})\n\n{findings_table(found).markdown()}"
-    headline += f"\n{origin} Each workload's longest case is shown.\n"
+    headline += f"\n{origin} Each workload's first case is shown.\n"
     tuned = f"{findings_table(best_by_precision(run.rows)).markdown()}\n{origin}\n"
     looks = assign_looks(run.records + run.sweeps)
     svg, _ = render(partial(against_peers, f"Against the libraries on {run.hardware[0]}", found, looks))

@@ -11,7 +11,7 @@ from kernel_ladder.report.runs import Run
 from kernel_ladder.report.units import duration, figure
 
 # What belongs to a variant and not to its device.
-BUILD_FACTS = ("compiler", "flags", "libraries", "defines", "threads", "pinned")
+BUILD_FACTS = ("compiler", "runtime", "flags", "libraries", "defines", "threads", "pinned")
 CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
 
 

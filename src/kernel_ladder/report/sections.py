@@ -87,7 +87,7 @@ class Sections:
 
     def _headline(self, run: Run, findings: list[Finding]) -> None:
         if any(finding.row.best_peer for finding in findings):
-            caption = "Each workload's longest case. To the right of 1×, the variant beats the library."
+            caption = "Each workload's first case. To the right of 1×, the variant beats the library."
             plot = self._plot(run, "Against the best peer", caption, ladders.against_peers, findings)
             self.headline_plots[run.label] = plot
 
