@@ -1,5 +1,6 @@
 import json
 import signal
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -129,3 +130,13 @@ def test_a_hung_worker_under_a_launcher_ends_when_its_parent_hangs_up(tmp_path):
         send(worker._link, {"request": "sample", "hold": False})
         worker._link.close()
         assert worker._process.wait(30) == -signal.SIGKILL
+
+
+def test_a_record_of_format_version_1_opens_whole():
+    """The file is frozen: a later format must migrate it."""
+    path = Path(__file__).with_name("record_version_1.json")
+    stored, record = json.loads(path.read_bytes()), Record.load(path)
+    assert record.devices == stored["devices"] and record.sources == stored["sources"]
+    assert [result.compute.samples_ms for result in record.results] == [
+        result["compute"]["samples_ms"] for result in stored["results"]
+    ]
