@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.files import write_text
-from kernel_ladder.report.runs import CURRENT, load_run, with_reference
+from kernel_ladder.report.rows import make_rows
+from kernel_ladder.report.runs import CURRENT, load_records, load_run, with_reference
 from kernel_ladder.report.summary import summary_csv
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -15,7 +16,7 @@ Records = Annotated[list[Path] | None, typer.Argument()]
 
 @app.command()
 def summary(output: Path, records: Records = None) -> None:
-    write_text(output, summary_csv(load_run(output.parent, records or []).rows))
+    write_text(output, summary_csv(make_rows(load_records(records or []))))
     write_text(output.with_name(CURRENT), "".join(f"{path.relative_to(output.parent)}\n" for path in records or []))
 
 
