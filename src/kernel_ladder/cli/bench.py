@@ -43,6 +43,11 @@ def command(
         if record.worst.reason.startswith(OVER_BUDGET):
             print(f"Case {record.worst.case} is {OVER_BUDGET}; trying {other.name}.", file=sys.stderr)
             record = _run(spec, other, config, outputs)
+    if save and outputs:
+        with atomic_path(save) as partial, partial.open("wb") as file:
+            np.savez(file, **outputs)
+    elif save:
+        print(f"{save} was not written: there is no checked result.", file=sys.stderr)
     if as_json:
         print(record.to_json(), end="")
     else:
@@ -51,11 +56,6 @@ def command(
             from kernel_ladder.cli.standing import print_standing
 
             print_standing(record)
-    if save and outputs:
-        with atomic_path(save) as partial, partial.open("wb") as file:
-            np.savez(file, **outputs)
-    elif save:
-        print(f"{save} was not written: there is no checked result.", file=sys.stderr)
     raise typer.Exit(1 if record.is_failure else 0)
 
 
