@@ -54,8 +54,8 @@ def build_variant(
 ) -> Path:
     """Compile the variant's kernel source. `target` names whatever else the result depends on."""
     assert spec.source is not None
-    includes = [f"-I{folder}" for folder in spec.include_dirs]
-    return build(kernel_files(spec), compiler, [*flags, *define_flags(spec)], suffix, cache_dir, includes, target)
+    all_flags = [*flags, *define_flags(spec)]
+    return build(kernel_files(spec), compiler, all_flags, suffix, cache_dir, spec.include_dirs, target)
 
 
 def build(
@@ -64,7 +64,7 @@ def build(
     flags: Sequence[str],
     suffix: str,
     cache_dir: str,
-    includes: Sequence[str] = (),
+    include_dirs: Sequence[Path] = (),
     target: str = "",
 ) -> Path:
     """Compile the first of `files`, unless the same build exists. The compiler's words go beside it, as .log."""
@@ -74,7 +74,7 @@ def build(
         return artifact
     with tempfile.TemporaryDirectory() as scratch:
         # nvcc hands its paths to a shell, so it is shown none of the user's: only links with plain names.
-        folders = [files[0].parent, *(Path(option.removeprefix("-I")) for option in includes)]
+        folders = [files[0].parent, *include_dirs]
         links = [Path(scratch) / f"folder{number}" for number in range(len(folders))]
         for link, folder in zip(links, folders, strict=True):
             link.symlink_to(folder.resolve())
@@ -85,17 +85,15 @@ def build(
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
         printed = re.sub(rf"{re.escape(scratch)}/(folder\d+/)?", "", done.stdout)
         if done.returncode != 0:
-            raise VariantError(compiler_message(printed, files))
+            raise VariantError(compiler_message(printed))
         write_text(artifact.with_suffix(".log"), printed)
         with atomic_path(artifact) as partial:
             shutil.copy(built, partial)
     return artifact
 
 
-def compiler_message(printed: str, files: Sequence[Path]) -> str:
-    """The compiler's words from its first error on, with file names and no folders."""
-    for path in files:
-        printed = printed.replace(str(path), path.name)
+def compiler_message(printed: str) -> str:
+    """The compiler's words from its first error on."""
     lines = printed.strip().splitlines()
     first = next((index for index, line in enumerate(lines) if re.search(r"\b(error|fatal)\b", line)), 0)
     return "does not compile: " + "\n".join(lines[first : first + 20])

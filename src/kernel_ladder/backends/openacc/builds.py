@@ -98,8 +98,8 @@ def export_builds(specs: Sequence[VariantSpec], folder: Path, config: Config) ->
 
 def _compile(spec: VariantSpec | None, compiler: Compiler, config: Config) -> Build:
     flags = compiler.flags + (define_flags(spec) if spec else [])
-    includes = [f"-I{folder}" for folder in spec.include_dirs] if spec else []
-    library = build(_sources(spec), compiler.command, flags, ".so", config["cache_dir"], includes)
+    include_dirs = spec.include_dirs if spec else []
+    library = build(_sources(spec), compiler.command, flags, ".so", config["cache_dir"], include_dirs)
     return Build(library, tool_version(*compiler.command), " ".join(flags))
 
 

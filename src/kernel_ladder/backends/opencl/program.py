@@ -50,7 +50,7 @@ def build_program(context: Any, source: str, flags: list[str]) -> Any:
             return cl.Program(context, source).build(flags)
     except cl.Error as error:
         log = re.sub(r"\n+\((options:|source saved).*", "", str(error))
-        raise VariantError(compiler_message(log, [])) from None
+        raise VariantError(compiler_message(log)) from None
 
 
 def build_to_fit(context: Any, spec: VariantSpec) -> tuple[Any, VariantSpec]:
