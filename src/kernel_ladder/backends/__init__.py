@@ -7,9 +7,10 @@ A back end is a module with two functions, and a third if it can offer several d
     device_keys(config) -> list      the keys of the devices to run on
 """
 
+from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Backend(NamedTuple):
@@ -33,3 +34,9 @@ BACKENDS = {
 
 def backend_module(name: str) -> ModuleType:
     return import_module(f"{__name__}.{BACKENDS[name].module}")
+
+
+def device_keys(name: str, config: Mapping[str, Any]) -> list[str | None]:
+    """The devices that a back end runs on; one that offers no choice has the single key None."""
+    module = backend_module(name)
+    return module.device_keys(config) if hasattr(module, "device_keys") else [None]

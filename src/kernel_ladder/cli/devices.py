@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_ladder.backends import backend_module
+from kernel_ladder.backends import device_keys
 from kernel_ladder.catalog import list_variants
 from kernel_ladder.cli import options
 from kernel_ladder.config import Config
@@ -51,9 +51,8 @@ def survey(config: Config) -> list[dict[str, Any]]:
     found = []
     with machine_to_itself(config):
         for backend in SURVEYED:
-            module = backend_module(backend)
             spec = next(spec for spec in specs if spec.backend == backend)
-            for key in module.device_keys(config) if hasattr(module, "device_keys") else [None]:
+            for key in device_keys(backend, config):
                 try:
                     with Worker(spec, config) as worker:
                         worker.open(key)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kernel_ladder import __version__
-from kernel_ladder.backends import BACKENDS, backend_module
+from kernel_ladder.backends import BACKENDS, backend_module, device_keys
 from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.cases import Case
 from kernel_ladder.catalog import VariantSpec
@@ -41,8 +41,7 @@ class Options:
 def run_variant(spec: VariantSpec, cases: Sequence[Case], config: Config, options: Options | None = None) -> Record:
     """Raises only `InputError`, for a case or a file that is bad whatever the variant."""
     record = new_record(spec, config)
-    backend = backend_module(spec.backend)
-    keys = backend.device_keys(config) if hasattr(backend, "device_keys") else [None]
+    keys = device_keys(spec.backend, config)
     with machine_to_itself(config):
         for key in keys:
             _DeviceRun(spec, config, options or Options(), key, record).run(cases)
