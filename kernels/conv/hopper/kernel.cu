@@ -13,6 +13,7 @@ static_assert(STEP == 32, "a dense product is 32 bytes deep");
 
 struct FilterStep {
     static constexpr int LAG = 1;
+    static constexpr int THREADS_PER_ARRIVAL = 32;  // Only the tensor cores read a stage.
     TapWeights taps[TAPS];
 
     template <int BYTE, typename Wait>

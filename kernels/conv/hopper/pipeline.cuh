@@ -26,7 +26,8 @@ struct Place {
 };
 
 // A block's shared memory. A FilterStep ends with `TapWeights taps[TAPS]`, and its `multiply` starts one step's
-// products. Its LAG says how many steps may still be running when the next one starts.
+// products. Its LAG says how many steps may still be running when the next one starts, and THREADS_PER_ARRIVAL for how
+// many threads one hands a stage back.
 template <typename FilterStep>
 struct Pipeline {
     union Stage {
@@ -50,7 +51,7 @@ struct Pipeline {
             load(maps, filters, 0);  // All else can happen while this is on its way.
             for (int i = 1; i < STAGES; ++i)
                 for (Mbarrier& barrier : filled[i]) barrier.init(1);
-            for (Mbarrier& barrier : emptied) barrier.init(MULTIPLIERS / 32);
+            for (Mbarrier& barrier : emptied) barrier.init(MULTIPLIERS / FilterStep::THREADS_PER_ARRIVAL);
             delivered.init(1);
             publish_barriers();
             delivered.arrive_expecting(sizeof(inbox));
@@ -116,8 +117,8 @@ struct Pipeline {
             stage.filters.template multiply<BYTE>(sums, stage.map, step > 0, wait_for_row);
             commit_products();
             wait_for_products<LAG>();
-            __syncwarp();  // One lane speaks for the reads of all.
-            if (step >= LAG && threadIdx.x % 32 == 0) emptied[(step - LAG) % STAGES].arrive();
+            if (step >= LAG && threadIdx.x % FilterStep::THREADS_PER_ARRIVAL == 0)
+                emptied[(step - LAG) % STAGES].arrive();
         }
         wait_for_products<0>();
         pin_sums(sums);

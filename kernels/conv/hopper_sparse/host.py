@@ -18,13 +18,18 @@ class Host(Base):
         shape, channels = self.shape, self.steps * self.defines["STEP"]
         heads = self.prepared("heads", (self.tiles, channels, PADDED_ROWS, 8), "int16")
         tails = self.prepared("tails", (self.tiles, channels, PADDED_ROWS, 2), "int16")
-        # Room for filters with no zeros, half of whose weights are left over.
-        capacity = 1 + ceil_div(ceil_div(FILTERS, TEAMS) * SIZE * SIZE * channels // 2, self.defines["BATCH"])
-        lists = self.prepared("leftovers", (self.groups * TEAMS, capacity, self.defines["BATCH"]), "uint64")
-        counts = self.prepared("counts", (self.groups * TEAMS,), "int32")
-        sizes = shape.filter_count, shape.channels, self.steps, capacity
+        filter_count, batch = self.groups * FILTERS, self.defines["BATCH"]
+        room = SIZE * SIZE * channels // 2  # A filter with no zeros leaves half of its weights over.
+        capacity = 1 + ceil_div(ceil_div(FILTERS, TEAMS) * room, batch)
+        by_filter = self.prepared("leftovers", (filter_count, room), "uint64")
+        counts = self.prepared("counts", (filter_count,), "int32")
+        lists = self.prepared("lists", (self.groups * TEAMS, capacity, batch), "uint64")
+        batches = self.prepared("batches", (self.groups * TEAMS,), "int32")
+        split, deal = self.device.kernel("split_filters"), self.device.kernel("deal_leftovers")
+        sizes = shape.filter_count, shape.channels, self.steps, room
         self.preparations += [
             self.bind_over_tiles("copy_rows", heads, tails),
-            self.device.kernel("split_filters").bind(counts.size, SPLIT_THREADS, *buffers, lists, counts, *sizes),
+            split.bind(filter_count, SPLIT_THREADS, *buffers, by_filter, counts, *sizes),
+            deal.bind(self.groups, SPLIT_THREADS, by_filter, counts, lists, batches, room, capacity),
         ]
-        return heads, tails, lists, counts, capacity
+        return heads, tails, lists, batches, capacity

@@ -2,14 +2,15 @@
 //
 // No filter has to be like that. Preparation keeps the first two non-zeros of every four channels for the tensor
 // cores, and lists the others as leftovers, which three more warps multiply meanwhile (leftovers.cuh). With one weight
-// in nine non-zero, about 1% of them are left over and cost no time of their own. A dense filter leaves half, and is
-// then exact but slow.
+// in nine non-zero, about 1% of them are left over and cost little time of their own. A dense filter leaves half, and
+// is then exact but slow.
 #include "leftovers.cuh"
 
 static_assert(STEP == 64, "a sparse product is 64 bytes deep");
 
 struct FilterStep {
-    static constexpr int LAG = 0;  // The products read `places` from registers for as long as they run.
+    static constexpr int LAG = 0;                  // The products read `places` from registers for as long as they run.
+    static constexpr int THREADS_PER_ARRIVAL = 1;  // Each reads `places` itself.
     uint32_t places[TAPS][WARPGROUP];
     TapWeights taps[TAPS];
 
@@ -34,51 +35,47 @@ struct FilterStep {
     }
 };
 
-// (filter_count, channels, 3, 3) -> groups (groups of filters, steps), and a list of up to `capacity` batches for
-// each team. A block takes one team's filters in turn, and a thread 32 channels of one tap.
-extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets, Leftover* lists,
-                                         int32_t* counts, int filter_count, int channels, int steps, int capacity) {
+// (filter_count, channels, 3, 3) -> groups (groups of filters, steps), and each filter's leftovers, with room for
+// `room`. A block takes one filter, and a thread 32 channels of one tap.
+extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets,
+                                         Leftover* leftovers, int32_t* counts, int filter_count, int channels,
+                                         int steps, int room) {
     __shared__ int count;
-    __shared__ uint32_t totals[FILTERS];
-    const int group = blockIdx.x / TEAMS, team = blockIdx.x % TEAMS;
-    Leftover* list = lists + size_t(blockIdx.x) * capacity * BATCH;
-    if (threadIdx.x == 0) count = 0;
-    if (threadIdx.x < FILTERS) totals[threadIdx.x] = 0;
+    __shared__ uint32_t total;
+    const int filter = blockIdx.x, f = filter % FILTERS;
+    leftovers += size_t(filter) * room;
+    if (threadIdx.x == 0) count = total = 0;
     __syncthreads();
 
-    for (int f = first_filter_of(team); f < first_filter_of(team + 1); ++f) {
-        const int filter = group * FILTERS + f;
-        for (int unit = threadIdx.x; unit < steps * 2 * TAPS; unit += blockDim.x) {
-            const int tap = unit % TAPS, half = unit / TAPS % 2, first_channel = unit / TAPS * 32;
-            FilterStep& step = groups[group * steps + first_channel / STEP];
-            uint32_t places = 0, total = 0;
-            for (int four = 0; four < 8; ++four) {
-                int kept = 0;
-                for (int i = 0; i < 4; ++i) {
-                    const int channel = first_channel + 4 * four + i;
-                    const bool exists = filter < filter_count && channel < channels;
-                    const int16_t weight = exists ? filters[(filter * channels + channel) * TAPS + tap] : 0;
-                    // Exactly two places must be named, so zeros are kept once no more can be passed over.
-                    if (kept < 2 && (weight != 0 || i - kept == 2)) {
-                        const int column = 2 * four + kept++;
-                        step.taps[tap].set(f, 16 * half + column, weight);
-                        places |= uint32_t(i) << 2 * column;
-                        total += weight;
-                    } else if (weight != 0) {
-                        list[atomicAdd(&count, 1)] = Leftover::of(f, channel, tap, weight);
-                    }
+    for (int unit = threadIdx.x; unit < steps * 2 * TAPS; unit += blockDim.x) {
+        const int tap = unit % TAPS, half = unit / TAPS % 2, first_channel = unit / TAPS * 32;
+        FilterStep& step = groups[filter / FILTERS * steps + first_channel / STEP];
+        uint32_t places = 0, sum = 0;
+        for (int four = 0; four < 8; ++four) {
+            int kept = 0;
+            for (int i = 0; i < 4; ++i) {
+                const int channel = first_channel + 4 * four + i;
+                const bool exists = filter < filter_count && channel < channels;
+                const int16_t weight = exists ? filters[(filter * channels + channel) * TAPS + tap] : 0;
+                // Exactly two places must be named, so zeros are kept once no more can be passed over.
+                if (kept < 2 && (weight != 0 || i - kept == 2)) {
+                    const int column = 2 * four + kept++;
+                    step.taps[tap].set(f, 16 * half + column, weight);
+                    places |= uint32_t(i) << 2 * column;
+                    sum += weight;
+                } else if (weight != 0) {
+                    leftovers[atomicAdd(&count, 1)] = Leftover::of(f, channel, tap, weight);
                 }
             }
-            step.places[tap][f / 16 * 32 + f % 8 * 4 + 2 * half + f / 8 % 2] = places;
-            atomicAdd(&totals[f], total);
         }
-        __syncthreads();
-        if (threadIdx.x == 0) offsets[filter] = offset_for(totals[f]);
+        step.places[tap][f / 16 * 32 + f % 8 * 4 + 2 * half + f / 8 % 2] = places;
+        atomicAdd(&total, sum);
     }
-    const int batches = (count + BATCH - 1) / BATCH;
-    if (count + threadIdx.x < (batches + 1) * BATCH)
-        list[count + threadIdx.x] = Leftover::of(first_filter_of(team + 1) - 1, 0, 0, 0);
-    if (threadIdx.x == 0) counts[blockIdx.x] = batches;
+    __syncthreads();
+    if (threadIdx.x > 0) return;
+    offsets[filter] = offset_for(total);
+    if (count == 0) leftovers[count++] = Leftover::of(f, 0, 0, 0);  // so that its team writes its sums
+    counts[filter] = count;
 }
 
 // maps (tiles, steps); filters (groups, steps)
@@ -97,7 +94,7 @@ extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(MULTIPLIERS + 3
     if (const int helper = threadIdx.x - (FEEDER + 32); helper >= 0) {
         const int team = helper / TEAM, lane = helper % TEAM, list = place.group * TEAMS + team;
         const size_t row = size_t(place.tile) * steps * STEP * PADDED_ROWS + place.rank * TEAM + lane;
-        leftover_sums.compute(team, lane, lists + size_t(list) * capacity, counts[list], heads + row,
+        leftover_sums.compute(lane, lists + size_t(list) * capacity, counts[list], heads + row,
                               reinterpret_cast<const uint32_t*>(tails) + row);
         __syncwarp();
         cluster_wait();

@@ -1,14 +1,12 @@
 // The weights that do not fit two in four, multiplied by ordinary threads while the tensor cores work.
 //
-// A group of filters is divided among TEAMS teams of eight lanes, each with a list of leftovers in filter order. A
+// A group of filters is dealt out to TEAMS teams of eight lanes, each with a list of leftovers, filter by filter. A
 // lane computes one row of eight pixels, so a team covers the half of the tile that its block finishes.
 #pragma once
 #include "conv/hopper/pipeline.cuh"
 
 constexpr int HELPERS = 96, TEAM = TILE_ROWS / 2, TEAMS = HELPERS / TEAM;
 constexpr int PREFETCHED = 64;  // leftovers of each list; every list has room for more
-
-__device__ inline int first_filter_of(int team) { return team * FILTERS / TEAMS; }
 
 // Two whole words, so that a lane loads two leftovers at once. Zero weights fill a list's last batch and one more.
 struct Leftover {
@@ -24,8 +22,42 @@ struct Leftover {
 };
 
 struct alignas(16) Batch {
+    static_assert(BATCH % 2 == 0, "the host allows for no padding");
     Leftover leftovers[BATCH];
 };
+
+// Each filter's leftovers -> a list of up to `capacity` batches for each team. The kernel lasts as long as its longest
+// list, so the filters with the most go first, each to the team with the fewest. A block takes a group of filters.
+extern "C" __global__ void deal_leftovers(const Leftover* leftovers, const int32_t* counts, Batch* lists,
+                                          int32_t* batch_counts, int room, int capacity) {
+    __shared__ int order[FILTERS], teams[FILTERS], starts[FILTERS], lengths[TEAMS], last_filters[TEAMS];
+    leftovers += size_t(blockIdx.x) * FILTERS * room, counts += blockIdx.x * FILTERS;
+    const auto list_of = [&](int team) { return lists[(size_t(blockIdx.x) * TEAMS + team) * capacity].leftovers; };
+    if (const int f = threadIdx.x; f < FILTERS) {
+        int place = 0;
+        for (int other = 0; other < FILTERS; ++other) place += counts[other] + (other < f) > counts[f];
+        order[place] = f;
+    }
+    if (threadIdx.x < TEAMS) lengths[threadIdx.x] = 0;
+    __syncthreads();
+    for (int place = 0; threadIdx.x == 0 && place < FILTERS; ++place) {
+        const int f = order[place];
+        int team = 0;
+        for (int other = 1; other < TEAMS; ++other) team = lengths[other] < lengths[team] ? other : team;
+        teams[f] = team, starts[f] = lengths[team], last_filters[team] = f;
+        lengths[team] += counts[f];
+    }
+    __syncthreads();
+
+    for (int f = 0; f < FILTERS; ++f)
+        for (int i = threadIdx.x; i < counts[f]; i += blockDim.x)
+            list_of(teams[f])[starts[f] + i] = leftovers[size_t(f) * room + i];
+    if (const int team = threadIdx.x; team < TEAMS) {
+        const int batches = batch_counts[blockIdx.x * TEAMS + team] = (lengths[team] + BATCH - 1) / BATCH;
+        for (int i = lengths[team]; i < (batches + 1) * BATCH; ++i)
+            list_of(team)[i] = Leftover::of(last_filters[team], 0, 0, 0);
+    }
+}
 
 // The index-th (0 to 3) of the four int16 in two words. A selector digit with its top bit set repeats a byte's sign.
 __device__ inline int32_t pick_pixel(uint32_t first, uint32_t second, int index) {
@@ -59,17 +91,14 @@ struct alignas(16) LeftoverSums {
 
     // `heads` and `tails` point at this lane's row of channel 0. Memory is slow and the lists are short, so all of a
     // batch's loads start before its first product.
-    __device__ void compute(int team, int lane, const Batch* list, int batches, const uint4* heads,
-                            const uint32_t* tails) {
+    __device__ void compute(int lane, const Batch* list, int batches, const uint4* heads, const uint32_t* tails) {
         asm volatile("prefetch.global.L1 [%0];" ::"l"(list->leftovers + lane * PREFETCHED / TEAM));
         heads = settled(heads), tails = settled(tails);
         int32_t* row = settled(values[lane]);
         __builtin_assume(__isGlobal(heads) && __isGlobal(tails));
         __builtin_assume(__isShared(row));
         int32_t sums[TILE_COLUMNS] = {};
-        int filter = first_filter_of(team);
-#pragma unroll 1
-        for (int other = filter; other < first_filter_of(team + 1); ++other) store(row, other, sums);
+        int filter = list->leftovers[0].filter();
 
         const int most = __reduce_max_sync(~0u, batches);
 #pragma unroll 1
