@@ -20,6 +20,12 @@ __device__ inline void cluster_sync() {
     cluster_wait();
 }
 
+// The same without publishing this thread's writes, so it does not wait for them.
+__device__ inline void cluster_meet() {
+    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+    cluster_wait();
+}
+
 // The address of the same place in the shared memory of block `rank`.
 __device__ inline uint32_t address_in_block(const void* shared, uint32_t rank) {
     uint32_t address;
@@ -135,6 +141,17 @@ __device__ inline void store_matrices(void* row, const uint32_t (&parts)[4]) {
 }
 
 // wgmma. The four warps of a warpgroup call each of these together.
+
+// Move registers between a block's warpgroups. COUNT is a thread's new total; a claim waits until enough are free.
+template <int COUNT>
+__device__ inline void keep_only_registers() {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT>
+__device__ inline void claim_registers() {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
 
 // Describes an operand whose rows are 128 bytes along k, with TMA's 128-byte swizzle, in a tile aligned to 1024 bytes.
 // `start` may point into the first row, to choose a step of k.

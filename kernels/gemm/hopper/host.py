@@ -4,7 +4,7 @@ from kernel_ladder.variant import ceil_div
 from kernels.gemm.repack import RepackingHost
 from kernels.gemm.rows import as_rows
 
-TILE_M, THREADS = 128, 288
+TILE_M, THREADS = 128, 384
 PATCH = (16, 64)  # what a warp stores at a time
 SWIZZLE = 128
 SECTOR = 16  # values; every row starts on one of the memory's 32-byte sectors

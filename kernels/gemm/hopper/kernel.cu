@@ -5,14 +5,15 @@
 //   all the synchronisation that there is.
 // - Clusters. CLUSTER blocks take a stack of tiles, one above the other, so they need the same slices of b. Each
 //   loads a share and multicasts it, which spares a third of the reads from L2.
-// - A persistent grid. A block takes tile after tile, and the ring fills with the next while the last is stored.
-// - Stores by TMA, from patches of shared memory that each warp has to itself.
+// - A persistent grid. A block takes tile after tile, and the ring runs on from one into the next.
+// - Hidden stores. A finished tile waits in registers as fp16, and leaves by TMA during the next one's first slices,
+//   through patches of shared memory that each warp has to itself. The feeding warpgroup gives up those registers.
 #include "gemm/repack.cuh"
 #include "hopper.cuh"
 
 constexpr int TILE_M = 128;
 static_assert(TILE_K == 64);
-constexpr int MULTIPLYING_WARPS = 8, THREADS = 32 * (MULTIPLYING_WARPS + 1);
+constexpr int MULTIPLYING_WARPS = 8, THREADS = 32 * (MULTIPLYING_WARPS + 4);
 constexpr int PATCH_M = 16, PATCH_N = 64;
 using Patch = half[PATCH_M][PATCH_N];
 
@@ -62,6 +63,8 @@ __device__ void feed(Shared<TILE_N>& shared, const TensorMap& a, const TensorMap
                 multicast_tile(shared.b[at.slot][share], b, tile.column + share, depth, full, (1 << CLUSTER) - 1);
         }
     }
+    // This block must outlive its neighbours' last arrivals at its barriers.
+    for (int slot = 0; slot < shared.SLOTS; ++slot, at.advance()) shared.empty[at.slot].wait(at.lap ^ 1);
 }
 
 struct Output {
@@ -77,60 +80,73 @@ __device__ void store_by_lanes(const Patch& patch, const Output& c, int row, int
             c.values[size_t(row + y) * c.n + column + x] = patch[y][x ^ (y % 8 * 8)];
 }
 
-// A warp's 16 rows, one patch at a time. It fills one patch while TMA drains the other.
-template <int COUNT>
-__device__ void store(const float (&sums)[COUNT], Patch (&patches)[2], const Output& c, int row, int column) {
+// Sends 16 × 64 outputs from a warp's registers to c. A warp has two patches: it fills one while TMA drains the other.
+__device__ void store(const uint32_t (&squares)[PATCH_N / 16][4], Patch& patch, const Output& c, int row, int column) {
     const int lane = threadIdx.x % 32;
+    if (lane == 0) wait_for_stores<1>();
+    __syncwarp();
 #pragma unroll
-    for (int done = 0; done < 2 * COUNT; done += PATCH_N) {
-        Patch& patch = patches[done / PATCH_N % 2];
-        if (lane == 0) wait_for_stores<1>();
-        __syncwarp();
-#pragma unroll
-        for (int x = 0; x < PATCH_N; x += 16) {
-            const float* eight = sums + (done + x) / 2;
-            uint32_t pairs[4];
-            for (int i = 0; i < 4; ++i) pairs[i] = pack_halves(eight[2 * i], eight[2 * i + 1]);
-            store_matrices(&patch[lane % 16][(x + lane / 16 * 8) ^ (lane % 8 * 8)], pairs);
-        }
-        publish_shared();
-        __syncwarp();
-        if (c.n % 8)
-            store_by_lanes(patch, c, row, column + done);
-        else if (lane == 0)
-            store_tile(c.map, row, column + done, patch);
-    }
+    for (int i = 0; i < PATCH_N / 16; ++i)
+        store_matrices(&patch[lane % 16][8 * ((2 * i + lane / 16) ^ lane % 8)], squares[i]);
+    publish_shared();
+    __syncwarp();
+    if (c.n % 8)
+        store_by_lanes(patch, c, row, column);
+    else if (lane == 0)
+        store_tile(c.map, row, column, patch);
+    __syncwarp();
 }
 
 template <int TILE_N>
 __device__ void multiply(Shared<TILE_N>& shared, const Output& c, int k) {
+    constexpr int PATCHES = TILE_N / PATCH_N;
     // The shuffle tells the compiler that a warp's lanes agree, so it keeps operands in uniform registers.
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    const auto release = [&](uint32_t slot) {
-        if (lane < CLUSTER) shared.empty[slot].arrive_in_block(lane);
-    };
     float sums[TILE_N / 2];
     RingCursor<Shared<TILE_N>::SLOTS> at;
-    for (Tiles<TILE_N> tile(c.m, c.n); tile.next();) {
-        uint32_t previous = 0;
-        for (int depth = 0; depth < k; depth += TILE_K, at.advance()) {
-            const uint64_t a = swizzled_operand(shared.a[at.slot][warp / 4 * 64]);
-            const uint64_t b = swizzled_operand(shared.b[at.slot]);
-            shared.full[at.slot].wait(at.lap);
-            begin_products();
+    uint32_t previous = 0;
+    const auto release_previous = [&] {
+        if (lane < CLUSTER) shared.empty[previous].arrive_in_block(lane);
+    };
+    const auto add_slice = [&](int depth) {
+        const uint64_t a = swizzled_operand(shared.a[at.slot][warp / 4 * 64]), b = swizzled_operand(shared.b[at.slot]);
+        shared.full[at.slot].wait(at.lap);
+        begin_products();
+        // An operand's address counts in 16 bytes, so 2 more is the next 16 values of k.
 #pragma unroll
-            for (int step = 0; step < TILE_K / 16; ++step) wgmma(sums, a + 2 * step, b + 2 * step, depth + step > 0);
-            commit_products();
-            // This slice stays in flight, so the tensor cores have work while the one before is handed back.
-            wait_for_products<1>();
-            if (depth > 0) release(previous);
-            previous = at.slot;
+        for (int step = 0; step < TILE_K / 16; ++step) wgmma(sums, a + 2 * step, b + 2 * step, depth + step > 0);
+        commit_products();
+        // This slice stays in flight, so the tensor cores have work while the one before is handed back.
+        wait_for_products<1>();
+        if (depth > 0) release_previous();
+        previous = at.slot;
+        at.advance();
+    };
+
+    // The warp's 16 rows of the last tile, as pairs of fp16, and their place in c.
+    uint32_t finished[PATCHES][PATCH_N / 16][4];
+    int row = -1, column = 0;
+    const auto store_finished = [&](int patch) {
+        if (row >= 0) store(finished[patch], shared.patches[warp][patch % 2], c, row, column + patch * PATCH_N);
+    };
+
+    for (Tiles<TILE_N> tile(c.m, c.n); tile.next();) {
+#pragma unroll
+        for (int patch = 0; patch < PATCHES; ++patch) {
+            add_slice(patch * TILE_K);
+            store_finished(patch);
         }
+        for (int depth = PATCHES * TILE_K; depth < k; depth += TILE_K) add_slice(depth);
         wait_for_products();
         pin_registers(sums);
-        release(previous);
-        store(sums, shared.patches[warp], c, tile.row + warp * PATCH_M, tile.column);
+        release_previous();
+#pragma unroll
+        for (int i = 0; i < TILE_N / 4; ++i)
+            finished[i / 16][i / 4 % 4][i % 4] = pack_halves(sums[2 * i], sums[2 * i + 1]);
+        row = tile.row + warp * PATCH_M, column = tile.column;
     }
+#pragma unroll
+    for (int patch = 0; patch < PATCHES; ++patch) store_finished(patch);
     if (lane == 0) wait_for_stores();
 }
 
@@ -139,6 +155,7 @@ __device__ void gemm(const TensorMap& a, const TensorMap& b, const TensorMap& c_
     extern __shared__ __align__(1024) uint8_t memory[];
     static_assert(sizeof(Shared<TILE_N>) <= 227 * 1024);
     auto& shared = *reinterpret_cast<Shared<TILE_N>*>(memory);
+    k = max(k, TILE_N / PATCH_N * TILE_K);  // A slice for each patch to leave behind; those past the end are zeros.
     const bool feeds = threadIdx.x == 32 * MULTIPLYING_WARPS;
     if (feeds) {
         prefetch_map(a);
@@ -150,14 +167,17 @@ __device__ void gemm(const TensorMap& a, const TensorMap& b, const TensorMap& c_
         publish_barriers();
     }
     __syncwarp();
-    cluster_sync();
+    cluster_meet();
 
-    if (threadIdx.x < 32 * MULTIPLYING_WARPS)
+    if (threadIdx.x < 32 * MULTIPLYING_WARPS) {
+        claim_registers<232>();
         multiply(shared, {c_map, c, m, n}, k);
-    else if (feeds)
-        feed(shared, a, b, m, n, k);
+    } else {
+        keep_only_registers<40>();
+        if (feeds) feed(shared, a, b, m, n, k);
+    }
     __syncwarp();
-    cluster_sync();  // A block's barriers must outlive its neighbours' last arrivals.
+    cluster_meet();
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
