@@ -20,8 +20,8 @@ def test_right_on_edges_and_random_shapes(spec):
 
 @pytest.mark.parametrize("spec", variants("gemm", "cuda"))
 def test_right_with_more_tiles_than_multiprocessors(spec):
-    # A persistent block then takes several tiles, and the last band of them is short.
-    assert_correct(spec, [problem(3, 1571, 2056, 200), problem(1, 40001, 99, 450)])
+    # A persistent block then takes several tiles, and the last band of them is short. The third is split along k.
+    assert_correct(spec, [problem(3, 1571, 2056, 200), problem(1, 40001, 99, 450), problem(2, 3, 7, 50001)])
 
 
 @pytest.mark.sanitizer
