@@ -77,7 +77,7 @@ struct Epoch {
     __device__ int unit(int n) const { return blockIdx.x * UNITS + tile_row(n); }
 };
 
-// Each warp fetches its own part of a batch. Multicast is 7% quicker, but racecheck cannot follow its ordering.
+// Each warp fetches its own part of a batch. Multicast is a little quicker, but racecheck cannot follow it.
 __device__ inline void request_batch(Shared& shared, const Epoch& epoch, int step) {
     const int warp = threadIdx.x / 32;
     constexpr int BYTES = SPAN_ROWS * 16;
@@ -93,7 +93,10 @@ __device__ inline void request_batch(Shared& shared, const Epoch& epoch, int ste
 }
 
 // Parts 2 and 3 of a step, for this warp's 8 samples. Returns once the whole block has its deltas.
-__device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step, const float (&targets)[4]) {
+// `meanwhile` is work to do while the logits travel.
+template <typename Meanwhile>
+__device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step, const float (&targets)[4],
+                                   Meanwhile meanwhile) {
     const int warp = threadIdx.x / 32, lane = lane_id(), turn = step % 2;
     Mbarrier& arrived = shared.logits_arrived[turn][warp];
     if (lane == 0) arrived.arrive_expecting(LOGIT_BYTES);
@@ -118,6 +121,7 @@ __device__ inline void find_deltas(Shared& shared, const Epoch& epoch, int step,
         if (lane < 8) send_to_block(block, place + 32, arrived, {own[2], own[3]});  // classes 8 and 9
     }
     const uint4 second = shared.second[lane];
+    meanwhile();
     arrived.wait(step / 2 % 2);
 
     float errors[4] = {biases.z, biases.z, biases.w, biases.w};  // logits at first
@@ -184,21 +188,28 @@ __device__ inline void train_first_layer(Shared& shared, const Epoch& epoch, con
             const uint4 a = operand(weights[2 * span], weights[2 * span + 1], epoch.scale);
 #pragma unroll
             for (int group = 0; group < BATCH / 16; ++group) {
-                uint32_t b[4];
+                auto& b = kept[group][span];
                 load_matrices(b, &shared.batch[warp][group][span][lane]);
-                load_matrices_transposed(kept[group][span], &shared.batch[warp][group][span][lane]);
                 mma(sums[2 * group], a, b[0], b[1]);
                 mma(sums[2 * group + 1], a, b[2], b[3]);
             }
         }
 #pragma unroll
         for (int w = 0; w < WARPS; ++w) shared.parts[warp][w][lane] = {sums[w][0], sums[w][1], sums[w][2], sums[w][3]};
-        publish_shared();  // Every lane has read the batch before the copy engine may overwrite it.
-        __syncwarp();
-        request_batch(shared, epoch, step + 1);
-        find_deltas(shared, epoch, step, targets);
+        // The update needs the batch transposed. That is done in registers, beside other waits.
+        const auto transpose = [&](int group) {
+#pragma unroll
+            for (int i = 0; i < 4 * SPANS; ++i) kept[group][i / 4][i % 4] = transposed(kept[group][i / 4][i % 4]);
+        };
+        find_deltas(shared, epoch, step, targets, [&] {
+            publish_shared();  // Every lane has read the batch before the copy engine may overwrite it.
+            __syncwarp();
+            request_batch(shared, epoch, step + 1);
+            transpose(0);
+        });
 #pragma unroll
         for (int group = 0; group < BATCH / 16; ++group) {
+            if (group > 0) transpose(group);
             const uint4 deltas = shared.deltas[group][lane];
 #pragma unroll
             for (int tile = 0; tile < 2 * SPANS; ++tile)
@@ -232,7 +243,7 @@ __device__ inline void train_the_rest(Shared& shared, const Epoch& epoch, const 
         shared.second_transposed[lane] = {transposed(a.x), transposed(a.z), transposed(a.y), transposed(a.w)};
         shared.biases[lane] = {hidden_bias[0] * scale, hidden_bias[2] * scale, class_bias[0] * scale,
                                class_bias[2] * scale};
-        find_deltas(shared, epoch, step, targets);
+        find_deltas(shared, epoch, step, targets, [] {});
 #pragma unroll
         for (int group = 0; group < BATCH / 16; ++group) {
             const uint4 hidden = shared.hidden[group][lane], errors = shared.errors[group][lane];
