@@ -5,20 +5,16 @@
 #include <string.h>
 
 #include "cnn/network.h"
+#include "simd.h"
 
 // A tile and its operands must fit the registers: 32 with AVX-512 or NEON, otherwise 16.
-#if defined(__AVX512F__)
-enum { LANES = 16, WIDEST = 4 };
-#elif defined(__AVX__)
-enum { LANES = 8, WIDEST = 2 };
-#elif defined(__aarch64__)
-enum { LANES = 4, WIDEST = 4 };
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { WIDEST = 4 };
 #else
-enum { LANES = 4, WIDEST = 2 };
+enum { WIDEST = 2 };
 #endif
 enum { ROWS = 4, BATCH = 16 };
 
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int Mask __attribute__((vector_size(4 * LANES)));
 #define INLINE static inline __attribute__((always_inline))
 

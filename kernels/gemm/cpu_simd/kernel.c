@@ -8,17 +8,10 @@
 #include <stddef.h>
 #include <string.h>
 
-#if defined(__AVX512F__)
-enum { LANES = 16, ROWS = 8 };
-#elif defined(__AVX__)
-enum { LANES = 8, ROWS = 6 };
-#else
-enum { LANES = 4, ROWS = 6 };
-#endif
-enum { STRIP = 2 * LANES, DEPTH = 256, PANEL_WIDTH = 256, MAX_HEIGHT = 64 * ROWS };
+#include "simd.h"
 
-// GCC and Clang turn arithmetic on this type into the processor's vector instructions. It may lie at any address.
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+enum { ROWS = LANES == 16 ? 8 : 6 };
+enum { STRIP = 2 * LANES, DEPTH = 256, PANEL_WIDTH = 256, MAX_HEIGHT = 64 * ROWS };
 
 static inline size_t least(size_t x, size_t y) { return x < y ? x : y; }
 static inline size_t ceil_div(size_t count, size_t step) { return (count + step - 1) / step; }

@@ -1,15 +1,8 @@
-// The layers as the host lays them out, and the parts of a step that work on one sample.
+// The parts of a step that work on one sample.
 #pragma once
 #include <math.h>
-#include <stdint.h>
 
-typedef struct {
-    int64_t ins, outs;
-    float* matrix;  // ins × outs
-    float* bias;    // outs
-    float* values;  // batch × outs: what the layer put out
-    float* deltas;  // batch × outs: the loss's gradient before the activation
-} Layer;
+#include "mlp/layer.h"
 
 static inline void loss_gradient(const float* out, const float* target, float* delta, int64_t outs, int softmax) {
     if (!softmax) {

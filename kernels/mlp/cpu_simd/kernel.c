@@ -4,13 +4,7 @@
 #include <string.h>
 
 #include "mlp/cpu/network.h"
-
-#ifdef __AVX512F__
-#define LANES 16
-#else
-#define LANES 8
-#endif
-typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+#include "simd.h"
 
 enum { TILE_ROWS = 6, TILE_COLUMNS = 2 * LANES, PANEL_DEPTH = 1024, STRIP = 8, PARALLEL_WORK = 1 << 20 };
 

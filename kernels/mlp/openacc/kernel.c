@@ -1,19 +1,12 @@
 // SGD as plain loops under OpenACC directives. Every array stays on the device for the whole epoch: `deviceptr` says
 // that they are there already, and only the small table of layers is in host memory.
 #include <math.h>
-#include <stdint.h>
+
+#include "mlp/layer.h"
 
 #define LANES 32
 #define AT_ONCE 8  // loads that a lane has in flight
 #define TEAMS(outs) (outs < WORKERS * LANES ? WORKERS * LANES / outs : 1)
-
-typedef struct {
-    int64_t ins, outs;
-    float* matrix;  // ins × outs
-    float* bias;    // outs
-    float* values;  // batch × outs: what the layer put out
-    float* deltas;  // batch × outs: the loss's gradient before the activation
-} Layer;
 
 #pragma acc routine seq
 static inline float dot(const float* a, int64_t a_step, const float* b, int64_t b_step, int count) {
