@@ -61,6 +61,16 @@ def test_an_emulator_is_labelled_and_never_ranked():
     assert [found.row.name for found in best_by_precision(make_rows(ladder()))] == ["shared_memory", "tensor_core"]
 
 
+def test_a_lower_precision_that_is_no_faster_is_no_finding():
+    rows = make_rows([record("fused", 1.0), record("tensor_core", 3.0, precision="fp16")])
+    assert [found.row.name for found in best_by_precision(rows)] == ["fused"]
+
+
+def test_a_lower_precisions_roof_is_never_below_a_better_ones():
+    roofs = measured_roofs(make_rows([record("slow", 100.0, precision="tf32")]), GPU)
+    assert roofs.gflops["tf32"] == roofs.gflops["fp32"]
+
+
 def test_text_stays_text_in_a_spreadsheet():
     rows = summary([record("=1+1", untimed("failed", ' @SUM(A1), "x"\r\nnext line'))])
     assert rows["'=1+1"]["reason"] == '\'@SUM(A1), "x" next line'

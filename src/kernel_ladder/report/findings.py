@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from math import inf
 
 from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.measure.record import Record
@@ -38,11 +39,14 @@ class Notice:
 
 
 def best_by_precision(rows: Sequence[Row]) -> list[Finding]:
+    """A result also satisfies every lower precision, so a lower one's best counts only if it is faster."""
     findings = []
     for case in by_case(row for row in rows if row.is_ranked).values():
+        to_beat_ms: dict[str, float] = {}  # by job
         for precision in PRECISIONS:
             own = [row for row in case if not row.record.peer and row.record.precision == precision]
-            if best := fastest(own):
+            if (best := fastest(own)) and best.ms < to_beat_ms.get(best.job, inf):
+                to_beat_ms[best.job] = best.ms
                 rivals = [row for row in case if row.job == best.job and row is not best]
                 tied = [row.name for row in rivals if row in own and row.compute.ties_with(best.compute)]
                 on_cpu = fastest(row for row in rivals if row.kind == "cpu" and best.kind != "cpu")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import grouped
 
-# Paul Tol's "muted" scheme and the orange and blue of his "vibrant" one, made for colour-blind readers.
+# Paul Tol's "muted" scheme and four colours of his other ones, all made for colour-blind readers.
 COLOURS = (
     *("#332288", "#88CCEE", "#CC6677", "#DDCC77", "#117733", "#882255"),
-    *("#44AA99", "#EE7733", "#AA4499", "#999933", "#0077BB"),
+    *("#44AA99", "#EE7733", "#AA4499", "#999933", "#0077BB", "#FFAABB", "#225555"),
 )
 PEER_COLOURS = ("#111111", "#555555", "#888888")
 # Colour never stands alone. The counts share no factor, so a repeated colour gets another marker.

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from kernel_ladder.report.rows import Row
 
 CEILING_TEST = "the ceiling test"
+FLOAT_PRECISIONS = ("fp32", "tf32", "fp16")
 
 
 @dataclass(frozen=True, order=True)
@@ -34,4 +36,6 @@ def measured_roofs(rows: Sequence[Row], device: str) -> Roofs:
                     bandwidths.append(Roof(rate, CEILING_TEST))
                 elif name.endswith("_gflops"):
                     rates.setdefault(name.removesuffix("_gflops"), []).append(Roof(rate, CEILING_TEST))
-    return Roofs(max(bandwidths), {precision: max(found) for precision, found in rates.items()})
+    for better, lower in pairwise(FLOAT_PRECISIONS):  # Arithmetic in one precision serves the lower ones too.
+        rates[lower] = rates.get(lower, []) + rates.get(better, [])
+    return Roofs(max(bandwidths), {precision: max(found) for precision, found in rates.items() if found})

@@ -18,7 +18,7 @@ from kernel_ladder.report.runs import Run
 from kernel_ladder.report.units import figure, listed
 
 # A case this many times slower than the best would flatten all the others.
-ROOFLINE_RANGE = 1e4
+ROOFLINE_RANGE = 1e3
 
 
 @dataclass
@@ -141,6 +141,8 @@ class Sections:
         caption = (
             f"On {device}. Each roof is the best rate that anything in this run reached there: {'; '.join(parts)}."
         )
+        if any(row.record.precision == "fp16" for row in rows):
+            caption += " In fp16 a case moves half the bytes, so those points stand to the right of its line."
         if too_slow:
             caption += f" Far below this scale, and left out: {listed(too_slow)}."
         return self._plot(run, f"{rows[0].record.workload}: roofline", caption, curves.roofline, rows, roofs)

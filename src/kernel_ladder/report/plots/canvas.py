@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullLocator
+from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, NullLocator
 
 from kernel_ladder.report.looks import Look, Looks
 from kernel_ladder.report.rows import Row, by_device
@@ -90,12 +90,13 @@ def log_axis(
     label: str,
     text: Callable[[float], str],
     room: float = 0.0,
+    room_below: float = 0.0,
 ) -> None:
-    """A logarithmic axis that holds `values`, with a share of `room` beyond the largest for labels."""
+    """A logarithmic axis that holds `values`, with shares of their span beyond each end for labels."""
     exponents = [log10(value) for value in values if value > 0] or [0.0]
     span = max(max(exponents) - min(exponents), 0.6)
     middle = (max(exponents) + min(exponents)) / 2
-    low, high = middle - 0.56 * span, middle + (0.56 + room) * span
+    low, high = middle - (0.56 + room_below) * span, middle + (0.56 + room) * span
     steps = (1, 2, 5) if high - low < (1.9 if which == "x" else 2.8) else (1,)
     stride = ceil((high - low) / (5.5 if which == "x" else 8))
     powers = [power for power in range(floor(low), ceil(high) + 1) if power % stride == 0]
@@ -114,6 +115,10 @@ def time_tick(ms: float) -> str:
     if ms >= 1e3:
         return f"{ms / 1e3:,g} s"
     return f"{ms:g} ms" if ms >= 1 else f"{ms * 1e3:g} µs"
+
+
+def rate_tick(gflops: float) -> str:
+    return EngFormatter()(gflops * 1e9)
 
 
 def times_tick(value: float) -> str:

@@ -20,6 +20,7 @@ from kernel_ladder.report.plots.canvas import (
     log_axis,
     mark_style,
     number_tick,
+    rate_tick,
     time_tick,
     variant_keys,
 )
@@ -37,14 +38,14 @@ def roofline(title: str, rows: Sequence[Row], roofs: Roofs, looks: Looks) -> Axe
     tops = {row.record.precision: roofs.gflops[row.record.precision].rate for row in rows}
     ridges = [rate / roofs.gb_s.rate for rate in tops.values()]
     across = [*intensities.values(), min(ridges) / 3, *(4 * ridge for ridge in ridges)]
-    log_axis(axes, "x", across, "arithmetic intensity (FLOP a byte, log scale)", number_tick)
+    log_axis(axes, "x", across, "arithmetic intensity (FLOP a byte, log scale)", number_tick, room=0.16)
     upward = [*(row.gflops for row in rows), *tops.values()]
-    log_axis(axes, "y", upward, "rate (GFLOP/s, log scale)", number_tick, room=0.08)
+    log_axis(axes, "y", upward, "rate (FLOP/s, log scale)", rate_tick, room=0.08, room_below=0.25)
     left, right = axes.get_xlim()
-    for precision, rate in tops.items():
-        corner = rate / roofs.gb_s.rate
+    for rate, precisions in grouped(tops, tops.__getitem__).items():
+        corner, label = rate / roofs.gb_s.rate, ", ".join(precisions)
         axes.plot([left, corner, right], [left * roofs.gb_s.rate, rate, rate], color=INK, linewidth=1.1)
-        axes.annotate(precision, (right, rate), xytext=(-3, 5), textcoords="offset points", ha="right", size=8.5)
+        axes.annotate(label, (right, rate), xytext=(-3, 5), textcoords="offset points", ha="right", size=8.5)
     for row, intensity in intensities.items():
         dot(axes, intensity, row.gflops, looks[row.name])
     _name_columns(axes, {row.result.case: intensity for row, intensity in reversed(intensities.items())})
@@ -75,7 +76,7 @@ def sweep_times(title: str, points: Sequence[Row], contests: Sequence[Contest], 
 
 def sweep_rates(title: str, points: Sequence[Row], contests: Sequence[Contest], looks: Looks) -> Axes:
     axes = _sweep(title, points, contests, looks, lambda row: row.gflops)
-    log_axis(axes, "y", (row.gflops for row in points), "useful rate (GFLOP/s, log scale)", number_tick)
+    log_axis(axes, "y", (row.gflops for row in points), "useful rate (FLOP/s, log scale)", rate_tick)
     return axes
 
 
