@@ -25,7 +25,7 @@ mirrors:
     - http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/
 
 # Measurement
-time_budget_s: 1.0
+time_budget_s: 0.5
 target_interval: 0.01
 pass_budget_s: 6
 time_limit_s: 300

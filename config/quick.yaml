@@ -1,7 +1,7 @@
 # Every variant and case at a small size, to see that all works: snakemake --cores all --configfile config/quick.yaml
 # Its times say little.
 
-time_budget_s: 0.02
+time_budget_s: 0.005
 
 parameters:
   mlp:

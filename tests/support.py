@@ -20,7 +20,7 @@ from kernel_ladder.profiling.sanitizer import CLEAN, sanitize
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Builds and references are keyed by content, so every test can share them with the pipeline.
 CACHE_DIR = str(REPOSITORY / "results" / ".cache")
-QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "time_budget_s": 0.02}
+QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "time_budget_s": 0.005}
 
 
 def quick_config(**changes):

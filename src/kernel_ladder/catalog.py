@@ -23,6 +23,7 @@ KEY_TYPES: dict[str, type | tuple[type, ...]] = {
     "source": str,
     "pinned": bool,
     "parallel": bool,
+    "jit": bool,
     "capability": str,
     "nominal_gflops": (int, float),
     "defines": dict,
@@ -46,6 +47,7 @@ class VariantSpec:
     source: Path | None = None
     pinned: bool = False
     parallel: bool = False
+    jit: bool = False
     capability: str = "7.5"
     nominal_gflops: float | None = None
     defines: dict[str, Any] = field(default_factory=dict)

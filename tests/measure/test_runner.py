@@ -9,6 +9,7 @@ from support import SMALL_GEMM, gpu_absence, make_case, quick_config, run_bench,
 
 from kernel_ladder.catalog import find_variant, read_variant
 from kernel_ladder.errors import InputError
+from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.channel import send
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import run_variant
@@ -51,6 +52,34 @@ def test_a_crash_in_one_case_spares_the_next(tmp_path):
     record = run(write_gemm_variant(tmp_path, "if (k == 1234) abort()"), {**SMALL_GEMM, "k": 1234}, SMALL_GEMM)
     assert [result.status for result in record.results] == ["failed", "ok"]
     assert record.is_failure
+
+
+def test_cases_that_share_a_probe_check_it_once(tmp_path):
+    log = tmp_path / "calls"
+    folder = write_gemm_variant(tmp_path / "mine")
+    with (folder / "host.py").open("a") as host:
+        host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
+    record = run(folder, SMALL_GEMM, {**SMALL_GEMM, "k": 17})
+    assert [result.status for result in record.results] == ["ok", "ok"]
+    assert log.read_text().split() == ["21", "72", "16", "17"]
+
+
+@pytest.mark.parametrize(("jit", "shapes"), [("true", ["16", "21", "72"]), ("false", [])])
+def test_a_jit_variant_is_set_up_for_every_shape_as_it_is_built(tmp_path, jit, shapes):
+    log = tmp_path / "calls"
+    log.touch()
+    folder = write_gemm_variant(tmp_path / "mine", "abort()", f"jit = {jit}")
+    with (folder / "host.py").open("a") as host:
+        host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
+    said = build_ahead(read_variant(folder), [make_case("gemm", **SMALL_GEMM)], quick_config())
+    assert said.startswith("built for")
+    assert log.read_text().split() == shapes
+
+
+def test_a_variants_folder_gets_no_bytecode(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    assert run(write_gemm_variant(tmp_path)).status == "ok"
+    assert not list(tmp_path.rglob("*.pyc"))
 
 
 def test_a_variant_over_its_budget_is_skipped_and_says_how_to_run_it(tmp_path):
@@ -98,11 +127,14 @@ def test_a_gpu_variant_without_a_gpu(required, status):
     assert gpu_absence() in record.worst.reason
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"format_version": 1}', '{"format_version": 99}'])
+@pytest.mark.parametrize(
+    "text", ["", "[]", '{"format_version": 1}', '{"format_version": 99}', '{"format_version": "1"}']
+)
 def test_a_broken_or_newer_record_is_named(tmp_path, text):
     (tmp_path / "record.json").write_text(text)
-    with pytest.raises(InputError, match=r"record\.json"):
+    with pytest.raises(InputError, match=r"record\.json") as raised:
         Record.load(tmp_path / "record.json")
+    assert ("needs a newer" in str(raised.value)) == ("99" in text)
 
 
 def test_devices_lists_the_cpu_and_either_the_gpu_or_the_remedy():

@@ -7,6 +7,7 @@ import signal
 import subprocess
 from fcntl import LOCK_EX, flock
 
+import numpy
 import psutil
 import pytest
 from pipeline.folders import (
@@ -19,6 +20,8 @@ from pipeline.folders import (
     summary_rows,
 )
 from support import CACHE_DIR, gpu_absence
+
+from kernel_ladder.pipeline import session
 
 
 def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_path):
@@ -97,3 +100,12 @@ def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, s
     done = snakemake(tmp_path, *arguments, env=environment)
     assert done.returncode == 0, done.stderr
     assert json.loads((tmp_path / "results/gemm/mine.json").read_bytes())["status"] == "ok"
+
+
+@pytest.mark.parametrize("has_bytecode", [True, False])
+def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(tmp_path, monkeypatch, has_bytecode):
+    monkeypatch.setattr(os, "environ", {"PYTHONDONTWRITEBYTECODE": "1"})
+    monkeypatch.setattr(numpy.__spec__, "cached", __file__ if has_bytecode else str(tmp_path / "absent.pyc"))
+    session._keep_bytecode(str(tmp_path))
+    kept = {"PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode")}
+    assert os.environ == ({"PYTHONDONTWRITEBYTECODE": "1"} if has_bytecode else kept)

@@ -20,7 +20,6 @@ rule reference:
     priority: -1
     conda:
         "../../envs/kernel-ladder.yaml"
-    threads: lambda wildcards: max(1, workflow.cores // 4)
     params:
         key=lambda wildcards: plan.case_key(wildcards.case),
         python=lambda wildcards, threads: sys.executable,
@@ -31,6 +30,7 @@ rule reference:
 rule build:
     input:
         sources=lambda wildcards: plan.sources(wildcards.variant),
+        data=lambda wildcards: plan.build_data(wildcards.variant),
     output:
         mark="results/.state/builds/{variant}.done",
     log:

@@ -14,6 +14,7 @@ class Host(Variant):
         self.pixels, self.values = self.input("pixels").tensor, self.output().tensor
         large = self.shape.count >= WORTH_COMPILING
         self.normalize = torch.compile(normalize_into, dynamic=False, fullgraph=True) if large else normalize_into
+        self.compute()  # The first call compiles.
 
     def compute(self) -> None:
         self.normalize(self.values, self.pixels)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 import psutil
-import xxhash
 
 from kernel_ladder.backends.base import GUARD, Buffer, Device, Role
+from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
 from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.config import Config
 
@@ -39,13 +39,6 @@ def cpu_fingerprint(config: Config) -> dict[str, Any]:
     return {"cpu": cpu_name(), "threads": thread_count(config)}
 
 
-def host_digest(array: np.ndarray) -> str:
-    # The sparse look comes first and is instant, so a thread that is still writing cannot keep ahead of it.
-    flat = array.reshape(-1)
-    glimpse = flat[:: -max(1, flat.size // 1024)].tobytes()
-    return xxhash.xxh3_64_hexdigest(glimpse) + xxhash.xxh3_64_hexdigest(flat.view(np.uint8).data)
-
-
 class CpuBuffer(Buffer):
     """The device's copy and the host's are one array, so transfers are free."""
 
@@ -66,7 +59,7 @@ class CpuBuffer(Buffer):
         pass
 
     def fill(self, byte: int) -> None:
-        self.host.reshape(-1).view(np.uint8).fill(byte)
+        fill_bytes(self.host, byte)
 
     def digest(self) -> str:
         return host_digest(self.host)

@@ -21,6 +21,7 @@ def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
     # JAX would otherwise take three quarters of the GPU's memory as it starts.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "jax"))
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     from kernel_ladder.backends.cuda.jax_device import JaxDevice
 
     return JaxDevice(spec, config)

@@ -82,8 +82,10 @@ class Record:
         try:
             stored = json.loads(path.read_bytes())
             version = stored.pop("format_version")
-            if version != FORMAT_VERSION:
+            if isinstance(version, int) and version > FORMAT_VERSION:
                 raise InputError(f"{path}: record format {version} needs a newer kernel-ladder")
+            if version != FORMAT_VERSION:
+                raise ValueError(f"there is no format {version!r}")
             del stored["status"], stored["reason"]
             for result in stored["results"]:
                 result.update({clock: Timing(**result[clock]) for clock in CLOCKS if result[clock]})

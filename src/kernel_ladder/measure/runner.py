@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -48,16 +49,6 @@ def run_variant(spec: VariantSpec, cases: Sequence[Case], config: Config, option
     return record
 
 
-def build_variant(spec: VariantSpec, config: Config) -> str:
-    """Compile the variant for this machine into the cache, and say what came of it."""
-    try:
-        with Worker(spec, config) as worker:
-            worker.open()
-            return f"built for {worker.ask('build', ceilings=False)['name']}"
-    except (Unsupported, VariantError) as error:
-        return str(error)
-
-
 def new_record(spec: VariantSpec, config: Config) -> Record:
     shown = [path for path in (spec.source, spec.host_file) if path]
     return Record(
@@ -89,6 +80,7 @@ class _DeviceRun:
         self.worker: Worker | None = None
         self.device = ""
         self.start_error: Exception | None = None
+        self.passed_probes: dict[str, float] = {}
 
     def run(self, cases: Sequence[Case]) -> None:
         try:
@@ -102,7 +94,7 @@ class _DeviceRun:
     def _result(self, case: Case) -> Result:
         result = Result(case.name, case.parameters, sweep=case.sweep)
         try:
-            self._measure(self._started_worker(), case, result)
+            self._measure(*self._worker_and_problem(case), result)
         except (Unsupported, WrongResult, VariantError) as error:
             result = Result(case.name, case.parameters, STATUSES[type(error)], str(error), case.sweep)
             if result.status != "skipped":
@@ -122,30 +114,39 @@ class _DeviceRun:
             return True
         return self.spec.backend == "cuda"
 
-    def _started_worker(self) -> Worker:
+    def _worker_and_problem(self, case: Case) -> tuple[Worker, Problem]:
         if self.start_error:
             raise self.start_error
-        if self.worker is None:
-            try:
-                if BACKENDS[self.spec.backend].needs_gpu:  # No worker is needed to find that there is none.
-                    backend_module("cuda").require_gpu()
-                self.worker = self.options.make_worker(self.spec, self.config, self.options.launcher)
+        if self.worker:
+            return self.worker, self.options.make_problem(case, self.config)
+        try:
+            if BACKENDS[self.spec.backend].needs_gpu:  # No worker is needed to find that there is none.
+                backend_module("cuda").require_gpu()
+            self.worker = self.options.make_worker(self.spec, self.config, self.options.launcher)
+            # The problem is made while the worker starts, and is ready before `build` measures anything.
+            with ThreadPoolExecutor(1) as beside:
+                problem = beside.submit(self._problem_with_inputs, case)
                 self.device = self.worker.open(self.key, self.options.defines)["name"]
-                built = self.worker.ask("build", ceilings=self.options.ceilings)
-            except (Unsupported, VariantError) as error:
-                self.start_error = error
-                raise
-            self.device = built["name"]
-            self.record.devices.setdefault(self.device, built["facts"])
-        return self.worker
+            built = self.worker.ask("build", ceilings=self.options.ceilings)
+        except (Unsupported, VariantError) as error:
+            self.start_error = error
+            raise
+        self.device = built["name"]
+        self.record.devices.setdefault(self.device, built["facts"])
+        return self.worker, problem.result()
 
-    def _measure(self, worker: Worker, case: Case, result: Result) -> None:
+    def _problem_with_inputs(self, case: Case) -> Problem:
         problem = self.options.make_problem(case, self.config)
+        problem.inputs(0)
+        return problem
+
+    def _measure(self, worker: Worker, problem: Problem, result: Result) -> None:
         facts = self.record.devices[self.device]
         self._refuse_if_too_slow(problem, facts)
-        probe_error = check_probes(worker, problem)
+        probe_error = check_probes(worker, problem, self.passed_probes)
         trial = Trial(worker, problem)
-        problem.reference(0)  # Now, so that its threads are not at work beside the timed ones.
+        for draw in problem.solved_draws:  # Now, so that its threads are not at work beside the timed ones.
+            problem.reference(draw)
         load = OtherLoad(worker.pid)
         measurement = measure(trial, self.config)
         measurement.conditions["other_cpu_cores"] = load.cores()

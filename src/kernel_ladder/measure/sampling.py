@@ -16,8 +16,8 @@ from kernel_ladder.variant import Arrays
 LONG_MS = 25.0
 PREFERRED_SAMPLES = 15
 MAX_SAMPLES = 400
-# A slow variant may take this many time budgets to reach ENOUGH_SAMPLES.
-SLOW_ALLOWANCE = 2
+# A slow variant may take this many time budgets, if that gets it to ENOUGH_SAMPLES.
+SLOW_ALLOWANCE = 8
 # Transfers and whole passes are noisier and dearer: they get a share of the budget and a wider target.
 PASS_BUDGET_SHARE, PASS_TARGET_FACTOR = 0.2, 3
 AUDIT_ATTEMPTS = 6
@@ -120,12 +120,18 @@ def _repeat(
 ) -> None:
     """Take samples until their median's interval is tight or `share` of the budget has gone; at least one."""
     while len(taken := samples()) < MAX_SAMPLES:
-        allowed_s = budget_s * (share if len(taken) >= ENOUGH_SAMPLES else SLOW_ALLOWANCE)
-        if taken and monotonic() - begun > allowed_s:
+        if taken and monotonic() - begun > _allowed_s(taken, budget_s, share):
             return
         if len(taken) >= preferred and Timing.of(taken).is_tight(target):
             return
         take()
+
+
+def _allowed_s(taken_ms: list[float], budget_s: float, share: float) -> float:
+    if len(taken_ms) >= ENOUGH_SAMPLES:
+        return share * budget_s
+    allowance_s = SLOW_ALLOWANCE * budget_s
+    return allowance_s if ENOUGH_SAMPLES * median(taken_ms) / 1e3 <= allowance_s else budget_s
 
 
 def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:

@@ -72,7 +72,6 @@ def main() -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     faulthandler.enable()
-    sys.dont_write_bytecode = True
     link = socket.socket(fileno=int(sys.argv[1]))
     threading.Thread(target=end_with_parent, args=(link,), daemon=True).start()
     serve(link)

@@ -15,7 +15,8 @@ import numpy as np
 
 from kernel_ladder.backends import backend_module
 from kernel_ladder.backends.base import POISON, Device
-from kernel_ladder.backends.cpu import CpuDevice, host_digest
+from kernel_ladder.backends.cpu import CpuDevice
+from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
 from kernel_ladder.catalog import VariantSpec, read_variant
 from kernel_ladder.config import Config
 from kernel_ladder.errors import VariantError, WrongResult
@@ -33,7 +34,12 @@ def load_host(spec: VariantSpec) -> type[Variant]:
     found = importlib.util.spec_from_file_location("variant_host", spec.host_file)
     assert found is not None and found.loader is not None
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    found.loader.exec_module(module)
+    # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        found.loader.exec_module(module)
+    finally:
+        sys.dont_write_bytecode = setting
     host = getattr(module, "Host", None)
     if not (isinstance(host, type) and issubclass(host, Variant)):
         raise VariantError(f"{spec.host_file.name} must define `class Host(Variant)`")
@@ -65,6 +71,7 @@ class Session:
             facts["ceilings"] = device.ceilings()
         self._harness = HarnessFunctions()
         self._host = load_host(device.spec)
+        gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
         return {"name": device.name, "facts": facts}
 
     def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout) -> dict[str, Any]:
@@ -236,7 +243,7 @@ class Session:
 
     def _poison_host(self) -> None:
         for buffer in self.variant.outputs.values():
-            buffer.host.reshape(-1).view(np.uint8).fill(POISON)
+            fill_bytes(buffer.host, POISON)
 
     def _digest(self) -> str:
         return "".join(buffer.digest() for buffer in self.variant.outputs.values())

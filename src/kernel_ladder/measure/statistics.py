@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+from math import comb
 from statistics import median
 
 # The fewest samples whose smallest and largest hold the median with 95% confidence.
@@ -19,12 +22,8 @@ class Timing:
 
     @classmethod
     def of(cls, samples: Sequence[float]) -> "Timing":
-        from scipy.special import bdtr
-
         kept = [float(f"{sample:.6g}") for sample in samples]
-        ordered, count = sorted(kept), len(kept)
-        # The number of samples below the true median is binomial, whatever their distribution.
-        trimmed = max(0, int((bdtr(range(count), count, 0.5) <= 0.025).sum()) - 1)
+        ordered, trimmed = sorted(kept), _outside_interval(len(kept))
         return cls(median(ordered), ordered[trimmed], ordered[-1 - trimmed], kept)
 
     def is_tight(self, half_width: float) -> bool:
@@ -32,3 +31,11 @@ class Timing:
 
     def ties_with(self, other: "Timing") -> bool:
         return self.low_ms <= other.high_ms and other.low_ms <= self.high_ms
+
+
+@cache
+def _outside_interval(count: int) -> int:
+    """How many samples lie beyond each end. SciPy gives the same, but every job would wait for its import."""
+    # The number of samples below the true median is binomial, whatever their distribution. Each tail gets 1 in 40.
+    ways = accumulate(comb(count, below) for below in range(count + 1))
+    return max(0, next(below for below, total in enumerate(ways) if 40 * total > 2**count) - 1)

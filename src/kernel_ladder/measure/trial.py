@@ -40,8 +40,7 @@ class Trial:
         self._draw, self._round = 0, 1
         self._loaded: Arrays = {}
         inputs = problem.inputs(0)
-        layout = {name: (array.shape, array.dtype.name) for name, array in inputs.items()}
-        abilities = worker.ask("setup", shape=problem.shape, inputs=layout, outputs=problem.outputs)
+        abilities = set_up(worker, problem, inputs)
         self.prepares, self.overlaps, self.in_place = (abilities[key] for key in ("prepares", "overlaps", "in_place"))
         self._downloads = abilities["downloads"]
         self.unseen_preparation_ms = 0.0  # of the last `sample_unseen`
@@ -141,6 +140,11 @@ class Trial:
         return str(wrong)
 
 
+def set_up(worker: Worker, problem: Problem, inputs: Arrays) -> dict[str, Any]:
+    layout = {name: (array.shape, array.dtype.name) for name, array in inputs.items()}
+    return worker.ask("setup", shape=problem.shape, inputs=layout, outputs=problem.outputs)
+
+
 def check_once(worker: Worker, problem: Problem) -> Trial:
     """Check a variant on a problem by every route, without sampling its time."""
     trial = Trial(worker, problem)
@@ -153,12 +157,17 @@ def check_once(worker: Worker, problem: Problem) -> Trial:
     return trial
 
 
-def check_probes(worker: Worker, problem: Problem) -> float:
-    """Check the problem's probes, and return their largest error. A variant may decline a probe's shape."""
+def check_probes(worker: Worker, problem: Problem, passed: dict[str, float]) -> float:
+    """Check the problem's probes, and return their largest error. A variant may decline a probe's shape.
+
+    Cases often share probes, so `passed` keeps the error of each that this variant has got right.
+    """
     error = 0.0
     for probe in problem.probes():
         try:
-            error = max(error, check_once(worker, probe).error)
+            if probe.key not in passed:
+                passed[probe.key] = check_once(worker, probe).error
+            error = max(error, passed[probe.key])
         except Unsupported:
             if probe.required:
                 raise

@@ -11,18 +11,20 @@ from kernel_ladder.backends import BACKENDS
 from kernel_ladder.cases import Case, list_cases
 from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.runner import Options, build_variant, run_variant
+from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.pipeline.ledger import Ledger, copy_path, record_path
 from kernel_ladder.pipeline.machine import detect_node, lacks_gpu, machine_key
-from kernel_ladder.workloads.problem import CACHED_FLOPS
 
 Orders = dict[str, Any]
 
 
 def build(orders: Orders, name: str) -> None:
     job = orders["benchmarks"][name]
-    print(build_variant(read_variant(Path(job["folder"]), job["workload"]), orders["config"]))
+    spec = read_variant(Path(job["folder"]), job["workload"])
+    cases = [case for case in list_cases(orders["config"], spec.workload, job["section"]) if case.name in job["due"]]
+    print(build_ahead(spec, cases, orders["config"]))
 
 
 def reference(orders: Orders, case_id: str) -> None:
@@ -31,10 +33,9 @@ def reference(orders: Orders, case_id: str) -> None:
     with suppress(Unsupported):  # Each variant's record will give the reason.
         problem = Case(workload, case_id, {}).changed(parameters).problem(orders["config"])
         print(problem.describe())
-        if problem.flops >= CACHED_FLOPS:
-            problem.reference(0)
-            if not problem.iterated:  # An iterated job derives its other draws from the first.
-                problem.reference(1)
+        for part in (*problem.probes(), problem):
+            for draw in part.solved_draws if part.is_slow_to_solve else ():
+                part.reference(draw)
 
 
 def benchmark(orders: Orders, name: str) -> None:

@@ -63,6 +63,12 @@ def _workload_key(workload: str) -> str:
 @cache
 def _harness_key(backend: str) -> str:
     module = BACKENDS[backend].module
-    patterns = ["measure/*.py", "backends/base.py", f"backends/{module}.py", f"backends/{module}/*.*"]
+    patterns = [
+        "measure/*.py",
+        "backends/base.py",
+        "backends/host_arrays.py",
+        f"backends/{module}.py",
+        f"backends/{module}/*.*",
+    ]
     patterns.append("backends/cuda/*.*" if BACKENDS[backend].needs_gpu else "backends/cpu.py")
     return content_key([file_sha256(path) for pattern in patterns for path in sorted(PACKAGE.glob(pattern))])

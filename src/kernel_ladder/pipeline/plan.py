@@ -90,13 +90,20 @@ class Plan:
     def sources(self, name: str) -> list[str]:
         return [str(path) for path in source_files(self.benchmarks[name].spec)]
 
+    def build_data(self, name: str) -> list[str]:
+        """A variant that compiles for each shape needs the data that the shapes come from."""
+        job = self.benchmarks[name]
+        cases = job.cases if job.spec.jit else []
+        return [path for case in cases for path in self.case_data(self._case_id(job.section, case))]
+
     def preparations(self, name: str) -> list[str]:
         """What must be ready before the machine is handed to this benchmark."""
         job = self.benchmarks[name]
         if not job.runs_here:
             return []
         references = [f"{STATE}/references/{self._case_id(job.section, case)}.done" for case in job.cases]
-        return references if self.request.on_cluster else [f"{STATE}/builds/{name}.done", *references]
+        builds_ahead = (job.spec.source or job.spec.jit) and not self.request.on_cluster
+        return [f"{STATE}/builds/{name}.done", *references] if builds_ahead else references
 
     def gpus(self, name: str) -> int:
         return int(BACKENDS[self.benchmarks[name].spec.backend].needs_gpu)

@@ -8,8 +8,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from fcntl import LOCK_EX, LOCK_NB, flock
 from logging.handlers import QueueHandler
+from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy
 from snakemake.logging import logger
 
 from kernel_ladder.config import load_config
@@ -46,6 +48,7 @@ def begin(plan: Plan, workflow: Any) -> None:
         plan.write_orders(_forced_outputs(workflow.dag))
     # A cluster's executor would paste these into a shell command. Its jobs have the orders instead.
     workflow.config_settings.config_args = workflow.config_settings.configfiles = []
+    _keep_bytecode(plan.config["cache_dir"])
     if not plan.request.verbose:
         _quieten_terminal()
 
@@ -58,6 +61,13 @@ def end_in_error() -> None:
 
 def _forced_outputs(dag: Any) -> Iterable[str]:
     return [str(path) for job in dag.needrun_jobs() if dag.reason(job).forced for path in job.output]
+
+
+def _keep_bytecode(cache_dir: str) -> None:
+    """Some containers have libraries without bytecode, and write none. Each job would then compile PyTorch anew."""
+    if not Path(numpy.__spec__.cached or "").is_file():
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(Path(cache_dir).resolve() / "bytecode"))
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def _quieten_terminal() -> None:

@@ -1,5 +1,7 @@
 """Comparing every element of a result with its reference, and saying how a wrong one is wrong."""
 
+import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 from kernel_ladder.errors import WrongResult
 
 CHUNK = 1 << 16  # elements compared at a time, so that the temporaries stay in cache
-TASK, THREADS = 32 * CHUNK, 6
+TASK, THREADS = 32 * CHUNK, min(6, os.cpu_count() or 1)
 
 
 def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: float, scale: float | np.ndarray = 1.0) -> float:
@@ -18,16 +20,11 @@ def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: float, scal
     flat_got, flat_want = got.reshape(-1), want.reshape(-1)
     scale = np.maximum(scale, np.finfo(np.float64).tiny)
     flat_scale = np.broadcast_to(scale, want.shape).reshape(-1)
-
-    def worst(first: int) -> float:
-        parts = (slice(start, start + CHUNK) for start in range(first, min(first + TASK, want.size), CHUNK))
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.max([_errors(flat_got[part], flat_want[part], flat_scale[part]).max() for part in parts])
-
-    with ThreadPoolExecutor(THREADS) as pool:
-        error = float(
-            np.max(list((pool.map if want.size > TASK else map)(worst, range(0, want.size, TASK))), initial=0)
-        )
+    if np.ndim(scale):
+        error = largest_error(want.size, lambda part: _errors(flat_got[part], flat_want[part], flat_scale[part]))
+    else:
+        error = largest_error(want.size, lambda part: np.subtract(flat_got[part], flat_want[part], dtype=np.float64))
+        error /= float(scale)
     if error <= tolerance:  # False for NaN
         return error
     with np.errstate(invalid="ignore", over="ignore"):
@@ -39,6 +36,18 @@ def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: float, scal
         f"{name}{list(first)} is {got[first]:.9g}, expected {want[first]:.9g}; "
         f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong{bound}{f': {pattern}' if pattern else ''}"
     )
+
+
+def largest_error(size: int, errors: Callable[[slice], np.ndarray]) -> float:
+    """The largest magnitude, or NaN, among `size` errors that are worked out a part at a time, on several threads."""
+
+    def worst(first: int) -> float:
+        parts = (slice(start, start + CHUNK) for start in range(first, min(first + TASK, size), CHUNK))
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.max([(found.max(), -found.min()) for found in map(errors, parts)])
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        return abs(float(np.max(list((pool.map if size > TASK else map)(worst, range(0, size, TASK))), initial=0)))
 
 
 def _errors(got: np.ndarray, want: np.ndarray, scale: float | np.ndarray) -> np.ndarray:

@@ -6,9 +6,9 @@ import numpy as np
 
 from kernel_ladder.config import Config
 from kernel_ladder.data import load_dataset
-from kernel_ladder.errors import WrongResult, choose
+from kernel_ladder.errors import choose
 from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import CHUNK, compare
+from kernel_ladder.workloads.compare import compare, largest_error
 from kernel_ladder.workloads.problem import Problem
 
 DTYPES = ("uint8", "float32")
@@ -31,6 +31,8 @@ class Workload(Problem):
         dtype: str
         count: int | None  # of pixels, from the first on
 
+    solved_draws = ()
+
     def __init__(self, parameters: Parameters, config: Config) -> None:
         super().__init__(parameters, config)
         self._dtype = np.dtype(choose("dtype", parameters.dtype, DTYPES))
@@ -52,13 +54,9 @@ class Workload(Problem):
 
     def check(self, draw: int, outputs: Arrays, precision: str, round_: int = 1) -> float:
         got, pixels, tolerance = outputs["output"], self.inputs(draw)["pixels"], TOLERANCES[precision]
-        parts = (slice(start, start + CHUNK) for start in range(0, len(pixels), CHUNK))
-        try:
-            # Piece by piece, the answer stays in cache. The whole of it is only needed to describe a wrong result.
-            return max(compare("output", got[part], normalized(pixels[part]), tolerance) for part in parts)
-        except WrongResult:
-            pass
-        return compare("output", got, self.solve(draw)["output"], tolerance)
+        # Piece by piece, the answer stays in cache. The whole of it is only needed to describe a wrong result.
+        error = largest_error(len(pixels), lambda part: normalized(pixels[part]) - got[part])
+        return error if error <= tolerance else compare("output", got, self.solve(draw)["output"], tolerance)
 
     def least_bytes(self, precision: str) -> float:
         return len(self._pixels) * (self._dtype.itemsize + (2 if precision == "fp16" else 4))

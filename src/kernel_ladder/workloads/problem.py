@@ -39,6 +39,8 @@ class Problem(ABC):
     checkpoints: tuple[int, ...] = (1,)
     # For a probe: whether a variant that declines it must skip the case too.
     required = False
+    # The draws whose `reference` a usual run's checks read. They are solved before anything is timed.
+    solved_draws: tuple[int, ...] = (0,)
 
     def __init__(self, parameters: Any, config: Config) -> None:
         self.parameters, self.config = parameters, config
@@ -73,6 +75,15 @@ class Problem(ABC):
         """The operations of a variant that skips no zeros. Only time budgets use it."""
         return self.flops
 
+    @property
+    def is_slow_to_solve(self) -> bool:
+        return self.dense_flops >= CACHED_FLOPS
+
+    @property
+    def key(self) -> str:
+        """The same for problems that ask the same thing."""
+        return content_key(type(self).__name__, asdict(self.parameters), self.shape, self.data_sha256)
+
     def describe(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.shape.items())
 
@@ -94,7 +105,7 @@ class Problem(ABC):
     def reference(self, draw: int) -> Arrays:
         """`solve`, computed once for all variants unless the config's `cache_references` is off."""
         if draw not in self._references:
-            worth_storing = self.dense_flops >= CACHED_FLOPS and self.config.get("cache_references", True)
+            worth_storing = self.is_slow_to_solve and self.config.get("cache_references", True)
             self._references[draw] = self._stored(draw) if worth_storing else self.solve(draw)
         return self._references[draw]
 
@@ -110,9 +121,7 @@ class Problem(ABC):
 
     def _stored(self, draw: int) -> Arrays:
         code = [file_sha256(path) for path in self.source_files()]
-        key = content_key(
-            type(self).__name__, code, asdict(self.parameters), self.config["seed"], self.data_sha256, draw
-        )
+        key = content_key(code, self.key, self.config["seed"], draw)
         path = Path(self.config["cache_dir"]) / "reference" / f"{key[:24]}.npz"
         try:
             with np.load(path) as stored:

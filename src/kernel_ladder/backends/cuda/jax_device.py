@@ -7,7 +7,6 @@ import jax
 import numpy as np
 
 from kernel_ladder.backends.base import Buffer, Device, Role
-from kernel_ladder.backends.cpu import host_digest
 from kernel_ladder.backends.cuda.device import CudaDevice
 from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.errors import Unsupported
@@ -18,8 +17,9 @@ class JaxBuffer(Buffer):
 
     array: Any
 
-    def __init__(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, device: CudaDevice, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(name, role, shape, dtype)
+        self._device = device
         self.host = np.empty(shape, dtype)
 
     def upload(self, start: int = 0, stop: int | None = None) -> None:
@@ -32,8 +32,8 @@ class JaxBuffer(Buffer):
         self.array = jax.device_put(np.full(self.nbytes, byte, np.uint8).view(self.dtype).reshape(self.shape))
 
     def digest(self) -> str:
-        # Hashing a copy: JAX keeps the host value of an array, which would make the next download free.
-        return host_digest(np.asarray(self.array.copy()))
+        array = jax.device_put(self.array, jax.devices()[0]).block_until_ready()
+        return self._device.digest(array.unsafe_buffer_pointer(), array.nbytes)
 
     def guards_intact(self) -> bool:
         return True
@@ -46,7 +46,7 @@ class JaxDevice(CudaDevice):
         super().build()
 
     def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        return JaxBuffer(name, role, shape, dtype)
+        return JaxBuffer(self, name, role, shape, dtype)
 
     def synchronize(self) -> None:
         jax.block_until_ready([buffer.array for buffer in self.buffers])

@@ -43,6 +43,12 @@ class TorchDevice(CudaDevice):
         allow_tf32 = self.spec.precision in ("tf32", "fp16")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
         torch.backends.cudnn.benchmark = True
+        if self.spec.jit:
+            from torch._inductor import config
+
+            # Compiled code is kept, but not a choice made by timing it, perhaps while other builds used the GPU.
+            config.autotune_local_cache = False
+            config.compile_threads = 1  # A pool's processes would still be starting while the kernels are timed.
 
     def graph(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record `work` through PyTorch, whose allocator must know of it. `work` also runs, to warm up."""

@@ -6,7 +6,7 @@ import numpy as np
 import pyopencl as cl
 
 from kernel_ladder.backends.base import GUARD, Buffer, Pointer, Role
-from kernel_ladder.backends.cpu import host_digest
+from kernel_ladder.backends.host_arrays import host_digest
 from kernel_ladder.errors import VariantError
 from kernel_ladder.variant import round_up
 

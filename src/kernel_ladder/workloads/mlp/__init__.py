@@ -19,6 +19,7 @@ from kernel_ladder.workloads.problem import Problem
 
 MAX_CHECKPOINTS = 12
 MAX_STEPS = 10**8
+SLOW_STEPS = 2000  # take a while in NumPy, however small the network
 TWIN_STEPS = 20_000  # after the epoch that passes this, drift is taken to grow as a random walk
 MAX_SHIFT = 3  # draws are made by rolling a hidden layer that is wider than this
 
@@ -73,6 +74,7 @@ class Workload(Problem):
         epochs = parameters.epochs
         spread = np.geomspace(1, epochs, MAX_CHECKPOINTS).round() if epochs > MAX_CHECKPOINTS else range(1, epochs + 1)
         self.checkpoints = tuple(sorted({int(epoch) for epoch in spread}))
+        self.solved_draws = (0,) if self._is_rolled(1) else (0, 1)
         self._scored: tuple[Arrays, dict[str, float]] | None = None
 
     @cached_property
@@ -82,6 +84,11 @@ class Workload(Problem):
     @cached_property
     def test(self) -> samples.Pair:
         return self._source.test()
+
+    @property
+    def is_slow_to_solve(self) -> bool:
+        steps = self.shape["samples"] / self.shape["batch_size"] * self.parameters.epochs
+        return super().is_slow_to_solve or steps >= SLOW_STEPS
 
     def start(self, draw: int) -> Arrays:
         if self._is_rolled(draw):

@@ -39,6 +39,7 @@ class ShortRun(Problem):
     """
 
     required = True
+    solved_draws = (0, 1)
 
     def __init__(self, whole: "Workload") -> None:
         super().__init__(whole.parameters, whole.config)
@@ -48,6 +49,10 @@ class ShortRun(Problem):
         self.shape = {**whole.shape, "samples": count}
         self.outputs, self.data_sha256 = whole.outputs, whole.data_sha256
         self.flops = whole.flops / whole.shape["samples"] * count
+
+    @property
+    def is_slow_to_solve(self) -> bool:
+        return self._whole.is_slow_to_solve
 
     def describe(self) -> str:
         return f"the short run of {self.shape['samples']} samples"

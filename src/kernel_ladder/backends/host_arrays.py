@@ -1,0 +1,38 @@
+"""Hashing and filling arrays in host memory. Both happen around every sample, so large arrays get several threads."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+import xxhash
+
+PART_BYTES = 8 << 20
+THREADS = min(8, os.cpu_count() or 1)
+Value = TypeVar("Value")
+
+
+def host_digest(array: np.ndarray) -> str:
+    # The sparse look comes first and is instant, so a thread that is still writing cannot keep ahead of it.
+    flat = array.reshape(-1)
+    glimpse = flat[:: -max(1, flat.size // 1024)].tobytes()
+    return xxhash.xxh3_64_hexdigest(b"".join([glimpse, *_for_parts(flat, _part_digest)]))
+
+
+def fill_bytes(array: np.ndarray, byte: int) -> None:
+    _for_parts(array.reshape(-1), lambda part: part.fill(byte))
+
+
+def _part_digest(part: np.ndarray) -> bytes:
+    digest = xxhash.xxh3_64()
+    digest.update(part.data)  # Unlike the one-call functions, this lets other threads run.
+    return digest.digest()
+
+
+def _for_parts(flat: np.ndarray, work: Callable[[np.ndarray], Value]) -> list[Value]:
+    whole = flat.view(np.uint8)
+    if whole.size <= PART_BYTES:
+        return [work(whole)]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(work, (whole[start : start + PART_BYTES] for start in range(0, whole.size, PART_BYTES))))

@@ -1,0 +1,31 @@
+"""Compiling a variant into the cache, while nothing is being timed and other builds can run beside it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from kernel_ladder.cases import Case
+from kernel_ladder.catalog import VariantSpec
+from kernel_ladder.config import Config
+from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.measure.trial import set_up
+from kernel_ladder.measure.worker import Worker
+
+
+def build_ahead(spec: VariantSpec, cases: Sequence[Case], config: Config) -> str:
+    """Say what came of it. A failure is left for the timed job to meet again and record."""
+    try:
+        with Worker(spec, config) as worker:
+            device = worker.open()["name"]
+            worker.ask("build", ceilings=False)
+            for case in cases if spec.jit else ():
+                _compile_shapes(worker, case, config)
+    except LadderError as error:
+        return str(error)
+    return f"built for {device}"
+
+
+def _compile_shapes(worker: Worker, case: Case, config: Config) -> None:
+    with suppress(Unsupported):
+        problem = case.problem(config)
+        for part in (problem, *problem.probes()):
+            set_up(worker, part, part.inputs(0))
