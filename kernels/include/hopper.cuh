@@ -20,9 +20,13 @@ __device__ inline void cluster_sync() {
     cluster_wait();
 }
 
-// The same without publishing this thread's writes, so it does not wait for them.
-__device__ inline void cluster_meet() {
+// As cluster_arrive(), without waiting for earlier writes and copies. publish_barriers() covers new barriers.
+__device__ inline void cluster_arrive_relaxed() {
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
+
+__device__ inline void cluster_meet() {
+    cluster_arrive_relaxed();
     cluster_wait();
 }
 
@@ -89,6 +93,14 @@ struct RingCursor {
 __device__ inline void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 
 // TMA. One thread starts a copy of a whole tile; elements outside the matrix load as zeros and are not stored.
+
+// Starts a copy of consecutive bytes from global memory, which `landed` counts.
+__device__ inline void load_bulk(void* shared, const void* global, uint32_t bytes, Mbarrier& landed) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                     shared_address(shared)),
+                 "l"(global), "r"(bytes), "r"(shared_address(&landed))
+                 : "memory");
+}
 
 // What the host's `device.tensor_map` returns. Take it as a `const __grid_constant__` parameter.
 struct alignas(64) TensorMap {

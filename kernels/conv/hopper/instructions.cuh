@@ -1,19 +1,6 @@
-// The PTX that conv needs beyond hopper.cuh: plain bulk copies, and the 8-bit matrix products.
+// The PTX that conv needs beyond hopper.cuh: a store to another block, and the 8-bit matrix products.
 #pragma once
 #include "hopper.cuh"
-
-// As cluster_arrive(), without waiting for earlier writes and copies. publish_barriers() covers new barriers.
-__device__ inline void cluster_arrive_relaxed() {
-    asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
-}
-
-// Starts a copy of consecutive bytes from global memory, which `landed` counts.
-__device__ inline void load_bulk(void* shared, const void* global, uint32_t bytes, Mbarrier& landed) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(shared)),
-                 "l"(global), "r"(bytes), "r"(shared_address(&landed))
-                 : "memory");
-}
 
 // Stores to the twin of `place` in block `rank`, where the twin of `landed` counts the bytes.
 __device__ inline void send(uint4& place, uint4 value, Mbarrier& landed, uint32_t rank) {

@@ -56,6 +56,5 @@ class Host(Base):
         return packed
 
     def _bitmap_inputs(self, name: str, groups: int, capacity: int) -> tuple[Any, Any]:
-        return self.input(f"{name}_bitmap", (groups, GROUP_WORDS), "uint32"), self.input(
-            f"{name}_values", (capacity,), "int16"
-        )
+        bitmap = self.input(f"{name}_bitmap", (groups, GROUP_WORDS), "uint32")
+        return bitmap, self.input(f"{name}_values", (capacity,), "int16")

@@ -7,7 +7,7 @@ class Host(Trainer):
     def setup(self) -> None:
         super().setup()
         shape = self.shape
-        # One row a layer, in the order of `Layer` in network.h.
+        # One row a layer, in the order of `Layer` in layer.h.
         layers = self.prepared("layers", (self.depth, 6), np.int64)
         for layer, (matrix, bias) in enumerate(zip(self.matrices, self.biases, strict=True)):
             values = self.scratch(f"values{layer}", (shape.batch_size, bias.size))

@@ -84,10 +84,7 @@ __device__ inline void request_batch(Shared& shared, const Epoch& epoch, int ste
     const uint4* source = epoch.tiles + (size_t(step) * OWNERS + warp) * SPAN_ROWS;
     if (lane_id() > 0 || step >= epoch.steps()) return;
     shared.batch_arrived[warp].arrive_expecting(BYTES);
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(shared.batch[warp])),
-                 "l"(source), "n"(BYTES), "r"(shared_address(&shared.batch_arrived[warp]))
-                 : "memory");
+    load_bulk(shared.batch[warp], source, BYTES, shared.batch_arrived[warp]);
     if (blockIdx.x == warp && step + 2 < epoch.steps())  // One block is enough to bring it into L2.
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source + 2 * OWNERS * SPAN_ROWS), "n"(BYTES));
 }

@@ -81,9 +81,8 @@ def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
 
 def errors(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     markers, legend = _case_markers(rows)
-    classes = grouped(
-        sorted(rows, key=lambda row: PRECISIONS.index(row.record.precision)), lambda row: row.record.precision
-    )
+    in_order = sorted(rows, key=lambda row: (PRECISIONS.index(row.record.precision), row.record.peer, row.record.rung))
+    classes = grouped(in_order, lambda row: row.record.precision)
     groups = {f"declared {name}": list(dict.fromkeys(row.name for row in own)) for name, own in classes.items()}
     axes, places = listing(title, groups, legend)
     values = [row.result.error for row in rows if row.result.error]
