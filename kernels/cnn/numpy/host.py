@@ -6,10 +6,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
-from kernel_ladder.variant import Variant
+from kernel_ladder.variant import Variant, ceil_div
 from kernels.cnn.layers import INPUTS
 
-BATCH = 8
+# Threads with small batches mostly wait for the interpreter's lock, and large ones outgrow the cache.
+LEAST_BATCH, MOST_BATCH = 8, 32
 
 
 def pooled(corners: np.ndarray) -> np.ndarray:
@@ -38,16 +39,17 @@ class Host(Variant):
         self.images, self.conv1, self.conv2, self.fc1, self.fc2 = (self.input(name).host for name in INPUTS)
         self.logits = self.output().host
         self.threads = ThreadPoolExecutor(self.device.threads)
+        self.batch = min(MOST_BATCH, max(LEAST_BATCH, ceil_div(self.shape.count, self.device.threads)))
         self.blas = ThreadpoolController()
 
     def compute(self) -> None:
-        if self.shape.count <= BATCH:
+        if self.shape.count <= self.batch:
             self.infer(0)
             return
         with self.blas.limit(limits=1):
-            list(self.threads.map(self.infer, range(0, self.shape.count, BATCH)))
+            list(self.threads.map(self.infer, range(0, self.shape.count, self.batch)))
 
     def infer(self, first: int) -> None:
-        batch = slice(first, first + BATCH)
+        batch = slice(first, first + self.batch)
         features = second_convolution(first_convolution(self.images[batch], self.conv1), self.conv2)
         np.matmul(np.maximum(features @ self.fc1, 0), self.fc2, out=self.logits[batch])
