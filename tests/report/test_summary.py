@@ -174,3 +174,10 @@ def test_bad_folders_and_files_are_named(tmp_path):
     save_run(tmp_path, ladder(), profiles=[{"format_version": 1, "workload": "gemm", "variant": "naive"}])
     with pytest.raises(InputError, match=r"naive\.json is not a whole kernel-ladder profile"):
         load_run(tmp_path)
+
+
+def test_a_sweep_finds_where_a_higher_rung_of_the_same_precision_overtakes_naive():
+    naive, tiled = sweep("naive", {1: 1.0, 100: 100.0}), sweep("tiled", {1: 10.0, 100: 10.0}, rung=30)
+    narrow = sweep("narrow", {1: 0.1, 100: 0.1}, rung=50, precision="fp16")
+    (contest,) = contests(make_rows([naive, tiled, narrow]))
+    assert contest.crossings == pytest.approx([10])

@@ -52,9 +52,11 @@ def contests(points: Sequence[Row]) -> list[Contest]:
     sparse, dense = _split(gpu or cpu, lambda row: "sparse" in row.name)
     found = [_contest("sparse", sparse, "dense", dense)] if sparse else []
     found = found or [_contest("the GPU", gpu, "the CPU", cpu)]
-    naive = [row for row in gpu if row.name == "naive"]
-    if not sparse and len(naive) < len(gpu):
+    naive, higher = _split(gpu, lambda row: row.name == "naive")
+    if naive and higher and not sparse:
         found.append(_contest("naive on the GPU", naive, "the CPU", cpu))
+        alike = [row for row in higher if row.record.precision == naive[0].record.precision]
+        found.append(_contest(f"a higher {naive[0].record.precision} rung", alike, "naive", naive))
     return [contest for contest in found if len(contest.points) > 1]
 
 
