@@ -102,8 +102,8 @@ class Sections:
         if run.is_reference:
             return
         if moved:
-            caption = "End to end adds preparation, and is shorter than the sum where copies overlap with compute."
-            caption += " ▸ marks a bar that was cut."
+            caption = "Each figure is compute + transfer, and ▸ marks a bar that was cut. End to end adds preparation,"
+            caption += " is shorter where copies overlap with compute, and has no mark where it is off the scale."
             section.plots.append(self._plot(run, f"{where}: transfer", caption, ladders.transfers, moved))
         learners = [row for row in case if row.is_ranked and row.result.curve]
         for score in ("accuracy", "loss"):

@@ -76,7 +76,12 @@ def listing(
 
 
 def names_by_device(rows: Iterable[Row]) -> dict[str, list[str]]:
-    return {device: list(dict.fromkeys(row.name for row in group)) for device, group in by_device(rows).items()}
+    return {device: ladder_names(group) for device, group in by_device(rows).items()}
+
+
+def ladder_names(rows: Iterable[Row]) -> list[str]:
+    """In the ladder's order, whichever cases each variant skipped."""
+    return list(dict.fromkeys(row.name for row in sorted(rows, key=lambda row: (row.record.peer, row.record.rung))))
 
 
 def clipped(name: str) -> str:
@@ -154,7 +159,7 @@ def key(label: str, **style: Any) -> Line2D:
 
 
 def variant_keys(rows: Iterable[Row], looks: Looks) -> list[Line2D]:
-    return [key(clipped(name), **mark_style(looks[name])) for name in dict.fromkeys(row.name for row in rows)]
+    return [key(clipped(name), **mark_style(looks[name])) for name in ladder_names(rows)]
 
 
 @cache

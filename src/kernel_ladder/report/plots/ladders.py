@@ -67,7 +67,7 @@ def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     markers, legend = _case_markers(list(ratios))
     axes, places = listing(title, names_by_device(ratios), legend, line=0.3)
     ends = [end for ratio in ratios.values() for end in (ratio.low, ratio.high)]
-    log_axis(axes, "x", [1, *ends], "compute speed-up over cpu (log scale)", canvas.times_tick)
+    log_axis(axes, "x", [1, *ends], "compute speed-up over cpu (log scale)", canvas.times_tick, room=0.06)
     axes.axvline(1, color=FAINT, linewidth=0.9, zorder=1)
     for row, ratio in ratios.items():
         # The cases of one variant are staggered, so that their intervals do not run together.
@@ -81,9 +81,8 @@ def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
 
 def errors(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     markers, legend = _case_markers(rows)
-    in_order = sorted(rows, key=lambda row: (PRECISIONS.index(row.record.precision), row.record.peer, row.record.rung))
-    classes = grouped(in_order, lambda row: row.record.precision)
-    groups = {f"declared {name}": list(dict.fromkeys(row.name for row in own)) for name, own in classes.items()}
+    classes = grouped(rows, lambda row: row.record.precision)
+    groups = {f"declared {name}": canvas.ladder_names(classes[name]) for name in PRECISIONS if name in classes}
     axes, places = listing(title, groups, legend)
     values = [row.result.error for row in rows if row.result.error]
     log_axis(axes, "x", values, "largest error ÷ scale of the data (log scale)", lambda value: f"{value:.0e}")
