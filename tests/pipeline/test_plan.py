@@ -209,3 +209,10 @@ def test_a_name_that_snakemake_would_misread_is_refused(name, on_cluster):
     add_variant(Path(), name)
     with pytest.raises(InputError, match="rename it"):
         make_plan(name, variants="", on_cluster=on_cluster)
+
+
+@pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
+def test_a_skipped_variants_record_holds_the_users_settings():
+    run(variants="naive", exclusive=True)
+    record = Record.load(record_path("gemm/naive"))
+    assert (record.status, record.config["exclusive"]) == ("skipped", True)
