@@ -181,3 +181,11 @@ def test_a_sweep_finds_where_a_higher_rung_of_the_same_precision_overtakes_naive
     narrow = sweep("narrow", {1: 0.1, 100: 0.1}, rung=50, precision="fp16")
     (contest,) = contests(make_rows([naive, tiled, narrow]))
     assert contest.crossings == pytest.approx([10])
+
+
+def test_the_rung_below_is_never_of_a_lower_precision():
+    rows = make_rows([*ladder(), record("tuned", 1.0, rung=60)])
+    assert {row.name: row.rung_below.name for row in rows if row.record.rung in (50, 60)} == {
+        "tensor_core": "streams",
+        "tuned": "streams",
+    }

@@ -136,16 +136,17 @@ def fastest(rows: Iterable[Row]) -> Row | None:
 
 
 def _best_peer(row: Row, rivals: Sequence[Row]) -> Row | None:
-    good_enough = PRECISIONS[: PRECISIONS.index(row.record.precision) + 1]
-    return fastest(
-        other
-        for other in rivals
-        if other.record.peer and other.result.device == row.result.device and other.record.precision in good_enough
-    )
+    return fastest(other for other in rivals if other.record.peer and _is_fair_rival(other, row))
+
+
+def _is_fair_rival(other: Row, row: Row) -> bool:
+    """On the same device, in the same precision or a better one."""
+    is_as_precise = PRECISIONS.index(other.record.precision) <= PRECISIONS.index(row.record.precision)
+    return is_as_precise and other.result.device == row.result.device
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
-    """The next rung down on the same back end and device. A back end's first rung stands on the baseline."""
+    """The next fair rival down on the same back end. A back end's first rung stands on the baseline."""
     if row.record.peer or row is row.baseline:
         return None
     lower = [
@@ -153,6 +154,7 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         for other in rivals
         if not other.record.peer
         and other.record.rung < row.record.rung
-        and (other.record.backend, other.result.device) == (row.record.backend, row.result.device)
+        and other.record.backend == row.record.backend
+        and _is_fair_rival(other, row)
     ]
     return max(lower, key=lambda other: other.record.rung, default=row.baseline)
