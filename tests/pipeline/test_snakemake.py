@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from fcntl import LOCK_EX, flock
 
 import numpy
@@ -21,6 +22,7 @@ from pipeline.folders import (
 )
 from support import CACHE_DIR, gpu_absence
 
+from kernel_ladder.paths import ROOT
 from kernel_ladder.pipeline import session
 
 
@@ -39,6 +41,13 @@ def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_pat
     before = modified_times(folder)
     assert "Nothing to be done" in snakemake(folder, *config).stderr
     assert modified_times(folder) == before
+
+
+def test_snakemakes_views_of_the_workflow_need_no_cores(tmp_path):
+    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--dag", "dot", "gemm_cpu"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "gemm/cpu" in done.stdout
 
 
 def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp_path):

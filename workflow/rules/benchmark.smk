@@ -14,7 +14,8 @@ rule benchmark:
     priority: -3
     conda:
         "../../envs/kernel-ladder.yaml"
-    threads: lambda wildcards: plan.threads(wildcards.variant, workflow.cores)
+    # `workflow.cores` would refuse --report and --dag, which are given no --cores.
+    threads: lambda wildcards: plan.threads(wildcards.variant, workflow.resource_settings.cores or 1)
     resources:
         gpu=lambda wildcards: plan.gpus(wildcards.variant),
     params:
