@@ -13,7 +13,7 @@ run: setup
 	$(BIN)/python -m snakemake --cores all $(ARGS)
 
 test: setup .venv/has-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 setup: $(SETUP)
 
