@@ -7,7 +7,7 @@ from pathlib import Path
 from kernel_ladder.backends import BACKENDS
 from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.sources import INCLUDE, host_files, kernel_files, read_source
+from kernel_ladder.sources import INCLUDE, find_header, host_files, kernel_files, read_source
 
 SHIPPED_MODULE = re.compile(r"(?<=from )kernels\.[\w.]+(?= import)")
 # The copy is no rung of the ladder, and has its own host side and source.
@@ -55,7 +55,7 @@ def _module_file(module: str) -> Path:
 
 def _with_local_includes(spec: VariantSpec, path: Path, names: dict[Path, str]) -> str:
     def local(include: re.Match[str]) -> str:
-        places = ((folder / include[1]).resolve() for folder in (path.parent, *spec.include_dirs))
-        return include[0].replace(include[1], next((names[place] for place in places if place in names), include[1]))
+        header = find_header(spec, path, include[1])
+        return include[0].replace(include[1], names[header]) if header else include[0]
 
     return INCLUDE.sub(local, read_source(path))

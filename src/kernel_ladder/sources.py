@@ -21,9 +21,16 @@ def kernel_files(spec: VariantSpec) -> list[Path]:
 
     def included(path: Path) -> Iterator[Path]:
         for name in INCLUDE.findall(read_source(path)):
-            yield from _first_file(folder / name for folder in (path.parent, *spec.include_dirs))
+            if header := find_header(spec, path, name):
+                yield header
 
     return _closure(spec.source, included) if spec.source else []
+
+
+def find_header(spec: VariantSpec, includer: Path, name: str) -> Path | None:
+    """The file that `includer` means by `#include "name"`, resolved; None for one of the compiler's own."""
+    places = (folder / name for folder in (includer.parent, *spec.include_dirs))
+    return next((place.resolve() for place in places if place.is_file()), None)
 
 
 def host_files(spec: VariantSpec) -> list[Path]:
@@ -32,7 +39,8 @@ def host_files(spec: VariantSpec) -> list[Path]:
     def imported(path: Path) -> Iterator[Path]:
         for module in _imported_modules(path):
             root = KERNELS.parent if module.startswith("kernels.") else spec.folder
-            yield from _first_file([root / f"{module.replace('.', '/')}.py"])
+            if (file := root / f"{module.replace('.', '/')}.py").is_file():
+                yield file.resolve()
 
     return _closure(spec.host_file, imported)
 
@@ -50,10 +58,6 @@ def display_name(spec: VariantSpec, path: Path) -> str:
     if path.is_relative_to(KERNELS):
         return path.relative_to(KERNELS.parent).as_posix()
     return path.relative_to(spec.folder).as_posix() if path.is_relative_to(spec.folder) else path.name
-
-
-def _first_file(candidates: Iterable[Path]) -> list[Path]:
-    return [path.resolve() for path in candidates if path.is_file()][:1]
 
 
 def _closure(start: Path, neighbours: Callable[[Path], Iterable[Path]]) -> list[Path]:

@@ -10,7 +10,7 @@ from kernel_ladder.cases import Case
 from kernel_ladder.catalog import PRECISIONS, VariantSpec, read_variant
 from kernel_ladder.errors import InputError
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.sources import INCLUDE, host_files, read_source
+from kernel_ladder.sources import INCLUDE, find_header, host_files, read_source
 
 LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax")
 LIBRARY_MODULES = {"torch", "jax", "cupy", "scipy", "skcuda", "nvmath", "triton", "numba", "tensorflow", "pyclblast"}
@@ -58,9 +58,8 @@ def _own_kernel_files(spec: VariantSpec) -> list[Path]:
     found = [inside(spec.source)] if spec.source else []
     for path in found:
         for name in INCLUDE.findall(read_source(path)):
-            places = (folder / name for folder in (path.parent, *spec.include_dirs))
-            header = next((inside(place) for place in places if place.is_file()), None)
-            if header and header not in found:
+            header = find_header(spec, path, name)
+            if header and inside(header) not in found:
                 found.append(header)
     return found
 

@@ -11,7 +11,7 @@ import pyopencl as cl
 from kernel_ladder.backends.toolchain import compiler_message, define_flags
 from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.sources import INCLUDE, read_source
+from kernel_ladder.sources import INCLUDE, find_header, read_source
 
 FLAGS = ["-cl-std=CL1.2"]
 MIN_THREADS = 16
@@ -32,10 +32,8 @@ def whole_source(spec: VariantSpec) -> str:
         lines = [f'#line 1 "{name}"']
         for number, line in enumerate(read_source(path).split("\n"), 1):
             include = INCLUDE.match(line)
-            places = [folder / include[1] for folder in (path.parent, *spec.include_dirs)] if include else []
-            header = next((place for place in places if place.is_file()), None)
-            if header:
-                lines += [expand(header.resolve()), f'#line {number + 1} "{name}"']
+            if include and (header := find_header(spec, path, include[1])):
+                lines += [expand(header), f'#line {number + 1} "{name}"']
             else:
                 lines.append("" if line.split() == ["#pragma", "once"] else line)
         return "\n".join(lines)
