@@ -9,10 +9,9 @@ from typing import Literal
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import content_key, write_text
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.statistics import NO_TIME, Timing
 
 CLOCKS = ("compute", "preparation", "transfer")
-NO_TIME = Timing(0.0, 0.0, 0.0, [])
 
 
 @dataclass
@@ -38,11 +37,11 @@ class Grade:
     @property
     def kernel(self) -> Timing:
         """Preparation counts, or the work could be moved there."""
-        return _sum(self.compute, self.preparation)
+        return self.compute + self.preparation
 
     @property
     def total(self) -> Timing:
-        return _sum(self.kernel, self.transfer)
+        return self.kernel + self.transfer
 
 
 class GradeBook:
@@ -78,7 +77,3 @@ class GradeBook:
 
     def _path(self, name: str) -> Path:
         return self.folder / f"{content_key(name)[:24]}.json"
-
-
-def _sum(one: Timing, other: Timing) -> Timing:
-    return Timing(one.median_ms + other.median_ms, one.low_ms + other.low_ms, one.high_ms + other.high_ms, [])

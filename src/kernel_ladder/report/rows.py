@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record, Result
-from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.statistics import NO_TIME, Timing
 
 BASELINE = "cpu"
 Item = TypeVar("Item")
@@ -77,9 +77,7 @@ class Row:
 
     @property
     def with_transfer(self) -> Timing:
-        """Compute plus transfer, with the sums of their intervals' ends."""
-        own, moved = self.compute, self.result.transfer or Timing(0, 0, 0, [])
-        return Timing(own.median_ms + moved.median_ms, own.low_ms + moved.low_ms, own.high_ms + moved.high_ms, [])
+        return self.compute + (self.result.transfer or NO_TIME)
 
     @property
     def moves_data(self) -> bool:
