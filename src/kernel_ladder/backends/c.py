@@ -67,8 +67,11 @@ def load_library(path: Path) -> ctypes.CDLL:
 
 
 class CDevice(CpuDevice):
+    @property
+    def _flags(self) -> list[str]:
+        return [*FLAGS, "-fopenmp"] if self.spec.parallel else FLAGS
+
     def build(self) -> None:
-        self._flags = [*FLAGS, "-fopenmp"] if self.spec.parallel else FLAGS
         # -march=native makes a build belong to one processor and its instruction sets.
         target = f"{cpu_name()} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
         path = build_variant(self.spec, compiler(), self._flags, ".so", self.config["cache_dir"], target)

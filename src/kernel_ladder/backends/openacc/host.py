@@ -2,13 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from kernel_ladder.backends import c
 from kernel_ladder.backends.cpu import CpuBuffer
 from kernel_ladder.backends.openacc.builds import gcc_file
-from kernel_ladder.backends.signature import read_signatures
-from kernel_ladder.backends.toolchain import build_variant
 from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
@@ -30,11 +26,9 @@ class HostFallback(c.CDevice):
         super().__init__(spec, config)
         self._why, self.threads = why, 1
 
-    def build(self) -> None:
-        self._flags = [*c.FLAGS, "-fopenacc", "-foffload=disable"]
-        target = f"{self.name} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
-        path = build_variant(self.spec, c.compiler(), self._flags, ".so", self.config["cache_dir"], target)
-        self._library, self._signatures = c.load_library(path), read_signatures(self.spec)
+    @property
+    def _flags(self) -> list[str]:
+        return [*c.FLAGS, "-fopenacc", "-foffload=disable"]
 
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "runtime": f"OpenACC host fallback: {self._why}"}
