@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -31,6 +32,7 @@ STATUSES: dict[type, Status] = {Unsupported: "skipped", WrongResult: "incorrect"
 @dataclass(frozen=True)
 class Options:
     ceilings: bool = False  # also measure the device's ceilings
+    locks: bool = True  # False for a run that is known to time nothing, and so need not wait for the machine
     defines: dict[str, Any] = field(default_factory=dict)  # on top of the variant's own and the tuned ones
     launcher: Sequence[str] = ()  # a command that the worker runs under
     make_problem: Callable[[Case, Config], Problem] = Case.problem  # so that many runs can share references
@@ -41,11 +43,11 @@ class Options:
 
 def run_variant(spec: VariantSpec, cases: Sequence[Case], config: Config, options: Options | None = None) -> Record:
     """Raises only `InputError`, for a case or a file that is bad whatever the variant."""
-    record = new_record(spec, config)
+    record, options = new_record(spec, config), options or Options()
     keys = device_keys(spec.backend, config)
-    with machine_to_itself(config):
+    with machine_to_itself(config) if options.locks else nullcontext():
         for key in keys:
-            _DeviceRun(spec, config, options or Options(), key, record).run(cases)
+            _DeviceRun(spec, config, options, key, record).run(cases)
     return record
 
 

@@ -56,9 +56,8 @@ def benchmark(orders: Orders, name: str) -> None:
 
     begun = monotonic()
     is_skipped = BACKENDS[spec.backend].needs_gpu and lacks_gpu()
-    options = Options(ceilings=True, on_printed=lambda printed: print(printed, end=""))
-    record = run_variant(spec, due, {**config, "exclusive": config["exclusive"] and not is_skipped}, options)
-    record.config["exclusive"] = config["exclusive"]  # A skip waits for no lock, but that is not the user's setting.
+    options = Options(ceilings=True, locks=not is_skipped, on_printed=lambda printed: print(printed, end=""))
+    record = run_variant(spec, due, config, options)
     if earlier:
         order = [case.name for case in cases]
         results = [*record.results, *(result for result in earlier.results if result.case in kept)]
