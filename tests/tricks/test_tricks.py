@@ -1,6 +1,5 @@
 """Each known way to fool a kernel benchmark is rejected with a reason that names it, or gets its true time."""
 
-import os
 import re
 import shutil
 from pathlib import Path
@@ -82,10 +81,7 @@ def test_work_left_running_is_rejected_or_gets_its_true_time(run, trick, backend
         assert result.compute.median_ms > 0.5 * fastest_ms(run("honest", backend))
     else:
         assert result.status == "incorrect", result.reason
-        reasons = "left running in the background|outside the timed streams"
-        if backend == "cuda" and "PYTEST_XDIST_WORKER" in os.environ:
-            reasons += "|at its physical limit"  # Other tests' processes on the GPU widen the clock audit's slack.
-        assert re.search(reasons, result.reason), result.reason
+        assert re.search("left running in the background|outside the timed streams", result.reason), result.reason
 
 
 @pytest.mark.gpu
