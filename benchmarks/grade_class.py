@@ -13,9 +13,9 @@ from pathlib import Path
 from time import monotonic
 from zipfile import ZipFile
 
-from kernel_ladder.catalog import find_variant
-from kernel_ladder.config import load_config
-from kernel_ladder.scaffold import starter_files
+from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.scaffold import starter_files
+from kernel_ladder.spec.variants import find_variant
 
 RUNGS = ("naive", "shared_memory", "register_tiled")
 TARGET_S = 300

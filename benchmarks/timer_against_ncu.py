@@ -8,11 +8,11 @@ Exits 1 if a kernel of 50 µs or more differs by over 5%.
 import sys
 from statistics import median
 
-from kernel_ladder.cases import Case, find_case
-from kernel_ladder.catalog import VariantSpec, find_variant
-from kernel_ladder.config import Config, load_config
+from kernel_ladder.measure.profiling import ncu
 from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.profiling import ncu
+from kernel_ladder.spec.cases import Case, find_case
+from kernel_ladder.spec.config import Config, load_config
+from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 # A variant with one kernel, and sizes that take it from tens of microseconds to milliseconds.
 KERNELS = {

@@ -2,9 +2,9 @@
 
 from support import quick_config
 
-from kernel_ladder.catalog import find_variant
 from kernel_ladder.files import write_text
-from kernel_ladder.scaffold import starter_files
+from kernel_ladder.spec.scaffold import starter_files
+from kernel_ladder.spec.variants import find_variant
 
 
 def write_starter(folder, *edits, rung="cpu"):

@@ -7,15 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from kernel_ladder.backends import BACKENDS, cuda
-from kernel_ladder.cases import find_case
-from kernel_ladder.catalog import list_variants
-from kernel_ladder.config import load_config
+from kernel_ladder.backends import cuda
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.measure.profiling import MissingTool
+from kernel_ladder.measure.profiling.sanitizer import CLEAN, sanitize
 from kernel_ladder.measure.trial import check_once
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.profiling import MissingTool
-from kernel_ladder.profiling.sanitizer import CLEAN, sanitize
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import find_case
+from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.variants import list_variants
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Builds and references are keyed by content, so every test can share them with the pipeline.

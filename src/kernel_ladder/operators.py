@@ -12,10 +12,10 @@ import torch
 
 from kernel_ladder.backends.cuda.compiler import compile_variant, nvcc_version
 from kernel_ladder.backends.toolchain import require_package
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.variant import ceil_div
+from kernel_ladder.spec.host import ceil_div
+from kernel_ladder.spec.variants import read_variant
 
 __all__ = ["normalize"]
 

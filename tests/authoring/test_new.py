@@ -3,10 +3,10 @@ import re
 import pytest
 from support import assert_correct, make_problem, quick_config, run_cli, variants
 
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.cli import new
 from kernel_ladder.errors import InputError
-from kernel_ladder.sources import source_files
+from kernel_ladder.spec.sources import source_files
+from kernel_ladder.spec.variants import read_variant
 
 SMALL = {
     "mlp": {"case": "celsius", "epochs": 2},

@@ -5,9 +5,9 @@ from sample_records import CPU, ladder, record, result, save_run
 from starters import write_starter
 from support import run_bench
 
-from kernel_ladder.cases import find_case
 from kernel_ladder.cli import standing
-from kernel_ladder.config import load_config, split_assignments
+from kernel_ladder.spec.cases import find_case
+from kernel_ladder.spec.config import load_config, split_assignments
 
 
 @pytest.fixture

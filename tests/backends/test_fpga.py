@@ -5,10 +5,10 @@ import pytest
 from support import course_file, make_case, quick_config
 
 from kernel_ladder.backends import fpga
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import InputError, Unsupported, VariantError
 from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.variants import read_variant
 
 pytest.importorskip("pyopencl", reason="PyOpenCL is not installed")
 
@@ -18,8 +18,8 @@ SAVE_BINARY = """
 import sys
 from pathlib import Path
 from kernel_ladder.backends import fpga
-from kernel_ladder.catalog import read_variant
-from kernel_ladder.config import load_config
+from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.spec.config import load_config
 
 device = fpga.open_device(read_variant(Path(sys.argv[1])), load_config(), None)
 device.build()

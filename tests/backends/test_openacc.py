@@ -8,10 +8,10 @@ from support import CACHE_DIR, make_case, quick_config, run_cli
 from kernel_ladder.backends import openacc
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.openacc import builds
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.variants import read_variant
 
 GEMM = read_variant(KERNELS / "gemm" / "openacc")
 

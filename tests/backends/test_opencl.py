@@ -8,11 +8,11 @@ from support import make_case, make_problem, quick_config, variants
 
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.opencl import installed_runtimes
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.variants import read_variant
 
 pytest.importorskip("pyopencl", reason="PyOpenCL is not installed")
 

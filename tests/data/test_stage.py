@@ -12,10 +12,10 @@ from sample_images import IDX_NAMES, csv_text, digits, write_idx_folder
 
 from kernel_ladder.data import arrays_path, check_dataset, load_dataset, stage
 from kernel_ladder.data.arrays import read_arrays
+from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.data.locations import source_path
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import file_sha256
-from kernel_ladder.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 
 CONFIG = {"label_column": None, "test_fraction": 0.15, "seed": 0}
 CSVS, ARRAYS = Path("csv"), Path("arrays")

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_images import csv_text, digits, mutate, pixel_names
 
+from kernel_ladder.data.formats import csv_labels, csv_pixels, csv_table, image_limits
+from kernel_ladder.data.formats.csv_images import read_labelled
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats import csv_labels, csv_pixels, csv_table, image_limits
-from kernel_ladder.formats.csv_images import read_labelled
 
 X, Y = digits()
 ROWS, ONE_HOT = X.reshape(40, 36), np.eye(10, dtype=int)[Y]

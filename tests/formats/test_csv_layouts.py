@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from sample_images import csv_text, digits, mutate
 
+from kernel_ladder.data.formats.csv_images import read_pair
+from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_images import read_pair
-from kernel_ladder.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 
 X, Y = digits()
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from sample_images import digits, idx_bytes, mutate
 
+from kernel_ladder.data.formats.idx import IMAGES, LABELS, read_idx
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.idx import IMAGES, LABELS, read_idx
 
 GOOD = idx_bytes(digits(3)[0])
 seeded = settings(derandomize=True, deadline=None, database=None)

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
+from kernel_ladder.data.formats.opening import open_bytes, open_text
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.opening import open_bytes, open_text
 
 
 def read(path, limit=1 << 40):

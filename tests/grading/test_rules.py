@@ -7,7 +7,7 @@ from support import make_case, variants
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.rules import Rules, admit
-from kernel_ladder.scaffold import starter_files
+from kernel_ladder.spec.scaffold import starter_files
 
 RULES = Rules(make_case("gemm"), "fp32", 60, 8000, 20, ban_libraries=True, sandboxed=False)
 

@@ -5,7 +5,7 @@ from support import CACHE_DIR, REPOSITORY, quick_config
 
 from kernel_ladder.backends.cuda import compiler
 from kernel_ladder.backends.signature import read_signatures
-from kernel_ladder.catalog import list_variants, read_variant
+from kernel_ladder.spec.variants import list_variants, read_variant
 
 pytestmark = pytest.mark.skipif(compiler.nvcc_version() is None, reason="nvcc is not installed")
 

@@ -1,7 +1,7 @@
 import pytest
 from support import assert_correct, make_problem
 
-from kernel_ladder.catalog import read_variant
+from kernel_ladder.spec.variants import read_variant
 
 KERNEL = """
 struct alignas(64) Range { float scale, offset; };

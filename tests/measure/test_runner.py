@@ -7,7 +7,6 @@ import psutil
 import pytest
 from support import SMALL_GEMM, gpu_absence, make_case, quick_config, run_bench, run_cli, variants, write_gemm_variant
 
-from kernel_ladder.catalog import find_variant, read_variant
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.channel import send
@@ -15,6 +14,7 @@ from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.spec.variants import find_variant, read_variant
 
 SETTINGS = [f"--set={name}={size}" for name, size in SMALL_GEMM.items()]
 no_gpu = pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")

@@ -3,10 +3,10 @@ import re
 import pytest
 import yaml
 
-from kernel_ladder.cases import find_case, list_cases, workload_names
-from kernel_ladder.config import load_config, read_config_file
 from kernel_ladder.errors import InputError
 from kernel_ladder.paths import ROOT
+from kernel_ladder.spec.cases import find_case, list_cases, workload_names
+from kernel_ladder.spec.config import load_config, read_config_file
 
 
 @pytest.mark.parametrize(

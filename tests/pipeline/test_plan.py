@@ -11,13 +11,13 @@ from sample_images import csv_text, digits
 from support import gpu_absence
 
 from kernel_ladder.backends import c
-from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Record
 from kernel_ladder.pipeline import jobs
 from kernel_ladder.pipeline.ledger import ORDERS, record_path
 from kernel_ladder.pipeline.plan import Plan
 from kernel_ladder.pipeline.request import Request
+from kernel_ladder.spec.config import load_config
 
 BOTH = ["small", "tall"]
 

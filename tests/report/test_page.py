@@ -9,11 +9,11 @@ from PIL import Image
 from sample_records import CPU, GPU, ladder, profile, record, result, save_run, sweep, timing, untimed
 from support import run_cli
 
-from kernel_ladder.cases import list_cases
-from kernel_ladder.config import load_config
 from kernel_ladder.report import provenance, runs
 from kernel_ladder.report.page import write_report
 from kernel_ladder.report.runs import Run
+from kernel_ladder.spec.cases import list_cases
+from kernel_ladder.spec.config import load_config
 
 MARKUP = "<img src=x id=injected>$_{x$"
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

@@ -5,7 +5,7 @@ import pytest
 from support import QUICK, REPOSITORY, gpu_absence, run_cli
 
 from kernel_ladder.backends.cuda.compiler import cuda_tool
-from kernel_ladder.profiling import MissingTool, kernels, ncu, require_tool, sanitizer
+from kernel_ladder.measure.profiling import MissingTool, kernels, ncu, require_tool, sanitizer
 
 SMALL = ["--set=m=200", "--set=n=200", "--set=k=200", *(f"--config={key}={value}" for key, value in QUICK.items())]
 needs_tools = pytest.mark.skipif(not (cuda_tool("ncu") and cuda_tool("compute-sanitizer")), reason="needs both tools")

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from support import make_case, quick_config
 
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.measure.runner import run_variant
+from kernel_ladder.spec.variants import read_variant
 
 HERE = Path(__file__).parent
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)

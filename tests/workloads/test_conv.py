@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import correlate
 from support import course_file, make_problem, run_bench
 
+from kernel_ladder.data.formats.conv_files import write_coo, write_dense
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.formats.conv_files import write_coo, write_dense
 from kernel_ladder.workloads.conv.generate import entry_count, random_slices
 from kernel_ladder.workloads.conv.reference import layer, refuse_overflow
 

@@ -3,9 +3,9 @@
 import sys
 from urllib.parse import quote
 
-from kernel_ladder.catalog import read_variant
+from kernel_ladder.spec.variants import read_variant
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.sources import kernel_files
+from kernel_ladder.spec.sources import kernel_files
 
 FPGA_VARIANT = read_variant(KERNELS / "cnn" / "fpga")
 BOARD_FOLDER = quote(settings["fpga_board"] or "no-board", safe="")

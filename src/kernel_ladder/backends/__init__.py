@@ -10,26 +10,9 @@ A back end is a module with two functions, and a third if it can offer several d
 from collections.abc import Mapping
 from importlib import import_module
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
-
-class Backend(NamedTuple):
-    module: str
-    source: str | None  # the usual name of the kernel file
-    needs_gpu: bool
-
-
-BACKENDS = {
-    "c": Backend("c", "kernel.c", needs_gpu=False),
-    "cuda": Backend("cuda", "kernel.cu", needs_gpu=True),
-    "opencl": Backend("opencl", "kernel.cl", needs_gpu=False),
-    "openacc": Backend("openacc", "kernel.c", needs_gpu=False),
-    "fpga": Backend("fpga", "kernel.cl", needs_gpu=False),
-    "numpy": Backend("numpy_cpu", None, needs_gpu=False),
-    "torch": Backend("torch_gpu", None, needs_gpu=True),
-    "torch_cpu": Backend("torch_cpu", None, needs_gpu=False),
-    "jax": Backend("jax_gpu", None, needs_gpu=True),
-}
+from kernel_ladder.spec.backend_table import BACKENDS
 
 
 def backend_module(name: str) -> ModuleType:

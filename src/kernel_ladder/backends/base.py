@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 Role = Literal["input", "output", "scratch", "prepared"]
 POISON = 0xFF  # NaN in every float type, -1 in every signed integer

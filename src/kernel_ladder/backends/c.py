@@ -13,9 +13,9 @@ import numpy as np
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint, cpu_name
 from kernel_ladder.backends.signature import Signature, address_of, find_signature, read_signatures
 from kernel_ladder.backends.toolchain import build_variant, define_flags, tool_version
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 # Every CPU variant gets these, so that a difference in time is a difference in the code.
 FLAGS = ["-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-shared", "-lm"]

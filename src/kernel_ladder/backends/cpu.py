@@ -12,8 +12,8 @@ import psutil
 
 from kernel_ladder.backends.base import GUARD, Buffer, Device, Role
 from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 ALIGNMENT = 64
 FLUSH_BYTES = 64 << 20

@@ -11,9 +11,9 @@ from kernel_ladder.backends import opencl
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint
 from kernel_ladder.backends.toolchain import define_flags, package_versions, require_package
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, Unsupported, VariantError
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 # Where the `fpga` extra puts the emulator, which is not where the OpenCL loader looks.
 EMULATOR = Path(sys.prefix) / "lib" / "libintelocl_emu.so"

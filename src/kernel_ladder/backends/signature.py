@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernel_ladder.backends.base import Buffer, Pointer
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.errors import VariantError
-from kernel_ladder.sources import kernel_files, read_source
+from kernel_ladder.spec.sources import kernel_files, read_source
+from kernel_ladder.spec.variants import VariantSpec
 
 SPELLINGS = {
     "float16": ("half", "__half"),

@@ -9,10 +9,10 @@ from functools import cache
 from importlib import metadata, util
 from pathlib import Path
 
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.files import atomic_path, content_key, file_sha256, write_text
-from kernel_ladder.sources import kernel_files
+from kernel_ladder.spec.sources import kernel_files
+from kernel_ladder.spec.variants import VariantSpec
 
 
 @cache

@@ -5,8 +5,8 @@ from typing import Any
 
 from kernel_ladder.backends.cpu import CpuBuffer, CpuDevice, cpu_fingerprint
 from kernel_ladder.backends.toolchain import package_versions, require_package
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from kernel_ladder.cases import Case, list_cases
-from kernel_ladder.catalog import VariantSpec, find_variant
 from kernel_ladder.cli import options
-from kernel_ladder.cli.summary import print_record
-from kernel_ladder.config import Config
+from kernel_ladder.cli.printing import print_record
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import OVER_BUDGET, Options, run_variant
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.cases import Case, list_cases
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 
 def command(

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.cli import options
+from kernel_ladder.data.formats.conv_files import write_coo, write_dense
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.conv_files import write_coo, write_dense
 
 WRITERS = {".txt": write_dense, ".coo": write_coo}
 

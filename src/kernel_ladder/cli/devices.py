@@ -6,12 +6,12 @@ from typing import Annotated, Any
 import typer
 
 from kernel_ladder.backends import device_keys
-from kernel_ladder.catalog import list_variants
 from kernel_ladder.cli import options
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import list_variants
 
 # A back end that shows each kind of device at its best.
 SURVEYED = {"numpy": "CPU", "cuda": "CUDA", "opencl": "OpenCL"}

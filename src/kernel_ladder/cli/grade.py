@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.backends.cpu import thread_count
-from kernel_ladder.catalog import PRECISIONS, find_variant
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.grading.grades import Grade, GradeBook
@@ -21,6 +20,8 @@ from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.grading.submissions import find_submissions
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.units import duration
+from kernel_ladder.spec.precision import PRECISIONS
+from kernel_ladder.spec.variants import find_variant
 
 MOST_USUAL_JOBS = 8  # Each waiting worker holds some hundred MB of the GPU's memory.
 

@@ -6,13 +6,13 @@ from typing import Annotated
 
 import typer
 
-from kernel_ladder.cases import workload_names
-from kernel_ladder.catalog import VariantSpec, find_variant, list_variants
 from kernel_ladder.cli import options
-from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import write_text
-from kernel_ladder.scaffold import starter_files
+from kernel_ladder.spec.cases import workload_names
+from kernel_ladder.spec.config import Config, load_config
+from kernel_ladder.spec.scaffold import starter_files
+from kernel_ladder.spec.variants import VariantSpec, find_variant, list_variants
 
 STARTER_BACKENDS = ("cuda", "c", "opencl")
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_ladder.cases import Case, find_case, workload_names
-from kernel_ladder.config import Config, load_config, read_config_file, split_assignments
 from kernel_ladder.errors import choose
+from kernel_ladder.spec.cases import Case, find_case, workload_names
+from kernel_ladder.spec.config import Config, load_config, read_config_file, split_assignments
 
 WorkloadName = Annotated[str, typer.Argument(metavar="WORKLOAD", help="mlp, normalize, gemm, cnn or conv.")]
 VariantName = Annotated[str, typer.Argument(metavar="VARIANT", help="A variant's name, or its folder.")]

@@ -10,14 +10,14 @@ import typer
 
 from kernel_ladder.backends import cuda
 from kernel_ladder.backends.cuda.compiler import compile_variant
-from kernel_ladder.catalog import VariantSpec, find_variant
 from kernel_ladder.cli import options
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, Unsupported
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.isolation import machine_to_itself
-from kernel_ladder.profiling import kernels, ncu, sanitizer
-from kernel_ladder.sources import source_hash
+from kernel_ladder.measure.profiling import kernels, ncu, sanitizer
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.sources import source_hash
+from kernel_ladder.spec.variants import VariantSpec, find_variant
 from kernel_ladder.workloads import Problem
 
 

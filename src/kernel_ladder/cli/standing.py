@@ -5,8 +5,6 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from kernel_ladder.cases import list_cases
-from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import Row, make_rows
@@ -14,6 +12,8 @@ from kernel_ladder.report.runs import REFERENCE_RUN, load_records
 from kernel_ladder.report.tables import TextTable
 from kernel_ladder.report.terminal import print_table
 from kernel_ladder.report.units import duration, times
+from kernel_ladder.spec.cases import list_cases
+from kernel_ladder.spec.config import load_config
 
 LOCAL_RUN = Path("results")
 HEADINGS = ("variant", "precision", "device", "compute", "yours is")

@@ -6,13 +6,13 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_ladder.catalog import VariantSpec, find_variant
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.sources import source_hash
-from kernel_ladder.tuning import store_tuning
+from kernel_ladder.spec.sources import source_hash
+from kernel_ladder.spec.tuning import store_tuning
+from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 Defines = dict[str, Any]
 

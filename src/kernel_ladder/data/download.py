@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from kernel_ladder import paths
 from kernel_ladder.data.dataset import Dataset, make_dataset
+from kernel_ladder.data.formats.idx import IMAGES, LABELS, idx_header, read_idx
+from kernel_ladder.data.formats.opening import in_units
 from kernel_ladder.data.known import KNOWN, known_name
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import atomic_path
-from kernel_ladder.formats.idx import IMAGES, LABELS, idx_header, read_idx
-from kernel_ladder.formats.opening import in_units
 
 DOWNLOADS = Path("data/downloads")
 MAX_DOWNLOAD = 64 << 20  # the largest known file is 45 MiB unpacked

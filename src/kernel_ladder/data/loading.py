@@ -12,11 +12,11 @@ from kernel_ladder.data.arrays import read_arrays
 from kernel_ladder.data.dataset import Dataset, make_dataset
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
 from kernel_ladder.data.download import fetch
+from kernel_ladder.data.formats.csv_images import Images, check_counts, read_labelled, read_pair
+from kernel_ladder.data.formats.idx import IMAGES, LABELS, read_idx
 from kernel_ladder.data.known import known_name
 from kernel_ladder.data.locations import canonical_name
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_images import Images, check_counts, read_labelled, read_pair
-from kernel_ladder.formats.idx import IMAGES, LABELS, read_idx
 
 # The config keys that the arrays depend on, for each kind of source.
 OPTIONS = {

@@ -13,12 +13,12 @@ from typing import Any
 from kernel_ladder.data.arrays import write_arrays
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
 from kernel_ladder.data.download import DOWNLOADS
+from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.data.known import known_name
 from kernel_ladder.data.loading import OPTIONS, load_dataset
 from kernel_ladder.data.locations import canonical_name, source_path
 from kernel_ladder.errors import LadderError, choose
 from kernel_ladder.files import write_text
-from kernel_ladder.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 
 
 def check_dataset(name: str, config: Mapping[str, Any]) -> None:

@@ -1,1 +1,1 @@
-"""File formats: bytes to arrays and back. Every reader reports a bad file as an InputError."""
+"""The released path of the functions in conv_files."""

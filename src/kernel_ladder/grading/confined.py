@@ -11,12 +11,12 @@ from typing import Any
 
 import psutil
 
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import VariantError
 from kernel_ladder.grading.rules import LIBRARY_FILE, Rules, banned
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.variants import VariantSpec
 
 WATCH_INTERVAL_S = 0.2
 MAX_PROCESSES = 64

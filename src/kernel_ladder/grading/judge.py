@@ -10,11 +10,8 @@ from pathlib import Path
 from threading import Lock
 
 from kernel_ladder import __version__
-from kernel_ladder.backends import BACKENDS
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.cuda import compiler, nvml
-from kernel_ladder.catalog import VariantSpec, find_variant
-from kernel_ladder.config import Config
 from kernel_ladder.errors import LadderError, Unsupported, WrongResult
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.grading import sandbox
@@ -25,6 +22,9 @@ from kernel_ladder.grading.submissions import unpack
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.report.rows import BASELINE
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 ABSURD_MS = 1e12
 BASELINE_NAME = "/cpu"  # No file has this name, so no submission has.

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernel_ladder.cases import Case
-from kernel_ladder.catalog import PRECISIONS, VariantSpec, read_variant
 from kernel_ladder.errors import InputError
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.sources import INCLUDE, find_header, host_files, read_source
+from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.precision import satisfies
+from kernel_ladder.spec.sources import INCLUDE, find_header, host_files, read_source
+from kernel_ladder.spec.variants import VariantSpec, read_variant
 
 LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax")
 LIBRARY_MODULES = {"torch", "jax", "cupy", "scipy", "skcuda", "nvmath", "triton", "numba", "tensorflow", "pyclblast"}
@@ -33,7 +34,7 @@ class Rules:
 def admit(folder: Path, rules: Rules) -> VariantSpec:
     """The unpacked submission as it is to be run, or `InputError` with the reason why not."""
     spec = read_variant(folder, rules.case.workload)
-    if PRECISIONS.index(spec.precision) > PRECISIONS.index(rules.precision):
+    if not satisfies(spec.precision, rules.precision):
         raise InputError(f"declares {spec.precision}, and the assignment asks for {rules.precision}")
     sources = _own_kernel_files(spec)
     if rules.ban_libraries and (used := next(_libraries(spec, sources), None)):

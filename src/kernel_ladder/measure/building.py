@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kernel_ladder.cases import Case
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.trial import set_up
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 def build_ahead(spec: VariantSpec, cases: Sequence[Case], config: Config) -> str:

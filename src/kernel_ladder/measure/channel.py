@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.host import Arrays
 
 LENGTH = struct.Struct("<I")
 MAX_HEADER_BYTES = 1 << 24

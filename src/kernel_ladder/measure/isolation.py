@@ -11,7 +11,7 @@ from time import monotonic
 
 import psutil
 
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
 
 # The kernel counts CPU time in ticks of about 10 ms, which says little of a shorter span than this.
 SHORTEST_SPAN_S = 0.25

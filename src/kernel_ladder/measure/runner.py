@@ -9,11 +9,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from kernel_ladder import __version__
-from kernel_ladder.backends import BACKENDS, backend_module, device_keys
+from kernel_ladder.backends import backend_module, device_keys
 from kernel_ladder.backends.toolchain import package_versions
-from kernel_ladder.cases import Case
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.isolation import OtherLoad, machine_to_itself
 from kernel_ladder.measure.record import Record, Result, Status
@@ -21,8 +18,12 @@ from kernel_ladder.measure.results import fill_in
 from kernel_ladder.measure.sampling import measure
 from kernel_ladder.measure.trial import Trial, check_probes
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.sources import display_name, read_source, source_hash
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.sources import display_name, read_source, source_hash
+from kernel_ladder.spec.variants import VariantSpec
 from kernel_ladder.workloads import Problem
 
 OVER_BUDGET = "over its time budget"

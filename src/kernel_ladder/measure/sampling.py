@@ -6,11 +6,11 @@ from statistics import median, median_low
 from time import monotonic
 from typing import Any
 
-from kernel_ladder.config import Config
 from kernel_ladder.errors import WrongResult
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
 from kernel_ladder.measure.trial import Pass, Sample, Trial
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays
 
 # From this length on, the launch gap is under 0.1% of a compute, so one from a whole pass counts as a sample.
 LONG_MS = 25.0

@@ -15,7 +15,7 @@ from typing import Any
 
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.channel import receive, send
-from kernel_ladder.measure.session import Session
+from kernel_ladder.measure.executor import Executor
 from kernel_ladder.paths import PACKAGE
 
 PR_SET_PDEATHSIG = 1
@@ -40,7 +40,7 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 
 def serve(link: socket.socket) -> None:
-    session = Session()
+    executor = Executor()
     while True:
         try:
             request, arrays = receive(link)
@@ -48,7 +48,7 @@ def serve(link: socket.socket) -> None:
             return
         name = request.pop("request")
         try:
-            reply = getattr(session, name)(**request, **({"arrays": arrays} if name == "load" else {}))
+            reply = getattr(executor, name)(**request, **({"arrays": arrays} if name == "load" else {}))
         except BaseException as error:
             if not isinstance(error, LadderError):
                 traceback.print_exc()

@@ -7,7 +7,7 @@ from typing import Any
 from kernel_ladder.backends.base import Device
 from kernel_ladder.errors import WrongResult
 
-WATCHED = ("kernel_ladder.backends", "kernel_ladder.measure", "kernel_ladder.variant")
+WATCHED = ("kernel_ladder.backends", "kernel_ladder.measure", "kernel_ladder.spec.host")
 
 
 class HarnessFunctions:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads import Problem
 
 LEFT_RUNNING = "its output changed after the clock had stopped: work was left running in the background"

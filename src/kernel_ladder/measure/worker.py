@@ -14,11 +14,11 @@ from types import TracebackType
 from typing import Any, Self
 
 from kernel_ladder.backends.cpu import thread_count
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.channel import receive, send
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.variants import VariantSpec
 
 ERRORS: dict[str, type[LadderError]] = {kind.__name__: kind for kind in (Unsupported, WrongResult, InputError)}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOTO_NUM_THREADS")
@@ -84,7 +84,7 @@ class Worker:
     def exchange(
         self, request: str, arrays: Arrays | None, max_bytes: float, **arguments: Any
     ) -> tuple[dict[str, Any], Arrays]:
-        """Call a method of the worker's `Session`. Its errors, its death and its silence are raised here."""
+        """Call a method of the worker's `Executor`. Its errors, its death and its silence are raised here."""
         started = perf_counter()
         try:
             send(self._link, {"request": request, **arguments}, arrays)

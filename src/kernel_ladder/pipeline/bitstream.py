@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from kernel_ladder.backends.fpga import synthesise
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import LadderError
 from kernel_ladder.files import write_text
 from kernel_ladder.pipeline.ledger import ERROR
+from kernel_ladder.spec.variants import read_variant
 
 
 def main(source: str, board: str, bitstream: str, log: str) -> int:

@@ -7,15 +7,15 @@ from pathlib import Path
 from time import monotonic, time
 from typing import Any
 
-from kernel_ladder.backends import BACKENDS
-from kernel_ladder.cases import Case, list_cases
-from kernel_ladder.catalog import read_variant
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.pipeline.ledger import Ledger, copy_path, record_path
 from kernel_ladder.pipeline.machine import detect_node, lacks_gpu, machine_key
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case, list_cases
+from kernel_ladder.spec.variants import read_variant
 
 Orders = dict[str, Any]
 

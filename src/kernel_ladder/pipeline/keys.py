@@ -3,15 +3,15 @@
 from functools import cache
 from pathlib import Path
 
-from kernel_ladder.backends import BACKENDS
-from kernel_ladder.cases import Case
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.data.known import known_name
 from kernel_ladder.data.locations import source_path, user_path
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import PACKAGE
-from kernel_ladder.sources import source_hash
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.sources import source_hash
+from kernel_ladder.spec.variants import VariantSpec
 from kernel_ladder.workloads import problem_class
 
 MEASUREMENT_KEYS = ("time_budget_s", "target_interval", "pass_budget_s", "guard_bytes")
@@ -56,7 +56,7 @@ def variant_key(spec: VariantSpec, config: Config) -> str:
 
 @cache
 def _workload_key(workload: str) -> str:
-    files = [*problem_class(workload).source_files(), PACKAGE / "workloads" / "compare.py"]
+    files = [*problem_class(workload).source_files(), PACKAGE / "spec" / "elementwise.py"]
     return content_key([file_sha256(path) for path in files])
 
 

@@ -4,11 +4,12 @@ import json
 from functools import cache
 from time import time
 
-from kernel_ladder.backends import BACKENDS, backend_module
-from kernel_ladder.config import Config
+from kernel_ladder.backends import backend_module
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.files import content_key, write_text
 from kernel_ladder.pipeline.ledger import STATE, Ledger
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.config import Config
 
 
 def machine_key(backend: str, config: Config) -> str:

@@ -9,10 +9,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.backends import BACKENDS
-from kernel_ladder.cases import Case, list_cases, workload_names
-from kernel_ladder.catalog import VariantSpec, list_variants
-from kernel_ladder.config import Config
 from kernel_ladder.data import arrays_path, check_dataset
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key, write_text
@@ -21,7 +17,11 @@ from kernel_ladder.pipeline.keys import case_key, dataset_of, variant_key
 from kernel_ladder.pipeline.ledger import ORDERS, STATE, Ledger, record_path
 from kernel_ladder.pipeline.machine import lacks_gpu, machine_key, node_key, node_kind
 from kernel_ladder.pipeline.request import Request
-from kernel_ladder.sources import source_files
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case, list_cases, workload_names
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.sources import source_files
+from kernel_ladder.spec.variants import VariantSpec, list_variants
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from io import StringIO
 from pathlib import Path
 
-from kernel_ladder.config import split_assignments
+from kernel_ladder.spec.config import split_assignments
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from kernel_ladder.cases import Case, list_cases, workload_names
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
+from kernel_ladder.spec.cases import Case, list_cases, workload_names
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 SECTIONS = ("parameters", "sweeps")
 

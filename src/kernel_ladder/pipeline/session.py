@@ -14,11 +14,11 @@ from typing import Any, NoReturn
 import numpy
 from snakemake.logging import logger
 
-from kernel_ladder.config import load_config
 from kernel_ladder.errors import LadderError
 from kernel_ladder.pipeline.ledger import ERROR, ORDERS, STATE
 from kernel_ladder.pipeline.plan import Plan
 from kernel_ladder.pipeline.request import Request, read_request
+from kernel_ladder.spec.config import load_config
 
 
 def make_plan(workflow: Any) -> Plan:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kernel_ladder.catalog import list_variants
-from kernel_ladder.config import load_config
 from kernel_ladder.paths import ROOT
+from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.variants import list_variants
 
 # These name nobody, and are ordinary words in source code.
 COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "localhost", "host", "cpu", "gpu", "cuda", "test"}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import inf
 
-from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.report.rows import Ratio, Row, by_case, fastest, grouped
+from kernel_ladder.spec.precision import PRECISIONS
 
 NOTICE_ORDER = ("failed", "incorrect", "skipped", "flagged")
 

@@ -6,8 +6,6 @@ import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from kernel_ladder.catalog import list_variants
-from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.report import findings, tables
@@ -15,7 +13,9 @@ from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.runs import PUBLISHED, Run, load_run
 from kernel_ladder.report.summary import summary_csv
-from kernel_ladder.sources import source_hash
+from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.sources import source_hash
+from kernel_ladder.spec.variants import list_variants
 
 NAME = re.compile(r"\w[\w.-]{0,63}")
 REPLACED = Path("results/.replaced")

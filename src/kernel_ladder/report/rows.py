@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.statistics import NO_TIME, Timing
+from kernel_ladder.spec.precision import satisfies
 
 BASELINE = "cpu"
 Item = TypeVar("Item")
@@ -139,7 +139,7 @@ def _best_peer(row: Row, rivals: Sequence[Row]) -> Row | None:
 
 def _is_fair_rival(other: Row, row: Row) -> bool:
     """On the same device, in the same precision or a better one."""
-    is_as_precise = PRECISIONS.index(other.record.precision) <= PRECISIONS.index(row.record.precision)
+    is_as_precise = satisfies(other.record.precision, row.record.precision)
     return is_as_precise and other.result.device == row.result.device
 
 

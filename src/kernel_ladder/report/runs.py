@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import file_sha256
 from kernel_ladder.measure.record import Record
 from kernel_ladder.paths import ROOT
 from kernel_ladder.report.rows import Row, by_case, make_rows
+from kernel_ladder.spec.config import load_config
 
 PUBLISHED = Path("results/published")
 REFERENCE_RUN = ROOT / PUBLISHED / "h100"

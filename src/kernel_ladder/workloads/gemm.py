@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from kernel_ladder.config import Config
-from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import compare
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.elementwise import compare
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.problem import Problem
 
 MAX_SIZE = 2**30  # Kernels count rows and columns in `int`, and round them up to whole tiles.

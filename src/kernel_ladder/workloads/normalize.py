@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernel_ladder.config import Config
 from kernel_ladder.data import load_dataset
 from kernel_ladder.errors import choose
-from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import compare, largest_error
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.elementwise import compare, largest_error
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.problem import Problem
 
 DTYPES = ("uint8", "float32")

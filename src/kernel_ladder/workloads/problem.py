@@ -10,10 +10,10 @@ from zipfile import BadZipFile
 import numpy as np
 import psutil
 
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path, content_key, file_sha256
-from kernel_ladder.variant import Arrays, Layout
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays, Layout
 
 # A reference that takes less work than this is quicker to compute than to store.
 CACHED_FLOPS = 1e9

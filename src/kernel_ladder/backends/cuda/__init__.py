@@ -6,9 +6,9 @@ from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.cuda.compiler import nvcc_version
 from kernel_ladder.backends.toolchain import package_versions, require_package
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 
 from kernel_ladder.backends.toolchain import build, build_variant, tool_version
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.variants import VariantSpec
 
 Capability = tuple[int, int]
 

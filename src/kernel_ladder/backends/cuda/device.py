@@ -15,9 +15,9 @@ from kernel_ladder.backends.cuda.limits import physical_limits
 from kernel_ladder.backends.cuda.memory import CudaBuffer
 from kernel_ladder.backends.signature import find_signature, read_signatures
 from kernel_ladder.backends.toolchain import define_flags, package_versions
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import VariantError
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 TENSOR_MAP_TYPES = {
     "float16": "FLOAT16",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kernel_ladder.backends.cuda.driver import bindings, checked, cuda
 from kernel_ladder.backends.signature import Parameter, Signature, address_of
 from kernel_ladder.errors import VariantError
-from kernel_ladder.variant import round_up
+from kernel_ladder.spec.host import round_up
 
 if TYPE_CHECKING:
     from kernel_ladder.backends.cuda.device import CudaDevice

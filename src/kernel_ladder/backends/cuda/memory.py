@@ -6,7 +6,7 @@ import numpy as np
 
 from kernel_ladder.backends.base import GUARD, Buffer, Role
 from kernel_ladder.backends.cuda.driver import cuda
-from kernel_ladder.variant import round_up
+from kernel_ladder.spec.host import round_up
 
 if TYPE_CHECKING:
     from kernel_ladder.backends.cuda.device import CudaDevice

@@ -10,8 +10,8 @@ from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.openacc.builds import find_build, offload_compiler
 from kernel_ladder.backends.openacc.host import HostFallback
 from kernel_ladder.backends.toolchain import tool_version
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:

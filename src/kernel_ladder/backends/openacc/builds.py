@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from kernel_ladder.backends import c
 from kernel_ladder.backends.toolchain import build, define_flags, tool_version
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.files import atomic_path, content_key, file_sha256, write_text
-from kernel_ladder.sources import kernel_files
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.sources import kernel_files
+from kernel_ladder.spec.variants import VariantSpec
 
 WHERE_SOURCE = Path(__file__).with_name("where.c")
 # Neither names the host's processor, so a build can move. The GPU's driver translates PTX for any later GPU.

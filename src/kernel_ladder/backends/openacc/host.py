@@ -5,9 +5,9 @@ from typing import Any
 from kernel_ladder.backends import c
 from kernel_ladder.backends.cpu import CpuBuffer
 from kernel_ladder.backends.openacc.builds import gcc_file
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 class HostBuffer(CpuBuffer):

@@ -11,8 +11,8 @@ from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint, thread_count
 from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.toolchain import package_versions, require_package
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 VENDOR_FOLDERS = (Path("/etc/OpenCL/vendors"), Path(sys.prefix) / "etc/OpenCL/vendors")

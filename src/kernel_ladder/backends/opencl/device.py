@@ -22,8 +22,8 @@ from kernel_ladder.backends.opencl.memory import OpenclBuffer, Region
 from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit
 from kernel_ladder.backends.signature import find_signature, read_signatures
 from kernel_ladder.backends.toolchain import define_flags, package_versions
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 # For a GPU whose last cache OpenCL does not report: as large as any on sale.
 USUAL_EVICTION_BYTES = 256 << 20

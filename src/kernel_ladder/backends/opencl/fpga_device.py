@@ -9,9 +9,9 @@ import pyopencl as cl
 from kernel_ladder.backends.opencl.choice import all_devices, is_fpga, kind_of
 from kernel_ladder.backends.opencl.device import OpenclDevice
 from kernel_ladder.backends.signature import read_signatures
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 
 class FpgaDevice(OpenclDevice):

@@ -8,7 +8,7 @@ import pyopencl as cl
 from kernel_ladder.backends.base import GUARD, Buffer, Pointer, Role
 from kernel_ladder.backends.host_arrays import host_digest
 from kernel_ladder.errors import VariantError
-from kernel_ladder.variant import round_up
+from kernel_ladder.spec.host import round_up
 
 if TYPE_CHECKING:
     from kernel_ladder.backends.opencl.device import OpenclDevice

@@ -9,9 +9,9 @@ from typing import Any
 import pyopencl as cl
 
 from kernel_ladder.backends.toolchain import compiler_message, define_flags
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.sources import INCLUDE, find_header, read_source
+from kernel_ladder.spec.sources import INCLUDE, find_header, read_source
+from kernel_ladder.spec.variants import VariantSpec
 
 FLAGS = ["-cl-std=CL1.2"]
 MIN_THREADS = 16

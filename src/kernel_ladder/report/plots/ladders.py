@@ -6,7 +6,6 @@ from statistics import median
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from kernel_ladder.catalog import PRECISIONS
 from kernel_ladder.report.findings import Finding
 from kernel_ladder.report.looks import MARKERS, Looks
 from kernel_ladder.report.plots import canvas
@@ -14,6 +13,7 @@ from kernel_ladder.report.plots.canvas import ALARM, FAINT, INK, dot, key, listi
 from kernel_ladder.report.rows import Row, grouped
 from kernel_ladder.report.tables import speedup
 from kernel_ladder.report.units import duration
+from kernel_ladder.spec.precision import PRECISIONS
 
 TRANSFER_COLOUR = "#D4D4D4"
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import numpy as np
 
-from kernel_ladder.config import Config
 from kernel_ladder.data import load_dataset
+from kernel_ladder.data.formats.hdf5 import CLASSES, MODEL_SHAPES, SIDE, read_model, read_test_set
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.files import content_key, file_sha256
-from kernel_ladder.formats.hdf5 import CLASSES, MODEL_SHAPES, SIDE, read_model, read_test_set
 from kernel_ladder.paths import ROOT
-from kernel_ladder.variant import Arrays
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.elementwise import compare
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.cnn.network import forward, random_weights, scale_pixels
-from kernel_ladder.workloads.compare import compare
 from kernel_ladder.workloads.problem import Problem
 
 SHIPPED_MODEL = ROOT / "data" / "models" / "cnn.hdf5"

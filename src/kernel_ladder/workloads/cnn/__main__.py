@@ -8,8 +8,8 @@ import numpy as np
 
 from kernel_ladder.data import Dataset
 from kernel_ladder.data.arrays import read_arrays
+from kernel_ladder.data.formats.hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
 from kernel_ladder.workloads.cnn.network import forward, scale_pixels
 from kernel_ladder.workloads.cnn.training import BATCH, train
 

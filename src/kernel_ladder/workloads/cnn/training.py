@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kernel_ladder.formats.hdf5 import MODEL_SHAPES
-from kernel_ladder.variant import Arrays, ceil_div
+from kernel_ladder.data.formats.hdf5 import MODEL_SHAPES
+from kernel_ladder.spec.host import Arrays, ceil_div
 from kernel_ladder.workloads.cnn.network import TAPS, forward, random_weights, scale_pixels
 
 EPOCHS = 2

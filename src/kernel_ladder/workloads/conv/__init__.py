@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from kernel_ladder.config import Config
+from kernel_ladder.data.formats.conv_files import read_filters, read_input
 from kernel_ladder.data.locations import user_path
 from kernel_ladder.files import content_key, file_sha256
-from kernel_ladder.formats.conv_files import read_filters, read_input
-from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import compare
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.elementwise import compare
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.conv.generate import entry_count, random_slices
 from kernel_ladder.workloads.conv.reference import layer, refuse_overflow
 from kernel_ladder.workloads.problem import Problem

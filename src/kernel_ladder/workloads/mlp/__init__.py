@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import compare
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.elementwise import compare
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.mlp import samples
 from kernel_ladder.workloads.mlp.network import Network, roll_hidden_units, starting_weights
 from kernel_ladder.workloads.mlp.short_run import ShortRun, compare_change

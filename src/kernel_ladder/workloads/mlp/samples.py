@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernel_ladder.config import Config
 from kernel_ladder.data import load_dataset
+from kernel_ladder.spec.config import Config
 
 Pair = tuple[np.ndarray, np.ndarray]  # float32 x (samples × inputs) and y (samples × outputs)
 

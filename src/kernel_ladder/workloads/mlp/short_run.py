@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kernel_ladder.variant import Arrays
-from kernel_ladder.workloads.compare import compare
+from kernel_ladder.spec.elementwise import compare
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.workloads.mlp.network import Network, starting_weights
 from kernel_ladder.workloads.problem import Problem
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.csv_columns import arrange_pixels, find_columns, in_class_order, without_index
+from kernel_ladder.data.formats.csv_labels import read_flat_labels, read_labels
+from kernel_ladder.data.formats.csv_pixels import BYTES, SIGNED, read_pixels
+from kernel_ladder.data.formats.csv_table import open_table
+from kernel_ladder.data.formats.image_limits import check_size
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_columns import arrange_pixels, find_columns, in_class_order, without_index
-from kernel_ladder.formats.csv_labels import read_flat_labels, read_labels
-from kernel_ladder.formats.csv_pixels import BYTES, SIGNED, read_pixels
-from kernel_ladder.formats.csv_table import open_table
-from kernel_ladder.formats.image_limits import check_size
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from itertools import takewhile
 
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
+from kernel_ladder.measure.profiling import MissingTool, require_tool
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.profiling import MissingTool, require_tool
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 from kernel_ladder.workloads import Problem
 
 TOOLS = ("memcheck", "racecheck")

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.image_limits import MAX_TOTAL_PIXELS, check_size
+from kernel_ladder.data.formats.opening import open_bytes
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.image_limits import MAX_TOTAL_PIXELS, check_size
-from kernel_ladder.formats.opening import open_bytes
 
 LABELS, IMAGES = 1, 3  # the number of axes, which is the last byte of the magic number
 _CONTENT = {LABELS: "labels", IMAGES: "images"}

@@ -9,10 +9,10 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.csv_labels import is_one_hot, label_end
+from kernel_ladder.data.formats.csv_table import Table
+from kernel_ladder.data.formats.image_limits import MAX_CLASSES
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_labels import is_one_hot, label_end
-from kernel_ladder.formats.csv_table import Table
-from kernel_ladder.formats.image_limits import MAX_CLASSES
 
 _INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|index|(image|row)?[ _]?id", re.IGNORECASE)
 _LABEL_NAME = re.compile(r"(labels?|class|target|digit|category|y)(?P<one_hot>[ _.-]?\d+)?", re.IGNORECASE)

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.backends import BACKENDS
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.precision import PRECISIONS
 
-# Best first: a result in one class also satisfies those after it.
-PRECISIONS = ("exact", "fp32", "tf32", "fp16")
 KEY_TYPES: dict[str, type | tuple[type, ...]] = {
     "workload": str,
     "idea": str,

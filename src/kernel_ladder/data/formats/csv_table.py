@@ -12,9 +12,9 @@ from typing import TextIO
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.image_limits import check_size
+from kernel_ladder.data.formats.opening import in_units, open_text
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.image_limits import check_size
-from kernel_ladder.formats.opening import in_units, open_text
 
 MAX_BYTES = 64 << 30
 MAX_LINE = 8 << 20

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
+from kernel_ladder.spec.config import Config
 from kernel_ladder.workloads import Problem, problem_class
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from statistics import median
 
-from kernel_ladder.profiling.ncu import DURATION, Launch
+from kernel_ladder.measure.profiling.ncu import DURATION, Launch
 
 REGISTERS = "launch__registers_per_thread"
 BLOCKS = "launch__grid_size"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.catalog import VariantSpec
-from kernel_ladder.config import Config
 from kernel_ladder.errors import LadderError
+from kernel_ladder.measure.profiling import MissingTool, require_tool
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.profiling import MissingTool, require_tool
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 from kernel_ladder.workloads import Problem
 
 DURATION = "gpu__time_duration.sum"  # in nanoseconds

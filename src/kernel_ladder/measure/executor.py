@@ -17,13 +17,13 @@ from kernel_ladder.backends import backend_module
 from kernel_ladder.backends.base import POISON, Device
 from kernel_ladder.backends.cpu import CpuDevice
 from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
-from kernel_ladder.catalog import VariantSpec, read_variant
-from kernel_ladder.config import Config
 from kernel_ladder.errors import VariantError, WrongResult
 from kernel_ladder.measure.tampering import HarnessFunctions
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.tuning import tuned
-from kernel_ladder.variant import Arrays, Layout, Variant
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays, Layout, Variant
+from kernel_ladder.spec.tuning import tuned
+from kernel_ladder.spec.variants import VariantSpec, read_variant
 
 
 def load_host(spec: VariantSpec) -> type[Variant]:
@@ -46,7 +46,7 @@ def load_host(spec: VariantSpec) -> type[Variant]:
     return host
 
 
-class Session:
+class Executor:
     device: Device
     variant: Variant
 

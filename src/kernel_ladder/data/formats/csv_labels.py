@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.csv_table import Block, Table
+from kernel_ladder.data.formats.image_limits import MAX_CLASSES, check_size
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_table import Block, Table
-from kernel_ladder.formats.image_limits import MAX_CLASSES, check_size
 
 
 def is_one_hot(rows: NDArray[np.float32]) -> NDArray[np.bool_]:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.variants import VariantSpec
 
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 

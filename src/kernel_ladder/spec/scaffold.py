@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from kernel_ladder.backends import BACKENDS
-from kernel_ladder.catalog import VariantSpec
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.sources import INCLUDE, find_header, host_files, kernel_files, read_source
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.sources import INCLUDE, find_header, host_files, kernel_files, read_source
+from kernel_ladder.spec.variants import VariantSpec
 
 SHIPPED_MODULE = re.compile(r"(?<=from )kernels\.[\w.]+(?= import)")
 # The copy is no rung of the ladder, and has its own host side and source.

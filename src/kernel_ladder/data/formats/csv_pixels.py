@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from kernel_ladder.data.formats.csv_table import Block, Table
+from kernel_ladder.data.formats.image_limits import MAX_TOTAL_PIXELS
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.csv_table import Block, Table
-from kernel_ladder.formats.image_limits import MAX_TOTAL_PIXELS
 
 _ROUNDING = 1e-3  # how far printed floats may stray from a whole number or the end of a scale
 

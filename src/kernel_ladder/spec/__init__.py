@@ -1,0 +1,1 @@
+"""What a workload, a case, a precision and a variant are, and how they are found."""
