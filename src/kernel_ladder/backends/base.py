@@ -4,13 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from time import perf_counter
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.precision import is_floating
 from kernel_ladder.spec.variants import VariantSpec
 
 Role = Literal["input", "output", "scratch", "prepared"]
@@ -23,6 +24,16 @@ class Pointer(NamedTuple):
     dtype: np.dtype
 
 
+class Span(TypedDict):
+    """One copy or kernel of a timeline. Streams are numbered from 0, the default one."""
+
+    stream: int
+    kind: Literal["upload", "kernel", "download"]
+    name: str
+    start_ms: float
+    end_ms: float
+
+
 class Buffer(ABC):
     """An array on a device. Inputs and outputs also have `host`, their copy in host memory."""
 
@@ -33,11 +44,32 @@ class Buffer(ABC):
         self.name, self.role, self.shape, self.dtype = name, role, shape, dtype
         self.size = math.prod(shape)
         self.nbytes = self.size * dtype.itemsize
-        self.rows = shape[0]  # in use; `pack` may fill fewer than there are
+        self.rows = shape[0] if shape else 1  # in use; `pack` may fill fewer than there are
 
     def at(self, element: int) -> Pointer:
         """A kernel argument that points `element` elements into the buffer."""
         return Pointer(self.address + element * self.dtype.itemsize, self.dtype)
+
+    def guard(self, nbytes: int) -> np.ndarray:
+        """The bytes of a guard: NaN in every float type, so that a read past an end spoils the answer.
+
+        No computation gives this NaN. It is a signalling one, which even adding to it changes, and inputs have
+        their own, so that a copy from one guard into another shows too.
+        """
+        is_input, itemsize = self.role == "input", self.dtype.itemsize
+        if itemsize == 1 and is_floating(self.dtype):
+            nans = np.flatnonzero(np.isnan(np.arange(256, dtype=np.uint8).view(self.dtype)))
+            return np.full(nbytes, nans[-is_input] if nans.size else 0x7F, np.uint8)
+        word = (0x7FF4 if itemsize == 8 and self.dtype.kind != "c" else 0x7FA4) + is_input
+        return np.full(nbytes // 2 + 1, word, np.uint16).view(np.uint8)[:nbytes]
+
+    def host_rows(self, start: int, stop: int | None) -> np.ndarray:
+        """A view of rows of `host`, where a scalar is one row."""
+        return np.atleast_1d(self.host)[start:stop]
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.shape[1:]) * self.dtype.itemsize
 
     @abstractmethod
     def upload(self, start: int = 0, stop: int | None = None) -> None:
@@ -68,6 +100,7 @@ class Device(ABC):
 
     name: str
     kind: Literal["cpu", "gpu", "emulator", "fpga"]
+    in_place = False  # whether a buffer's `host` is the device's own array
 
     def __init__(self, spec: VariantSpec, config: Config) -> None:
         self.spec, self.config = spec, config
@@ -100,13 +133,17 @@ class Device(ABC):
     def time(self, work: Callable[[], None], hold: bool = False) -> float:
         """Milliseconds from an idle device until `work` is done and it is idle again.
 
-        With `hold`, a device that queues work waits a moment first, which hides the host's launch gap.
+        With `hold`, a device that queues work waits until it is queued, which hides the host's launch gaps.
         """
         self.synchronize()
         start = perf_counter()
         work()
         self.synchronize()
         return (perf_counter() - start) * 1e3
+
+    def timeline(self, work: Callable[[], None]) -> list[Span]:
+        """Run `work`, and say when each of its copies and kernels ran. Empty, and not run, where that is unknown."""
+        return []
 
     def conditions(self) -> dict[str, Any]:
         """Clocks and disturbances now: `clock_mhz`, `throttled` (reasons) and `other_processes`."""

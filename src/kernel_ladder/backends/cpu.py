@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from kernel_ladder.backends.base import GUARD, Buffer, Device, Role
+from kernel_ladder.backends.base import Buffer, Device, Role
 from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -48,7 +48,7 @@ class CpuBuffer(Buffer):
         start = guard_bytes + -(memory.ctypes.data + guard_bytes) % ALIGNMENT
         self._guards = memory[:start], memory[start + self.nbytes :]
         for guard in self._guards:
-            guard.fill(GUARD)
+            guard[:] = self.guard(guard.size)
         self.host = memory[start : start + self.nbytes].view(dtype).reshape(shape)
         self.address = self.host.ctypes.data
 
@@ -65,11 +65,12 @@ class CpuBuffer(Buffer):
         return host_digest(self.host)
 
     def guards_intact(self) -> bool:
-        return all((guard == GUARD).all() for guard in self._guards)
+        return all(np.array_equal(guard, self.guard(guard.size)) for guard in self._guards)
 
 
 class CpuDevice(Device):
     kind = "cpu"
+    in_place = True
     buffer_class = CpuBuffer
 
     def __init__(self, spec: VariantSpec, config: Config) -> None:

@@ -13,6 +13,16 @@ THREADS = min(8, os.cpu_count() or 1)
 Value = TypeVar("Value")
 
 
+def as_bytes(array: np.ndarray) -> np.ndarray:
+    """A view of a contiguous array. Python's buffer protocol knows none of ml_dtypes' types."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def plain_type(dtype: np.dtype) -> np.dtype:
+    """A type of the same size that PyTorch takes from NumPy. View the tensor as `getattr(torch, dtype.name)`."""
+    return np.dtype(f"i{dtype.itemsize}") if dtype.type.__module__ == "ml_dtypes" else dtype
+
+
 def host_digest(array: np.ndarray) -> str:
     # The sparse look comes first and is instant, so a thread that is still writing cannot keep ahead of it.
     flat = array.reshape(-1)

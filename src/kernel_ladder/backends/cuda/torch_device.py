@@ -7,9 +7,11 @@ from typing import Any
 
 import torch
 
-from kernel_ladder.backends.cuda.device import CudaDevice
+from kernel_ladder.backends.cuda.gpu import GpuDevice
 from kernel_ladder.backends.cuda.memory import CudaBuffer
+from kernel_ladder.backends.host_arrays import plain_type
 from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.spec.precision import satisfies
 
 
 class TorchBuffer(CudaBuffer):
@@ -18,11 +20,13 @@ class TorchBuffer(CudaBuffer):
         """The buffer's own memory as a tensor."""
         interface = {
             "shape": self.shape,
-            "typestr": self.dtype.str,
+            "typestr": plain_type(self.dtype).str,
             "data": (self.address, False),
             "version": 2,
         }
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+        plain = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
+        dtype = getattr(torch, self.dtype.name)
+        return plain if plain.dtype == dtype else plain.view(dtype)
 
     def adopt(self, tensor: Any) -> None:
         """Make a tensor that PyTorch allocated this output's memory, which spares a peer one copy."""
@@ -32,7 +36,7 @@ class TorchBuffer(CudaBuffer):
         self.tensor, self.address = tensor, tensor.data_ptr()
 
 
-class TorchDevice(CudaDevice):
+class TorchDevice(GpuDevice):
     buffer_class = TorchBuffer
 
     def build(self) -> None:
@@ -40,7 +44,7 @@ class TorchDevice(CudaDevice):
             raise Unsupported(f"PyTorch {torch.__version__} cannot use the GPU; install a CUDA build of it")
         super().build()
         # cuDNN uses tf32 unless told not to, which a variant that declares fp32 may not.
-        allow_tf32 = self.spec.precision in ("tf32", "fp16")
+        allow_tf32 = satisfies("tf32", self.spec.precision)
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allow_tf32
         torch.backends.cudnn.benchmark = True
         if self.spec.jit:

@@ -1,0 +1,149 @@
+"""The CUDA toolkit that is here, and what it should build for a GPU. Needs no GPU."""
+
+import os
+import re
+import shutil
+import subprocess
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from kernel_ladder.backends.toolchain import tool_version
+from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
+
+Version = tuple[int, int]
+
+# The most shared memory that one block may have, in KiB, by compute capability.
+SHARED_KIB = {
+    (6, 0): 48,
+    (6, 1): 48,
+    (7, 0): 96,
+    (7, 5): 64,
+    (8, 0): 163,
+    (8, 6): 99,
+    (8, 7): 163,
+    (8, 9): 99,
+    (9, 0): 227,
+    (10, 0): 227,
+    (10, 3): 227,
+    (11, 0): 227,
+    (12, 0): 99,
+    (12, 1): 99,
+}
+# What is built where there is no GPU: the oldest capability that every supported toolkit knows.
+OLDEST = (7, 5)
+
+
+class Target(NamedTuple):
+    """The capability whose code is built. `Target(*capability)` takes a plain pair too."""
+
+    major: int
+    minor: int
+    ptx: bool = False  # for a newer GPU, whose driver compiles the PTX
+
+    @property
+    def capability(self) -> Version:
+        return self.major, self.minor
+
+    @property
+    def module_kind(self) -> str:
+        """What the driver can load, as nvcc's option and as a file's suffix. Only a fat binary can hold PTX."""
+        return "fatbin" if self.ptx else "cubin"
+
+    def architecture(self, spec: VariantSpec) -> str:
+        """As in "90" or "90a". Raises `Unsupported` if the variant needs another GPU or a newer toolkit."""
+        only_this, needed = spec.capability.endswith("a"), parse_version(spec.capability)
+        if self.capability < needed or (only_this and (self.capability != needed or self.ptx)):
+            here = "it is being built as PTX for" if self.ptx else "this GPU has"
+            raise Unsupported(
+                f"needs compute capability {dotted(needed)}{'' if only_this else ' or later'}, "
+                f"and {here} {dotted(self.capability)}"
+            )
+        toolkit, release = getattr(spec, "toolkit", None), nvcc_release()
+        if toolkit and release and release < parse_version(toolkit):
+            raise Unsupported(
+                f"needs CUDA {toolkit} or later, and this nvcc is {dotted(release)}; "
+                "install a newer toolkit and put its bin folder first on PATH"
+            )
+        return f"{self.major}{self.minor}{'a' if only_this else ''}"
+
+    def gencode(self, spec: VariantSpec | None = None) -> list[str]:
+        """nvcc's flags. Machine code is made in either case, so that ptxas checks the PTX and reports on it."""
+        arch = self.architecture(spec) if spec else f"{self.major}{self.minor}"
+        codes = ("sm", "compute") if self.ptx else ("sm",)
+        return [f"-gencode=arch=compute_{arch},code={code}_{arch}" for code in codes]
+
+
+def choose_target(card: Version, config: Config) -> Target:
+    """The card's own capability, or the one that the config asks for, as far as this nvcc knows it."""
+    if nvcc_version() is None:
+        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH")
+    wanted = asked_capability(config) or card
+    if wanted > card:
+        raise Unsupported(f"build_capability is {dotted(wanted)}, which is newer than this GPU's {dotted(card)}")
+    known = nvcc_capabilities()
+    usable = [capability for capability in known if capability <= wanted]
+    if not usable:
+        raise Unsupported(
+            f"this nvcc builds for compute capability {dotted(min(known))} and later, not for {dotted(wanted)}; "
+            "install CUDA 12 and put its bin folder first on PATH"
+        )
+    if max(usable) != wanted and asked_capability(config):
+        raise Unsupported(f"build_capability is {dotted(wanted)}, which this nvcc does not know; install a newer one")
+    return Target(*max(usable), ptx=max(usable) != card)
+
+
+def target_without_gpu(spec: VariantSpec, config: Config) -> Target:
+    """What a variant is compiled for where it cannot be run."""
+    asked = asked_capability(config)
+    return Target(*asked, ptx=False) if asked else Target(*max(OLDEST, parse_version(spec.capability)))
+
+
+def asked_capability(config: Config) -> Version | None:
+    text = config.get("build_capability")
+    if text is None:
+        return None
+    known = {dotted(capability): capability for capability in SHARED_KIB}
+    if str(text) not in known:
+        raise InputError(f"build_capability must be one of {', '.join(known)}, not {text!r}")
+    return known[str(text)]
+
+
+def cuda_tool(name: str) -> str | None:
+    """A program of the CUDA toolkit, from PATH or from the toolkit's usual folder."""
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
+    return shutil.which(name) or shutil.which(name, path=toolkit)
+
+
+def nvcc() -> list[str]:
+    return [cuda_tool("nvcc") or "nvcc"]
+
+
+def nvcc_version() -> str | None:
+    return tool_version(*nvcc())
+
+
+def nvcc_release() -> Version | None:
+    found = re.search(r"release (\d+\.\d+)", nvcc_version() or "")
+    return parse_version(found[1]) if found else None
+
+
+def nvcc_capabilities() -> list[Version]:
+    return _listed_capabilities(*nvcc())
+
+
+@cache
+def _listed_capabilities(*command: str) -> list[Version]:
+    printed = subprocess.run([*command, "--list-gpu-arch"], capture_output=True, text=True, check=True).stdout
+    return sorted(divmod(int(number), 10) for number in re.findall(r"compute_(\d+)\b", printed))
+
+
+def parse_version(text: str) -> Version:
+    major, _, minor = text.removesuffix("a").partition(".")
+    return int(major), int(minor or 0)
+
+
+def dotted(version: Version) -> str:
+    return "{}.{}".format(*version)
