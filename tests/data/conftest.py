@@ -34,7 +34,7 @@ class Mirror(BaseHTTPRequestHandler):
         self.end_headers()
         try:
             while behaviour in ("trickle", "endless") and not self.server.done.wait(0.01):
-                self.wfile.write(b"x" * (1 if behaviour == "trickle" else 1 << 16))
+                self.wfile.write(b"x" * (32 if behaviour == "trickle" else 1 << 16))
             self.wfile.write(body[:20] if behaviour == "cut" else body)
         except ConnectionError:
             pass

@@ -10,7 +10,7 @@ from kernel_ladder.errors import LadderError
 FAILURES = {
     "forbidden": "HTTP 403",
     "html": "HTML page",
-    "cut": "transfer was cut off",
+    "cut": "cut off",
     "short": "gzip data is cut off",
     "wrong": "wrong checksum",
     "silent": "download_timeout",

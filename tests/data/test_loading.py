@@ -101,14 +101,13 @@ def test_a_sorted_file_is_split_by_a_seeded_shuffle():
         (["a.csv", "b.csv"], "it holds a.csv, b.csv"),
         (["train_x.csv", "train_y.csv", "test_x.csv"], "lacks test_y.csv"),
         (["train.csv", "train_2.csv", "test.csv"], "could each be the train file"),
-        (["train.csv", "test.csv"], "test.csv, line 1: the file has no labels"),
     ],
 )
 def test_unclear_folders(files, cause):
     images, labels = digits()
     FOLDER.mkdir()
     for name in files:
-        (FOLDER / name).write_text(csv_text(images) if name == "test.csv" else csv_text(labels, images))
+        (FOLDER / name).write_text(csv_text(labels, images))
     with pytest.raises(InputError, match=cause):
         load()
 

@@ -10,8 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_images import csv_text, digits, mutate, pixel_names
 
-from kernel_ladder.data.formats import csv_labels, csv_pixels, csv_table, image_limits
-from kernel_ladder.data.formats.csv_images import read_labelled
+from kernel_ladder.data.formats import csv_table, image_limits
+from kernel_ladder.data.formats import labels as label_reader
+from kernel_ladder.data.formats import pixels as pixel_reader
+from kernel_ladder.data.formats.csv_table import open_table
+from kernel_ladder.data.formats.images import read_labelled
 from kernel_ladder.errors import InputError
 
 X, Y = digits()
@@ -45,7 +48,7 @@ def read(tmp_path_factory):
 
     def read(content, label_column=None):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_labelled(path, label_column)
+        return read_labelled(open_table(path), label_column)
 
     return read
 
@@ -103,6 +106,10 @@ ORDINARY = {
     "title": "Digits, batch 2; März\n\nsep=,\n".encode("cp1252") + CLEAN.encode(),
     "padded title, no header": "Digits" + "," * 36 + "\n" + BARE,
     "empty columns around": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "plus signs": BARE.replace(",", ",+"),
+    "plus signs and a blank row": BARE.replace(",", ",+") + ",\n",
+    "a quote left open in the title": '"Digits\n' + CLEAN,
+    "DOS's end of file": CLEAN + "\x1a",
     "no last newline": CLEAN.rstrip(),
 }
 
@@ -219,8 +226,8 @@ def test_size_and_classes_come_from_the_data(read):
         (image_limits, "MAX_SAMPLES"),
         (image_limits, "MAX_IMAGE_PIXELS"),
         (image_limits, "MAX_TOTAL_PIXELS"),
-        (csv_pixels, "MAX_TOTAL_PIXELS"),
-        (csv_labels, "MAX_CLASSES"),
+        (pixel_reader, "MAX_TOTAL_PIXELS"),
+        (label_reader, "MAX_CLASSES"),
         (csv_table, "MAX_LINE"),
         (csv_table, "MAX_BYTES"),
     ],

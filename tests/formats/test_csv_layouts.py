@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from sample_images import csv_text, digits, mutate
 
-from kernel_ladder.data.formats.csv_images import read_pair
+from kernel_ladder.data.formats.csv_table import open_table
 from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
+from kernel_ladder.data.formats.images import read_pair
 from kernel_ladder.errors import InputError
 
 X, Y = digits()
@@ -51,7 +52,7 @@ def test_the_exact_bytes(pair, layout, part, x, y):
 def test_any_images_read_back_whole(pair, images, classes, layout, part, data):
     labels = data.draw(arrays.arrays(np.int32, len(images), elements=st.integers(0, classes - 1)))
     write(pair, layout, images, labels, classes, part)
-    read = read_pair(*pair, images.shape[1:])
+    read = read_pair(*map(open_table, pair), images.shape[1:])
     np.testing.assert_array_equal(read.pixels, images, strict=True)
     np.testing.assert_array_equal(read.labels, labels)
 
@@ -66,7 +67,7 @@ def test_pairs_that_come_without_their_image_size(pair, form):
         pair[1].write_text(csv_text(Y))
     else:
         write(pair, form)
-    read = read_pair(*pair)
+    read = read_pair(*map(open_table, pair))
     np.testing.assert_array_equal(read.pixels, X, strict=True)
     np.testing.assert_array_equal(read.labels, Y)
 
@@ -88,7 +89,7 @@ def test_broken_pairs(pair, layout, file, edit, cause):
     write(pair, layout)
     pair[file].write_text("\n".join(edit(pair[file].read_text().splitlines())))
     with pytest.raises(InputError, match=cause):
-        read_pair(*pair, (6, 6))
+        read_pair(*map(open_table, pair), (6, 6))
 
 
 @settings(seeded, max_examples=150)
@@ -105,7 +106,7 @@ def test_a_mutated_pair_loads_or_raises_our_error(pair, layout, file, shape, edi
     write(pair, layout, *digits(3, 2, 2, 3), 3)
     pair[file].write_bytes(mutate(pair[file].read_bytes(), edits))
     try:
-        read = read_pair(*pair, shape)
+        read = read_pair(*map(open_table, pair), shape)
     except InputError as error:
         assert pair[file].name in str(error)
     else:

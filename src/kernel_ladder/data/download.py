@@ -3,7 +3,8 @@
 import hashlib
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +71,11 @@ def _download(target: Path, sha256: str, mirrors: Sequence[str], timeout: float)
     for mirror in mirrors:
         url = f"{mirror.rstrip('/')}/{target.name}"
         try:
-            with atomic_path(target) as partial:
-                _transfer(url, partial, timeout)
-                return _verified(partial, sha256)
+            with atomic_path(target) as copy:
+                _transfer(url, copy, timeout)
+                return _verified(copy, sha256)
         except (MirrorError, InputError) as error:
-            failures.append(str(error).replace(str(partial), url))
+            failures.append(f"{url}: {str(error).removeprefix(f'{copy}: ')}")
         except OSError as error:
             raise LadderError(f"cannot write {target}: {error.strerror}") from None
     causes = "".join(f"\n  {failure}" for failure in failures) or "\n  `mirrors` lists none for it"
@@ -84,35 +85,47 @@ def _download(target: Path, sha256: str, mirrors: Sequence[str], timeout: float)
     )
 
 
+class _Meter:
+    """The progress bar that pooch calls after each KiB. It also stops a transfer that is too long or too slow."""
+
+    total = 0
+
+    def __init__(self, show: Callable[..., None], deadline: float) -> None:
+        self._show, self._deadline, self._size = show, deadline, 0
+
+    def update(self, size: int) -> None:
+        self._size += size
+        self._show(completed=self._size, total=self.total or None)
+        if self._size > MAX_DOWNLOAD:
+            raise MirrorError(f"larger than the limit of {in_units(MAX_DOWNLOAD)}")
+        if time.monotonic() > self._deadline:
+            raise TimeoutError
+
+    def reset(self) -> None:
+        self._size = 0
+
+    def close(self) -> None:
+        pass
+
+
 def _transfer(url: str, path: Path, timeout: float) -> None:
+    import pooch
     import requests
-    import urllib3
     from rich.console import Console
-    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TransferSpeedColumn
+    from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
     deadline = time.monotonic() + timeout
-    too_slow = MirrorError(f"{url}: not done after download_timeout ({timeout:g} s)")
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
+    name = TextColumn("{task.description}", markup=False)
     try:
-        with requests.get(url, stream=True, timeout=timeout) as response:
-            if response.status_code != 200:
-                raise MirrorError(f"{url}: HTTP {response.status_code} {response.reason}")
-            with (
-                path.open("wb") as file,
-                Progress(*columns, TransferSpeedColumn(), console=Console(stderr=True)) as progress,
-            ):
-                task = progress.add_task(url.rpartition("/")[2], total=response.raw.length_remaining)
-                # read1 returns whatever has arrived, so a trickle cannot outlast the deadline.
-                while block := response.raw.read1(1 << 16, decode_content=False):
-                    file.write(block)
-                    progress.advance(task, len(block))
-                    if file.tell() > MAX_DOWNLOAD:
-                        raise MirrorError(f"{url}: larger than the limit of {in_units(MAX_DOWNLOAD)}")
-                    if time.monotonic() > deadline:
-                        raise too_slow
-    except (requests.Timeout, urllib3.exceptions.TimeoutError):
-        raise too_slow from None
-    except urllib3.exceptions.ProtocolError:
-        raise MirrorError(f"{url}: the transfer was cut off") from None
-    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
-        raise MirrorError(f"{url}: cannot be reached ({type(error).__name__})") from None
+        with Progress(name, BarColumn(), DownloadColumn(), console=Console(stderr=True)) as progress:
+            meter = _Meter(partial(progress.update, progress.add_task(url.rpartition("/")[2])), deadline)
+            # Not pooch.retrieve, whose checksum is of the packed file.
+            pooch.HTTPDownloader(progressbar=meter, timeout=timeout)(url, path, None)
+    except requests.HTTPError as error:
+        raise MirrorError(f"HTTP {error.response.status_code} {error.response.reason}") from None
+    except requests.exceptions.ChunkedEncodingError:
+        raise MirrorError("the transfer was cut off") from None
+    except (requests.RequestException, TimeoutError, ValueError) as error:
+        if time.monotonic() > deadline:
+            raise MirrorError(f"not done after download_timeout ({timeout:g} s)") from None
+        raise MirrorError(f"cannot be reached ({type(error).__name__})") from None

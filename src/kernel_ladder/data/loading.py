@@ -10,64 +10,116 @@ from numpy.typing import NDArray
 
 from kernel_ladder.data.arrays import read_arrays
 from kernel_ladder.data.dataset import Dataset, make_dataset
-from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
+from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover, rival_files
 from kernel_ladder.data.download import fetch
-from kernel_ladder.data.formats.csv_images import Images, check_counts, read_labelled, read_pair
+from kernel_ladder.data.formats.columns import without_index
+from kernel_ladder.data.formats.file_kinds import ACCEPTED, IDX, NPY, NPZ, PARQUET, file_kind
 from kernel_ladder.data.formats.idx import IMAGES, LABELS, read_idx
+from kernel_ladder.data.formats.image_limits import check_size
+from kernel_ladder.data.formats.images import Images, array_pixels, check_counts, from_arrays, read_labelled, read_pair
+from kernel_ladder.data.formats.numpy_files import read_array, read_npz
+from kernel_ladder.data.formats.pixels import chosen_scale, warn_if_dim
+from kernel_ladder.data.formats.table import Table
 from kernel_ladder.data.known import known_name
 from kernel_ladder.data.locations import canonical_name
+from kernel_ladder.data.warning import warn
 from kernel_ladder.errors import InputError
 
 # The config keys that the arrays depend on, for each kind of source.
-OPTIONS = {
-    "idx": (),
-    "pairs": (),
-    "labelled": ("label_column",),
-    "single": ("label_column", "test_fraction", "seed"),
-}
+_ANY = ("pixel_max", "dataset_split")
+_LABELLED = (*_ANY, "label_column", "test_fraction", "seed")
+OPTIONS = {"idx": _ANY, "pairs": _ANY, "arrays": _ANY, "labelled": _LABELLED, "single": _LABELLED}
+_READ_AS = {"idx": {IDX}, "pairs": set(), "arrays": {NPY, NPZ}, "labelled": {NPZ, PARQUET}, "single": {NPZ, PARQUET}}
 
 
 def load_dataset(name: str, config: Mapping[str, Any]) -> Dataset:
-    """Read a known dataset, a folder or a CSV file; or its arrays, if `dataset_arrays` maps it to some."""
+    """Read a known dataset, a folder or a file; or its arrays, if `dataset_arrays` maps it to some."""
     for made_from, arrays in (config.get("dataset_arrays") or {}).items():
         if canonical_name(made_from) == canonical_name(name):
             return read_arrays(Path(arrays))
     if known := known_name(name):
         return fetch(known, config)
 
-    source = discover(name)
-    if source.kind == "single":
-        path = source.files["all"][0]
-        images = read_labelled(path, config.get("label_column"))
-        train, test = _split(path, images, config["test_fraction"], config["seed"])
-    else:
-        train, test = (_read_part(source, part, config) for part in ("train", "test"))
+    source = discover(name, config.get("dataset_split"))
+    try:
+        parts = _read_source(source, config)
+    except InputError:
+        # Only now, because a CSV's title may start like anything.
+        for path in (path for role, files in source.files.items() if role != IMAGE_SIZE for path in files):
+            if (kind := file_kind(path)) and kind not in _READ_AS[source.kind]:
+                raise InputError(f"{path}: is {kind}. {ACCEPTED}") from None
+        raise
+    train, test = parts if len(parts) == 2 else _split(name, parts[0], config["test_fraction"], config["seed"])
     if train.pixels.shape[1:] != test.pixels.shape[1:]:
         sizes = [" × ".join(map(str, part.pixels.shape[1:])) for part in (train, test)]
         raise InputError(f"{name}: the training images are {sizes[0]}, but the test images are {sizes[1]}")
     return make_dataset(train.pixels, train.labels, test.pixels, test.labels)
 
 
-def _split(path: Path, images: Images, test_fraction: float, seed: int) -> tuple[Images, Images]:
+def _split(name: str, images: Images, test_fraction: float, seed: int) -> tuple[Images, Images]:
     """Shuffle first: such files are often sorted by label, and training takes samples in order."""
     samples = len(images.labels)
     if samples < 2:
-        raise InputError(f"{path}: has one image, too few to split into a training and a test set")
+        raise InputError(f"{name}: has one image, too few to split into a training and a test set")
     order = np.random.default_rng(seed).permutation(samples)
     test, train = np.split(order, [min(max(round(samples * test_fraction), 1), samples - 1)])
     return Images(images.pixels[train], images.labels[train]), Images(images.pixels[test], images.labels[test])
 
 
-def _read_part(source: Source, part: str, config: Mapping[str, Any]) -> Images:
-    if source.kind == "labelled":
-        return read_labelled(source.files[part][0], config.get("label_column"))
-    x, y = source.files[f"{part}_x"], source.files[f"{part}_y"]
+def _read_source(source: Source, config: Mapping[str, Any]) -> list[Images]:
+    """The training and the test images, or one set to be split."""
+    if source.kind == "single":
+        return _read_labelled(source.files["all"], config)
+    if source.kind != "labelled":
+        return [_read_apart(source, part, config) for part in ("train", "test")]
+    train_files, test_files = source.files["train"], source.files["test"]
+    train = _joined(train_files, _read_labelled(train_files, config))
+    if file_kind(test_files[0]) is None and len(without_index(_open_csv(test_files[0]))) == train.pixels[0].size:
+        warn(f"{test_files[0]}: has no labels, so the test images are split off {train_files[0].name} instead")
+        return [train]
+    return [train, _joined(test_files, _read_labelled(test_files, config))]
+
+
+def _read_labelled(files: list[Path], config: Mapping[str, Any]) -> list[Images]:
+    label_column, scale = config.get("label_column"), chosen_scale(config.get("pixel_max"))
+    kind = file_kind(files[0])
+    if kind == NPZ:
+        return read_npz(files[0], scale)
+    if kind == PARQUET or len(files) > 1:
+        from kernel_ladder.data.formats.parquet import read_parquet
+
+        return [_joined(files, [read_parquet(file, label_column, scale) for file in files])]
+    return [read_labelled(_open_csv(files[0]), label_column, scale)]
+
+
+def _joined(files: list[Path], parts: list[Images]) -> Images:
+    if len(parts) == 1:
+        return parts[0]
+    if len({part.pixels.shape[1:] for part in parts}) > 1:
+        raise InputError(f"{', '.join(map(str, files))}: the images differ in size")
+    check_size(files[0], sum(len(part.labels) for part in parts), parts[0].pixels[0].size)
+    return Images(np.concatenate([part.pixels for part in parts]), np.concatenate([part.labels for part in parts]))
+
+
+def _open_csv(path: Path) -> Table:
+    from kernel_ladder.data.formats.csv_table import open_table  # Arrow is slow to import, and most runs need none
+
+    return open_table(path)
+
+
+def _read_apart(source: Source, part: str, config: Mapping[str, Any]) -> Images:
+    x, y, scale = source.files[f"{part}_x"], source.files[f"{part}_y"], chosen_scale(config.get("pixel_max"))
     if source.kind == "pairs":
         shape = _image_size(source.files[IMAGE_SIZE][0]) if IMAGE_SIZE in source.files else None
-        return read_pair(x[0], y[0], shape)
-    images = Images(_read_copies(x, IMAGES), _read_copies(y, LABELS))
-    check_counts(x[0], len(images.pixels), y[0], len(images.labels))
-    return images
+        return read_pair(_open_csv(x[0]), _open_csv(y[0]), shape, scale)
+    if source.kind == "arrays":
+        return from_arrays(x[0], read_array(x[0]), y[0], read_array(y[0]), scale)
+    labels, pixels = _read_copies(y, LABELS), _read_copies(x, IMAGES)  # the small files show a conflict sooner
+    check_counts(x[0], len(pixels), y[0], len(labels))
+    if scale:
+        return Images(array_pixels(x[0], pixels, scale), labels)
+    warn_if_dim(x[0], int(pixels.max()))
+    return Images(pixels, labels)
 
 
 def _read_copies(copies: list[Path], axes: int) -> NDArray[np.uint8]:
@@ -75,7 +127,7 @@ def _read_copies(copies: list[Path], axes: int) -> NDArray[np.uint8]:
     array = read_idx(copies[0], axes)
     for copy in copies[1:]:
         if read_idx(copy, axes).data != array.data:
-            raise InputError(f"{copies[0]} and {copy} have the same role but differ; keep one")
+            raise rival_files(copies, f"{copies[0]} and {copy} have the same role but differ")
     return array
 
 

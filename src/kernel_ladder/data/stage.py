@@ -28,8 +28,8 @@ def check_dataset(name: str, config: Mapping[str, Any]) -> None:
     """
     if known_name(name):
         return
-    source, path = discover(name), source_path(name)
-    facts = {"dataset": canonical_name(name), "options": {key: config[key] for key in OPTIONS[source.kind]}}
+    source, path = discover(name, config.get("dataset_split")), source_path(name)
+    facts = {"dataset": canonical_name(name), "options": {key: config.get(key) for key in OPTIONS[source.kind]}}
     try:
         # Sizes first, so that a huge file that is new is refused before it is hashed.
         recorded = json.loads(path.read_bytes())

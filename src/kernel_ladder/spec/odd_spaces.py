@@ -1,4 +1,4 @@
-"""Spaces that come with text pasted from a page or a slide. They look plain, but TOML and YAML take them for letters."""
+"""Spaces that come with pasted text. They look plain, but TOML and YAML take them for letters."""
 
 import re
 import unicodedata

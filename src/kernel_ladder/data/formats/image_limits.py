@@ -1,4 +1,4 @@
-"""The largest image set that the IDX and CSV readers take. docs/datasets.md lists these."""
+"""The largest image set that the readers take. docs/datasets.md lists these."""
 
 from pathlib import Path
 

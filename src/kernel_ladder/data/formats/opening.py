@@ -25,6 +25,16 @@ def in_units(size: int) -> str:
     return f"{size} bytes"
 
 
+def check_expansion(path: Path, unpacked: int, packed: int, limit: int) -> None:
+    if unpacked > limit:
+        raise InputError(f"{path}: unpacks to more than the limit of {in_units(limit)}")
+    if unpacked > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * packed):
+        raise InputError(
+            f"{path}: unpacks to more than {MAX_EXPANSION} times its size, the limit that stops "
+            "gzip bombs; if it is real data, unpack it first"
+        )
+
+
 class _Unpacker(io.RawIOBase):
     """Unpacks a gzip stream, and stops as soon as it has grown too much."""
 
@@ -37,14 +47,7 @@ class _Unpacker(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         count = self._unpacked.readinto(memoryview(buffer)[: 1 << 20])
-        size = self._unpacked.tell()
-        if size > self._limit:
-            raise InputError(f"{self._path}: unpacks to more than the limit of {in_units(self._limit)}")
-        if size > max(EXPANSION_ALLOWANCE, MAX_EXPANSION * self._packed.tell()):
-            raise InputError(
-                f"{self._path}: unpacks to more than {MAX_EXPANSION} times its size, the limit that stops "
-                "gzip bombs; if it is real data, unpack it first"
-            )
+        check_expansion(self._path, self._unpacked.tell(), self._packed.tell(), self._limit)
         return count
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from kernel_ladder.data.formats.csv_table import Block, Table
 from kernel_ladder.data.formats.image_limits import MAX_CLASSES, check_size
+from kernel_ladder.data.formats.table import Block, Table
 from kernel_ladder.errors import InputError
 
 

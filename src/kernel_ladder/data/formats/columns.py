@@ -5,13 +5,15 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernel_ladder.data.formats.csv_labels import is_one_hot, label_end
-from kernel_ladder.data.formats.csv_table import Table
 from kernel_ladder.data.formats.image_limits import MAX_CLASSES
+from kernel_ladder.data.formats.labels import is_one_hot, label_end
+from kernel_ladder.data.formats.table import Table
+from kernel_ladder.data.warning import warn
 from kernel_ladder.errors import InputError
 
 _INDEX_NAME = re.compile(r"|unnamed: ?0(\.\d+)?|index|(image|row)?[ _]?id", re.IGNORECASE)
@@ -41,13 +43,8 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
     columns = without_index(table)
     if len(columns) < 2:
         raise _no_labels(table, "it has one value a line")
-    choice = "" if label_column is None else str(label_column).strip().casefold()
-    labels = [] if choice in ("first", "last") else _chosen(table, choice) if choice else _named(table)
-
-    if table.notes.intersection(labels):
-        cause = f"{table.describe(labels[0])} holds text; number the classes from 0"
-        raise table.error(table.first_line, cause)
-
+    choice = _choice(label_column)
+    labels = _by_header(table, choice)
     sample = _first_rows(table)
     if columns[0] == 0 and 0 not in labels and _starts_with_index(sample[:, columns]):
         del columns[0]
@@ -74,6 +71,28 @@ def find_columns(table: Table, label_column: str | int | None) -> Columns:
     return Columns(labels, pixels)
 
 
+def labels_beside_images(table: Table, label_column: str | int | None) -> list[int]:
+    """The label columns of a table whose pixels are not among its numbers."""
+    choice, columns = _choice(label_column), without_index(table)
+    if labels := _by_header(table, choice):
+        return labels
+    if len(columns) == 1 or (columns and choice):
+        return columns[:1] if choice == "first" else columns[-1:]
+    raise InputError(f"{table.path}: cannot tell which of {', '.join(table.header)} is the label; set label_column")
+
+
+def _choice(label_column: str | int | None) -> str:
+    return "" if label_column is None else str(label_column).strip().casefold()
+
+
+def _by_header(table: Table, choice: str) -> list[int]:
+    labels = [] if choice in ("first", "last") else _chosen(table, choice) if choice else _named(table)
+    if table.notes.intersection(labels):
+        cause = f"{table.describe(labels[0])} holds text or is empty; number the classes from 0"
+        raise table.error(table.first_line, cause)
+    return labels
+
+
 def in_class_order(table: Table, columns: list[int]) -> list[int]:
     """One-hot columns by the numbers in their names, if they all have some."""
     numbers = {column: _numbers_in_name(table, column) for column in columns}
@@ -83,7 +102,7 @@ def in_class_order(table: Table, columns: list[int]) -> list[int]:
 def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[int, int]]:
     """The columns in the order that their names count, and the image's height and width."""
     if not table.header:
-        return columns, _image_shape(len(columns))
+        return columns, image_shape(table.path, len(columns))
     numbers = {column: _numbers_in_name(table, column) for column in columns}
     stems = {column: _DIGITS.sub("#", table.header[column]).casefold() for column in columns}
     usual, count = Counter(stems.values()).most_common(1)[0]
@@ -91,21 +110,27 @@ def arrange_pixels(table: Table, columns: list[int]) -> tuple[list[int], tuple[i
         counted = [numbers[column] for column in columns if stems[column] == usual]
         if count > len(odd) and not (_is_square(len(columns)) and counted == sorted(counted)):
             raise InputError(f"{table.path}: {table.describe(odd[0])} is neither a pixel nor the label")
-        return columns, _image_shape(len(columns))
+        return columns, image_shape(table.path, len(columns))
 
     places = {place: column for column, place in numbers.items()}
     ordered = [places[place] for place in sorted(places)] if len(places) == len(columns) else columns
     if not all(_ROW_BY_COLUMN.fullmatch(table.header[column]) for column in columns):
-        return ordered, _image_shape(len(columns))
+        return ordered, image_shape(table.path, len(columns))
     height, width = (len({place[axis] for place in places}) for axis in (0, 1))
     if not height * width == len(places) == len(columns):
         raise InputError(f"{table.path}: the header names {len(columns)} pixels of {height} × {width} images")
     return ordered, (height, width)
 
 
-def _image_shape(pixels: int) -> tuple[int, int]:
+def image_shape(path: Path, pixels: int) -> tuple[int, int]:
     """With nothing else to go by, an image is a square if it can be, and otherwise one row."""
-    return (math.isqrt(pixels),) * 2 if _is_square(pixels) else (1, pixels)
+    if _is_square(pixels):
+        return (math.isqrt(pixels),) * 2
+    warn(
+        f"{path}: its {pixels} pixels make no square, so each image is read as 1 × {pixels}. Look for a missing or "
+        "spare column, or give the size: by a header 1x1,1x2,… (row x column), or by an array's axes"
+    )
+    return 1, pixels
 
 
 def _numbers_in_name(table: Table, column: int) -> tuple[int, ...]:
@@ -122,9 +147,12 @@ def _is_square(count: int) -> bool:
 
 
 def _no_labels(table: Table, why: str) -> InputError:
-    return InputError(
-        f"{table.path}, line {table.first_line}: the file has no labels: {why}. Give a file with a label "
-        "column, or a folder with train_x.csv, train_y.csv, test_x.csv and test_y.csv"
+    if table.ends_blank:
+        why += f", and column {table.width} is empty"
+    return table.error(
+        table.first_line,
+        f"the file has no labels: {why}. Give a file with a label "
+        "column, or a folder with train_x.csv, train_y.csv, test_x.csv and test_y.csv",
     )
 
 
