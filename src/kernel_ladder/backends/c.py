@@ -1,62 +1,110 @@
-"""C kernels, built as a shared library and called through ctypes."""
+"""C and C++ kernels, built as a shared library and called through ctypes."""
 
 import ctypes
 import os
+import platform
 import shlex
-from collections.abc import Callable
-from functools import partial
+import subprocess
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from kernel_ladder.backends.base import Pointer
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint, cpu_name
-from kernel_ladder.backends.signature import Signature, address_of, find_signature, read_signatures
-from kernel_ladder.backends.toolchain import build_variant, define_flags, tool_version
+from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
+from kernel_ladder.backends.signature import Parameter, Signature, address_of, find_signature
+from kernel_ladder.backends.toolchain import build_variant, built_signatures, define_flags, tool_version
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.sources import c_compiler
 from kernel_ladder.spec.variants import VariantSpec
 
+# On Arm, it is -mcpu that names the processor.
+NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 # Every CPU variant gets these, so that a difference in time is a difference in the code.
-FLAGS = ["-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-shared", "-lm"]
+FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-shared", "-lm"]
 
 
-def compiler() -> list[str]:
-    return shlex.split(os.environ.get("CC") or "cc")
+def compiler(spec: VariantSpec | None = None) -> list[str]:
+    return shlex.split(os.environ.get("CXX") or "c++") if spec and _is_cpp(spec) else c_compiler()
 
 
 def fingerprint(config: Config) -> dict[str, Any]:
-    return {**cpu_fingerprint(config), "compiler": tool_version(*compiler())}
+    cpp = shlex.split(os.environ.get("CXX") or "c++")
+    return {
+        **cpu_fingerprint(config),
+        "compiler": tool_version(*compiler()),
+        "cpp_compiler": tool_version(*cpp),
+        "compiler_arguments": [compiler()[1:], cpp[1:]],
+    }
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> "CDevice":
-    if tool_version(*compiler()) is None:
-        raise Unsupported("no C compiler was found; install gcc or clang, or set CC")
+    language, variable, gcc = ("C++", "CXX", "g++") if _is_cpp(spec) else ("C", "CC", "gcc")
+    if tool_version(*compiler(spec)) is None:
+        raise Unsupported(f"no {language} compiler was found; install {gcc} or clang, or set {variable}")
+    if spec.parallel and not _has_openmp(*compiler(spec)):
+        raise Unsupported(
+            f"this {language} compiler has no OpenMP; "
+            f"install {gcc} (on macOS: brew install gcc) and set {variable} to it"
+        )
     return CDevice(spec, config)
 
 
+def _is_cpp(spec: VariantSpec) -> bool:
+    return spec.source is not None and spec.source.suffix.lower() in (".cpp", ".cc", ".cxx")
+
+
+@cache
+def _has_openmp(*command: str) -> bool:
+    trial = [*command, "-fopenmp", "-E", "-x", "c", "-"]
+    return subprocess.run(trial, input=b"#include <omp.h>\n", capture_output=True).returncode == 0
+
+
 class Function:
-    """A `void` function of a shared library, whose arguments are checked against its source."""
+    """A function of a shared library, whose arguments are checked against its parameters."""
 
     def __init__(self, library: ctypes.CDLL, signature: Signature) -> None:
-        self._signature = signature
+        self.signature = signature
         try:
-            self._function = library[signature.name]
+            self._function = library[signature.symbol]
         except AttributeError:
-            raise VariantError(f"the library does not export {signature.name}; is it static?") from None
+            raise VariantError(f"the library does not export {signature.name}; is it inline or hidden?") from None
         self._function.restype = None
-        self._function.argtypes = [
-            ctypes.c_void_p if item.pointer or item.dtype is None else np.ctypeslib.as_ctypes_type(item.dtype)
-            for item in signature.parameters
-        ]
+        self._function.argtypes = [self._c_type(parameter) for parameter in signature.parameters]
 
     def bind(self, *arguments: Any) -> Callable[[], None]:
-        self._signature.check(arguments)
-        pairs = zip(self._signature.parameters, arguments, strict=True)
-        return partial(self._function, *(address_of(value) if item.pointer else value for item, value in pairs))
+        """Check a call once. An argument that is a function gives a scalar, and is asked again at each call."""
+        given = [self._text(value) if isinstance(value, str) else value for value in arguments]
+        self.signature.check([False if callable(value) else value for value in given])
+        values = [_c_value(*pair) for pair in zip(self.signature.parameters, given, strict=True)]
+        if any(map(callable, values)):
+            return lambda: self._function(*(value() if callable(value) else value for value in values))
+        return partial(self._function, *values)
 
     def __call__(self, *arguments: Any) -> None:
         self.bind(*arguments)()
+
+    def _c_type(self, parameter: Parameter) -> Any:
+        if parameter.pointer:
+            return ctypes.c_void_p
+        if parameter.dtype is None or parameter.dtype.char not in "?bhilqBHILQfd":
+            raise VariantError(f"{self.signature.name} cannot be given `{parameter.text}` by value; take a pointer")
+        return np.ctypeslib.as_ctypes_type(parameter.dtype)
+
+    def _text(self, text: str) -> Pointer:
+        kept = self._function.__dict__.setdefault("texts", {})  # for as long as a bound call lives
+        memory = kept.setdefault(text, ctypes.create_string_buffer(text.encode()))
+        return Pointer(ctypes.addressof(memory), np.dtype("S1"))
+
+
+def _c_value(parameter: Parameter, value: Any) -> Any:
+    if parameter.pointer:
+        return address_of(value)
+    return np.frombuffer(value, parameter.dtype).item() if isinstance(value, bytes) else value
 
 
 def load_library(path: Path) -> ctypes.CDLL:
@@ -66,21 +114,34 @@ def load_library(path: Path) -> ctypes.CDLL:
         raise VariantError(f"does not link: {str(error).replace(f'{path}: ', '')}") from None
 
 
+def compile_library(spec: VariantSpec, flags: list[str], cache_dir: str) -> Path:
+    # A native build belongs to one processor and its instruction sets.
+    target = f"{cpu_name()} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
+    all_flags = [*flags, DEBUG_FLAG]
+    return build_variant(spec, compiler(spec), all_flags, ".so", cache_dir, target=target, read=library_signatures)
+
+
 class CDevice(CpuDevice):
     @property
     def _flags(self) -> list[str]:
-        return [*FLAGS, "-fopenmp"] if self.spec.parallel else FLAGS
+        standard = ["-std=c++17"] if _is_cpp(self.spec) else []
+        return [*FLAGS, *standard, *(["-fopenmp"] if self.spec.parallel else [])]
 
     def build(self) -> None:
-        # -march=native makes a build belong to one processor and its instruction sets.
-        target = f"{cpu_name()} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
-        path = build_variant(self.spec, compiler(), self._flags, ".so", self.config["cache_dir"], target)
-        self._library = load_library(path)
-        self._signatures = read_signatures(self.spec)
+        self._builds: dict[str, tuple[ctypes.CDLL, list[Signature]]] = {}
+        self._load({})
 
-    def kernel(self, name: str) -> Function:
-        return Function(self._library, find_signature(self._signatures, name))
+    def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Function:
+        library, signatures = self._load(defines or {})
+        return Function(library, find_signature(signatures, name))
 
     def facts(self) -> dict[str, Any]:
         flags = " ".join([*self._flags, *define_flags(self.spec)])
-        return {**super().facts(), "compiler": tool_version(*compiler()), "flags": flags}
+        return {**super().facts(), "compiler": tool_version(*compiler(self.spec)), "flags": flags}
+
+    def _load(self, defines: Mapping[str, Any]) -> tuple[ctypes.CDLL, list[Signature]]:
+        spec = self.spec.with_defines(defines)
+        if str(spec.defines) not in self._builds:
+            path = compile_library(spec, self._flags, self.config["cache_dir"])
+            self._builds[str(spec.defines)] = load_library(path), built_signatures(path)
+        return self._builds[str(spec.defines)]

@@ -19,4 +19,16 @@ BACKENDS = {
     "torch": Backend("torch_gpu", None, needs_gpu=True),
     "torch_cpu": Backend("torch_cpu", None, needs_gpu=False),
     "jax": Backend("jax_gpu", None, needs_gpu=True),
+    "jax_cpu": Backend("jax_cpu", None, needs_gpu=False),
+    "cupy": Backend("cupy_gpu", None, needs_gpu=True),
+}
+PYTHON_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.source is None)
+# For a variant that is one file, by its suffix. The first is the default.
+FILE_BACKENDS = {
+    ".c": ("c", "openacc"),
+    ".cpp": ("c",),
+    ".cc": ("c",),
+    ".cxx": ("c",),
+    ".cu": ("cuda",),
+    ".py": PYTHON_BACKENDS,
 }

@@ -1,49 +1,34 @@
-"""Finding variants and reading their variant.toml, without importing them."""
+"""Finding variants, which are folders, single files or functions, without importing them."""
 
-import tomllib
-from dataclasses import dataclass, field
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.backend_table import BACKENDS, FILE_BACKENDS
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.precision import PRECISIONS
+from kernel_ladder.spec.manifest import checked_keys, read_keys
 
-KEY_TYPES: dict[str, type | tuple[type, ...]] = {
-    "workload": str,
-    "idea": str,
-    "backend": str,
-    "precision": str,
-    "rung": int,
-    "peer": bool,
-    "host": str,
-    "source": str,
-    "pinned": bool,
-    "parallel": bool,
-    "jit": bool,
-    "capability": str,
-    "nominal_gflops": (int, float),
-    "defines": dict,
-    "tune": dict,
-}
+MANIFEST = "variant.toml"
 
 
 @dataclass(frozen=True)
 class VariantSpec:
-    """What a variant.toml says; docs/variants.md explains each key."""
+    """What a variant's keys say, and where its code is; docs/variants.md explains each key."""
 
     workload: str
     name: str
-    folder: Path
+    folder: Path  # its own, or the one that holds its file
     backend: str
     precision: str
     idea: str = ""
     rung: int = 1000
     peer: bool = False
     host: str | None = None
-    source: Path | None = None
+    source: Path | None = None  # for a compiler
     pinned: bool = False
     parallel: bool = False
     jit: bool = False
@@ -51,88 +36,160 @@ class VariantSpec:
     nominal_gflops: float | None = None
     defines: dict[str, Any] = field(default_factory=dict)
     tune: dict[str, list[Any]] = field(default_factory=dict)
+    toolkit: str | None = None
+    specific: str | None = None  # an architecture, such as "9.0a", whose own instructions it uses where it can
+    include: list[str] = field(default_factory=list)
+    flags: list[str] = field(default_factory=list)
+    file: Path | None = None  # of a variant that is one file, or that defines its function
+    script: Path | None = None  # a Python source in place of host.py
+    function: Callable[..., Any] | None = None
+
+    def with_defines(self, defines: Mapping[str, Any]) -> "VariantSpec":
+        return replace(self, defines={**self.defines, **defines})
+
+    @property
+    def path(self) -> Path:
+        """The variant's file or folder."""
+        return self.file or self.folder
 
     @property
     def include_dirs(self) -> list[Path]:
-        return [self.folder, KERNELS / "include", KERNELS]
+        named = [(self.folder / Path(name).expanduser()).resolve() for name in self.include]
+        return [self.folder, *named, KERNELS / "include", KERNELS]
 
     @property
-    def host_file(self) -> Path:
-        """The folder's host.py, or the shipped module that `host` names."""
-        if self.host is None:
-            return self.folder / "host.py"
-        return KERNELS.parent.joinpath(*self.host.split(".")).with_suffix(".py")
+    def host_file(self) -> Path | None:
+        """The Python file with its `Host` or `solve`. None for a function, and for a compiled `solve`."""
+        if self.host is not None:
+            return KERNELS.parent.joinpath(*self.host.split(".")).with_suffix(".py")
+        if self.script or self.file or self.function:
+            return self.script
+        return self.folder / "host.py" if (self.folder / "host.py").is_file() else None
+
+    @property
+    def runs_without_gpu(self) -> bool:
+        """Whether this is a `solve` over PyTorch or JAX, which takes the CPU where there is no GPU."""
+        return self.backend in ("torch", "jax") and bool(self.script or self.function)
 
 
-def read_variant(folder: Path, workload: str | None = None) -> VariantSpec:
-    folder = folder.resolve()
-    path = folder / "variant.toml"
-    try:
-        spec = _parse(tomllib.loads(path.read_text(encoding="utf-8-sig")), folder, workload)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, InputError) as error:
-        raise InputError(f"{path}: {error}") from None
-    return spec
+def read_variant(
+    path: Path, workload: str | None = None, precision: str | None = None, backend: str | None = None
+) -> VariantSpec:
+    """A variant's folder or file. `precision` and `backend` win over its keys."""
+    return _read(path, workload, checked_keys({"precision": precision, "backend": backend}), lambda _: "fp32")
+
+
+def function_variant(
+    workload: str, function: Callable[..., Any], precision: str, backend: str | None = None
+) -> VariantSpec:
+    """A Python `solve` as a variant, named after it."""
+    keys = checked_keys({"precision": precision, "backend": backend or "numpy"})
+    if BACKENDS[keys["backend"]].source:
+        raise InputError(f"a Python function needs one of the back ends {', '.join(FILE_BACKENDS['.py'])}")
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    file = Path(code.co_filename).absolute() if code else None
+    name = getattr(function, "__name__", type(function).__name__).strip("<>")
+    return VariantSpec(workload, name, file.parent if file else Path.cwd(), file=file, function=function, **keys)
 
 
 def list_variants(config: Config, workload: str | None = None) -> list[VariantSpec]:
     """The shipped variants and those under `kernel_dirs`, in ladder order with peers last."""
     found: dict[tuple[str, str], VariantSpec] = {}
     for root in [KERNELS, *(Path(entry).expanduser() for entry in config["kernel_dirs"])]:
-        paths = [path for depth in ("", "*/", "*/*/") for path in sorted(root.glob(f"{depth}variant.toml"))]
-        if not paths:
-            raise InputError(f"kernel_dirs: no variant.toml in or under {root}")
+        paths = list(_variant_paths(root / workload if root == KERNELS and workload else root))
+        if not paths and root != KERNELS:
+            raise InputError(f"kernel_dirs: no variant.toml in or under {root}, and no file that starts with its keys")
         for path in paths:
-            if root == KERNELS and workload not in (None, path.parent.parent.name):
-                continue
-            spec = read_variant(path.parent)
+            spec = read_variant(path)
             if spec.workload not in config["parameters"]:
-                raise InputError(f"{path}: set `workload` to one of: {', '.join(config['parameters'])}")
+                raise InputError(f"{_keys_file(path)}: set `workload` to one of: {', '.join(config['parameters'])}")
             other = found.setdefault((spec.workload, spec.name.casefold()), spec)
-            if other.folder != spec.folder:
-                raise InputError(
-                    f"two {spec.workload} variants are named {spec.name!r}: {other.folder} and {spec.folder}"
-                )
+            if other.path != spec.path:
+                raise InputError(f"two {spec.workload} variants are named {spec.name!r}: {other.path} and {spec.path}")
     specs = [spec for spec in found.values() if workload in (None, spec.workload)]
     order = list(config["parameters"])
     return sorted(specs, key=lambda spec: (order.index(spec.workload), spec.peer, spec.rung, spec.name))
 
 
-def find_variant(config: Config, workload: str, name_or_folder: str) -> VariantSpec:
-    """A known variant by name, or any variant by the path of its folder."""
-    specs = {spec.name: spec for spec in list_variants(config, workload)}
-    path = Path(name_or_folder).expanduser()
-    if path.name != name_or_folder or (name_or_folder not in specs and (path / "variant.toml").is_file()):
-        return read_variant(path, workload)
-    return specs[choose(f"{workload} variant", name_or_folder, specs)]
+def find_variant(
+    config: Config, workload: str, name_or_path: str | Path, precision: str | None = None, backend: str | None = None
+) -> VariantSpec:
+    """A known variant by name, or any variant by the path of its folder or file."""
+    path = Path(name_or_path).expanduser()
+    if path.name == name_or_path and path.suffix.lower() not in FILE_BACKENDS:
+        specs = {spec.name: spec for spec in list_variants(config, workload)}
+        if name_or_path in specs or not (path / MANIFEST).is_file():
+            path = specs[choose(f"{workload} variant", path.name, specs)].path
+    return read_variant(path, workload, precision, backend)
 
 
-def _parse(table: dict[str, Any], folder: Path, workload: str | None) -> VariantSpec:
-    table = {choose("key", key, KEY_TYPES): value for key, value in table.items()}
-    for key, value in table.items():
-        if not isinstance(value, KEY_TYPES[key]):
-            raise InputError(f"`{key}` cannot be {value!r}")
-    for key, choices in (("backend", BACKENDS), ("precision", PRECISIONS)):
-        if key not in table:
-            raise InputError(f"set `{key}` to one of: {', '.join(choices)}")
-        table[key] = choose(key, table[key], choices)
-    if not table.get("capability", "7.5").removesuffix("a").replace(".", "", 1).isdecimal():
-        raise InputError('`capability` must look like "7.5", or "9.0a" for that one architecture')
-    for name, values in table.get("tune", {}).items():
-        if not isinstance(values, list) or not values:
-            raise InputError(f"[tune] {name} must list the values to try")
-    declared = table.pop("workload", workload or folder.parent.name).casefold()
-    if workload not in (None, declared):
-        raise InputError(f"this is a variant of {declared}, not of {workload}")
-    source_name = table.pop("source", BACKENDS[table["backend"]].source)
-    if source_name is not None:
-        table["source"] = next(
-            (root / source_name for root in (folder, KERNELS) if (root / source_name).is_file()), None
-        )
-        if table["source"] is None:
-            raise InputError(f"the kernel source {source_name} is missing")
-    spec = VariantSpec(workload=declared, name=folder.name, folder=folder, **table)
-    if not spec.host_file.is_file():
-        raise InputError(f"the host side {spec.host or 'host.py'} is missing")
+def _variant_paths(root: Path, depth: int = 2) -> Iterator[Path]:
+    """Folders with a variant.toml, and outside them, files that start with keys. Other files are helpers."""
+    if root.is_file() or (root / MANIFEST).is_file():
+        yield root
+    for path in sorted(root.glob("[!.]*")):
+        if path.is_dir():
+            yield from _variant_paths(path, depth - 1) if depth else ()
+        elif depth and path.suffix.lower() in FILE_BACKENDS and not (root / MANIFEST).is_file() and read_keys(path):
+            yield path
+
+
+def _keys_file(path: Path) -> Path:
+    return path if path.suffix.lower() in FILE_BACKENDS and not path.is_dir() else path / MANIFEST
+
+
+def _read(path: Path, workload: str | None, chosen: dict[str, Any], usual: Callable[[str], str]) -> VariantSpec:
+    """`chosen` keys win over the variant's own. `usual` gives a workload's precision."""
+    path = path.resolve()
+    if path.name == MANIFEST:
+        path = path.parent
+    elif path.is_file() and path.suffix.lower() not in FILE_BACKENDS:
+        raise InputError(f"{path}: a variant is a folder, or a file that ends in {', '.join(FILE_BACKENDS)}")
+    keys_file = _keys_file(path)
+    keys = read_keys(keys_file) | chosen
+    try:
+        declared = keys.pop("workload", workload or path.parent.name)
+        if workload is not None and workload.casefold() != declared.casefold():
+            raise InputError(f"this is a variant of {declared}, not of {workload}")
+        keys |= _file_keys(path, keys) if keys_file == path else _folder_keys(path, keys)
+        if "," in keys.get("capability", ""):
+            keys["capability"], keys["specific"] = map(str.strip, keys["capability"].split(","))
+        workload = workload or declared.casefold()
+        spec = VariantSpec(workload, **{**keys, "precision": keys.get("precision") or usual(workload)})
+        _require_code(spec)
+    except InputError as error:
+        raise InputError(f"{keys_file}: {error}") from None
     return spec
+
+
+def _file_keys(file: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    backends = FILE_BACKENDS[file.suffix.lower()]
+    backend = keys.get("backend", backends[0])
+    if backend not in backends:
+        raise InputError(f"the back end of a {file.suffix} file is {' or '.join(backends)}, not {backend}")
+    if "source" in keys:
+        raise InputError("`source` is for a folder's variant.toml; this file is its own source")
+    code = "source" if BACKENDS[backend].source else "script"
+    return {"name": file.stem, "folder": file.parent, "file": file, "backend": backend, code: file}
+
+
+def _folder_keys(folder: Path, keys: dict[str, Any]) -> dict[str, Any]:
+    if "backend" not in keys:
+        raise InputError(f"set `backend` to one of: {', '.join(BACKENDS)}")
+    found: dict[str, Any] = {"name": folder.name, "folder": folder, "source": None}
+    name = keys.get("source", BACKENDS[keys["backend"]].source)
+    if name is not None:
+        source = next((root / name for root in (folder, KERNELS) if (root / name).is_file()), None)
+        if source is None:
+            raise InputError(f"the kernel source {name} is missing")
+        found["script" if source.suffix == ".py" else "source"] = source
+    return found
+
+
+def _require_code(spec: VariantSpec) -> None:
+    calls_solve = spec.source and spec.backend in FILE_BACKENDS.get(spec.source.suffix.lower(), ())
+    if not (spec.host_file.is_file() if spec.host_file else calls_solve):
+        raise InputError(f"the host side {spec.host or 'host.py'} is missing")
+    for folder in spec.include_dirs[1:-2]:
+        if not folder.is_dir():
+            raise InputError(f"`include` names {folder}, which is not a folder")

@@ -1,59 +1,66 @@
-"""nvcc: from a variant's source to a cubin. Needs no GPU."""
+"""nvcc: from a variant's source to a module of kernels, or to a library with its `solve`. Needs no GPU."""
 
-import os
-import shutil
+import re
 from pathlib import Path
 
-from kernel_ladder.backends.toolchain import build, build_variant, tool_version
+from kernel_ladder.backends.cuda.entries import kernel_signatures, short_name
+from kernel_ladder.backends.cuda.target import Target, cuda_tool, nvcc, nvcc_version, target_without_gpu
+from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
+from kernel_ladder.backends.signature import find_signature
+from kernel_ladder.backends.toolchain import build, build_variant, built_signatures
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
-Capability = tuple[int, int]
+__all__ = ["compile_variant", "cuda_tool", "flags", "nvcc_version", "report_without_gpu"]
+
+FLAGS = ["-O3", "-std=c++17", "-lineinfo", "-Xptxas", "-v"]
+SOLVE_ERROR = Path(__file__).with_name("solve_error.cuh")
 
 
-def cuda_tool(name: str) -> str | None:
-    """A program of the CUDA toolkit, from PATH or from the toolkit's usual folder."""
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
-    return shutil.which(name) or shutil.which(name, path=toolkit)
+def is_library(spec: VariantSpec) -> bool:
+    """Whether the source's own `solve` launches its kernels, in place of a host.py."""
+    return spec.host_file is None
 
 
-def nvcc() -> list[str]:
-    return [cuda_tool("nvcc") or "nvcc"]
+def flags(spec: VariantSpec, target: Target) -> list[str]:
+    kind = ["-shared", "-Xcompiler", "-fPIC"] if is_library(spec) else [f"-{target.module_kind}"]
+    return [*kind, *FLAGS, *target.gencode(spec)]
 
 
-def nvcc_version() -> str | None:
-    return tool_version(*nvcc())
+def compile_variant(
+    spec: VariantSpec, capability: tuple[int, int] | Target, cache_dir: str, instance: str = ""
+) -> Path:
+    """`instance` names one of a template that the source itself may not use."""
+    target = Target(*capability)
+    if is_library(spec):
+        extra = ["-Xcompiler", DEBUG_FLAG, "-include", SOLVE_ERROR.name]
+        options = {"include_dirs": [SOLVE_ERROR.parent], "read": library_signatures}
+        return build_variant(spec, nvcc(), flags(spec, target) + extra, ".so", cache_dir, **options)
+    options = {"epilogue": instance and f"void* kernel_ladder_instance = (void*){instance};", "read": kernel_signatures}
+    return build_variant(spec, nvcc(), [*flags(spec, target), "--keep"], f".{target.module_kind}", cache_dir, **options)
 
 
-def architecture(spec: VariantSpec, capability: Capability) -> str:
-    """What to compile for on such a GPU, as in "90" or "90a"."""
-    only_this = spec.capability.endswith("a")
-    major, _, minor = spec.capability.removesuffix("a").partition(".")
-    needed = int(major), int(minor or 0)
-    if capability < needed or (only_this and capability != needed):
-        raise Unsupported(
-            f"needs compute capability {needed[0]}.{needed[1]}{'' if only_this else ' or later'}, "
-            f"and this GPU has {capability[0]}.{capability[1]}"
+def report_without_gpu(spec: VariantSpec, config: Config) -> str:
+    """Compile a variant that cannot be run here, and say what each kernel uses. Raises `VariantError` if it fails."""
+    if nvcc_version() is None:
+        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH")
+    target = target_without_gpu(spec, config)
+    built = compile_variant(spec, target, config["cache_dir"])
+    if is_library(spec):
+        find_signature(built_signatures(built), "solve")
+    lines = [f"compiled for sm_{target.architecture(spec)}"]
+    for part in built.with_suffix(".log").read_text(encoding="utf-8").split("Compiling entry function '")[1:]:
+        registers, shared, stores, loads = (
+            int(found[1]) if (found := re.search(rf"(\d+) {words}", part)) else 0
+            for words in ("registers", "bytes smem", "bytes spill stores", "bytes spill loads")
         )
-    return f"{capability[0]}{capability[1]}{'a' if only_this else ''}"
+        spills = f"spills {stores} bytes of stores and {loads} of loads" if stores or loads else "no spills"
+        name = short_name(part.partition("'")[0])
+        lines.append(f"{name}: {registers} registers, {shared} bytes of static shared memory, {spills}")
+    return "\n".join(lines)
 
 
-def flags(arch: str) -> list[str]:
-    return [
-        "-cubin",
-        "-O3",
-        "-std=c++17",
-        "-lineinfo",
-        f"-gencode=arch=compute_{arch},code=sm_{arch}",
-        "-Xptxas",
-        "-v",
-    ]
-
-
-def compile_variant(spec: VariantSpec, capability: Capability, cache_dir: str) -> Path:
-    return build_variant(spec, nvcc(), flags(architecture(spec, capability)), ".cubin", cache_dir)
-
-
-def compile_harness(capability: Capability, cache_dir: str) -> Path:
+def compile_harness(capability: tuple[int, int], cache_dir: str) -> Path:
     source = Path(__file__).with_name("harness.cu")
-    return build([source], nvcc(), flags(f"{capability[0]}{capability[1]}"), ".cubin", cache_dir)
+    return build([source], nvcc(), ["-cubin", *FLAGS, *Target(*capability).gencode()], ".cubin", cache_dir)

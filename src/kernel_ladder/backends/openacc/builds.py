@@ -109,7 +109,8 @@ def _sources(spec: VariantSpec | None) -> list[Path]:
 
 def _file_name(spec: VariantSpec | None) -> str:
     """Holds a hash of the source, so that a build of an older kernel is never taken for this one."""
-    key = content_key([file_sha256(path) for path in _sources(spec)], spec.defines if spec else {})
+    flags = spec.flags if spec else []
+    key = content_key([file_sha256(path) for path in _sources(spec)], spec.defines if spec else {}, *flags)
     return f"{spec.workload if spec else 'where'}-{key[:16]}.so"
 
 

@@ -3,10 +3,14 @@
 from dataclasses import replace
 from typing import Any
 
-from kernel_ladder.backends.c import Function
+from kernel_ladder.backends.c import Function, compile_library
 from kernel_ladder.backends.cuda.device import CudaDevice
 from kernel_ladder.backends.openacc.builds import find_build
-from kernel_ladder.backends.signature import find_signature, read_signatures
+from kernel_ladder.backends.signature import find_signature
+from kernel_ladder.backends.toolchain import built_signatures
+
+# The parameters are read from a quick build for the host, which is never loaded.
+DESCRIBING_FLAGS = ["-O0", "-fPIC", "-shared", "-D_OPENACC=201711"]
 
 
 class OffloadDevice(CudaDevice):
@@ -16,7 +20,8 @@ class OffloadDevice(CudaDevice):
         spec, made = self.spec, find_build(self.spec, self.config)
         self.spec = replace(spec, source=None)  # nvcc gets only the harness's own kernels
         super().build()
-        self.spec, self._library, self._signatures = spec, made.load(), read_signatures(spec)
+        self.spec, self._library = spec, made.load()
+        self._signatures = built_signatures(compile_library(spec, DESCRIBING_FLAGS, self.config["cache_dir"]))
         runtime = "OpenACC, offloaded: acc_on_device confirmed it"
         self._built_with = {"compiler": made.compiler, "flags": made.flags, "runtime": runtime}
 

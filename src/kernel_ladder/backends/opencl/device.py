@@ -1,6 +1,6 @@
 """An OpenCL device opened for one variant: its program, queues, event clock and facts."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -19,8 +19,9 @@ from kernel_ladder.backends.opencl import nvidia
 from kernel_ladder.backends.opencl.choice import kind_of
 from kernel_ladder.backends.opencl.launch import Kernel
 from kernel_ladder.backends.opencl.memory import OpenclBuffer, Region
-from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit
-from kernel_ladder.backends.signature import find_signature, read_signatures
+from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit, whole_source
+from kernel_ladder.backends.opencl.signatures import program_signatures
+from kernel_ladder.backends.signature import Signature, find_signature
 from kernel_ladder.backends.toolchain import define_flags, package_versions
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -48,13 +49,17 @@ class OpenclDevice(Device):
         self._pci_address, self._limits = nvidia.find_gpu(hardware.name) if is_nvidia else (None, None)
 
     def build(self) -> None:
-        self._program, self.spec = build_to_fit(self.context, self.spec)
-        self._signatures = read_signatures(self.spec)
+        program, self.spec = build_to_fit(self.context, self.spec)
+        self._programs = {str(self.spec.defines): self._described(program, self.spec)}
 
     # For variants
 
-    def kernel(self, name: str) -> Kernel:
-        return Kernel(self, self._program, find_signature(self._signatures, name))
+    def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Kernel:
+        spec = self.spec.with_defines(defines or {})
+        if str(spec.defines) not in self._programs:
+            self._programs[str(spec.defines)] = self._described(self._build(spec), spec)
+        program, signatures = self._programs[str(spec.defines)]
+        return Kernel(self, program, find_signature(signatures, name, "kernel"))
 
     def local(self, count: int, dtype: DTypeLike) -> Pointer:
         """The argument for a `local` pointer: `count` elements for each work-group."""
@@ -148,6 +153,12 @@ class OpenclDevice(Device):
             floors = [self.time(lambda: self._run_harness("empty", 1), hold=True) for _ in range(9)]
             facts["timer_floor_ms"] = median(floors)
         return facts
+
+    def _build(self, spec: VariantSpec, epilogue: str = "") -> Any:
+        return build_program(self.context, whole_source(spec) + epilogue, FLAGS + define_flags(spec))
+
+    def _described(self, program: Any, spec: VariantSpec) -> tuple[Any, list[Signature]]:
+        return program, program_signatures(program, lambda epilogue: self._build(spec, epilogue))
 
     @cached_property
     def _eviction(self) -> Any:

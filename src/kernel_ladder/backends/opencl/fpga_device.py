@@ -8,7 +8,7 @@ import pyopencl as cl
 
 from kernel_ladder.backends.opencl.choice import all_devices, is_fpga, kind_of
 from kernel_ladder.backends.opencl.device import OpenclDevice
-from kernel_ladder.backends.signature import read_signatures
+from kernel_ladder.backends.opencl.signatures import program_signatures
 from kernel_ladder.errors import InputError, Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -29,11 +29,11 @@ class FpgaDevice(OpenclDevice):
             super().build()
             return
         try:
-            self._program = cl.Program(self.context, self.context.devices, [self._binary]).build()
+            program = cl.Program(self.context, self.context.devices, [self._binary]).build()
         except cl.Error as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"fpga_binary: {self._path} is not a program for {self.name} ({cause})") from None
-        self._signatures = read_signatures(self.spec)
+        self._programs = {str(self.spec.defines): (program, program_signatures(program, None))}
 
     def facts(self) -> dict[str, Any]:
         if self._binary is None:

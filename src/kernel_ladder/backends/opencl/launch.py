@@ -4,34 +4,32 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyopencl as cl
 
-from kernel_ladder.backends.signature import Parameter, Signature
+from kernel_ladder.backends.base import Buffer, Pointer
+from kernel_ladder.backends.signature import Dimensions, Parameter, Signature, scalar_bytes, whole_sizes
 from kernel_ladder.errors import VariantError
 
 if TYPE_CHECKING:
     from kernel_ladder.backends.opencl.device import OpenclDevice
-
-Dimensions = int | tuple[int, ...]
 
 
 class Kernel:
     """`grid` counts work-groups, as CUDA's counts blocks; `block` is the size of one."""
 
     def __init__(self, device: "OpenclDevice", program: Any, signature: Signature) -> None:
-        if signature.name not in program.kernel_names.split(";"):
-            raise VariantError(f"{signature.name} is no kernel; declare it `kernel void`")
         self._device, self._program, self._signature = device, program, signature
 
     def __call__(self, grid: Dimensions, block: Dimensions, *arguments: Any) -> None:
-        self._signature.check(arguments)
+        self._described(arguments).check(arguments)
         self.bind(grid, block, *arguments)()
 
     def bind(self, grid: Dimensions, block: Dimensions, *arguments: Any) -> Callable[..., None]:
         """Check and set a launch's arguments once. Scalars left off the end are passed to each call of the result."""
-        signature, device = self._signature, self._device
+        signature, device = self._described(arguments), self._device
         signature.check(arguments, partial=True)
-        groups, group = _padded(grid), _padded(block)
+        groups, group = self._padded("grid", grid), self._padded("block", block)
         if len(groups) > 3 or len(group) > 3 or min(*groups, *group) < 1 or math.prod(group) > device.max_group_size:
             raise VariantError(
                 f"{signature.name}: cannot launch {groups} work-groups of {group}; "
@@ -55,13 +53,25 @@ class Kernel:
 
         return launch
 
+    def _described(self, arguments: tuple[Any, ...]) -> Signature:
+        """Where a binary does not describe a parameter, the argument does; one that comes later is an int."""
+        values = [*arguments, *[0] * len(self._signature.parameters)]
+        pairs = zip(self._signature.parameters, values, strict=False)
+        return self._signature._replace(parameters=[one if one.text else _like(value) for one, value in pairs])
 
-def _padded(given: Dimensions) -> tuple[int, ...]:
-    sizes = tuple(int(size) for size in (given if isinstance(given, tuple) else (given,)))
-    return sizes + (1,) * (3 - len(sizes))
+    def _padded(self, what: str, given: Dimensions) -> tuple[int, ...]:
+        sizes = whole_sizes(self._signature.name, what, given)
+        return sizes + (1,) * (3 - len(sizes))
+
+
+def _like(value: Any) -> Parameter:
+    if value is None or isinstance(value, Buffer | Pointer | bytes):
+        return Parameter("?", not isinstance(value, bytes), None)
+    usual = np.float32 if isinstance(value, float) else np.int32
+    return Parameter("?", False, value.dtype if isinstance(value, np.generic) else np.dtype(usual))
 
 
 def _argument(parameter: Parameter, value: Any) -> Any:
     if parameter.pointer:
         return None if value is None else value.memory
-    return value if parameter.dtype is None else parameter.dtype.type(value)
+    return scalar_bytes(parameter, value)

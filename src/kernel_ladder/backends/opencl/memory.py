@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyopencl as cl
 
-from kernel_ladder.backends.base import GUARD, Buffer, Pointer, Role
-from kernel_ladder.backends.host_arrays import host_digest
+from kernel_ladder.backends.base import Buffer, Pointer, Role
+from kernel_ladder.backends.host_arrays import as_bytes, host_digest
 from kernel_ladder.errors import VariantError
 from kernel_ladder.spec.host import round_up
 
@@ -37,7 +37,7 @@ class OpenclBuffer(Buffer):
         self._whole = cl.Buffer(device.context, cl.mem_flags.READ_WRITE, size + 2 * self._guard_bytes)
         self._guards = (0, self._guard_bytes + size) if self._guard_bytes else ()
         for offset in self._guards:
-            cl.enqueue_copy(device.queue, self._whole, np.full(self._guard_bytes, GUARD, np.uint8), dst_offset=offset)
+            cl.enqueue_copy(device.queue, self._whole, self.guard(self._guard_bytes), dst_offset=offset)
         self.memory = self._whole.get_sub_region(self._guard_bytes, size) if self._guards else self._whole
         if role in ("input", "output"):
             self.host = self._pinned_array() if device.spec.pinned and self.size else np.empty(shape, dtype)
@@ -52,23 +52,23 @@ class OpenclBuffer(Buffer):
         return Region.of(memory, self.dtype)
 
     def upload(self, start: int = 0, stop: int | None = None) -> None:
-        self.copy_from_host(self.host[start : self.rows if stop is None else stop], start)
+        self.copy_from_host(self.host_rows(start, self.rows if stop is None else stop), start)
 
     def copy_from_host(self, rows: np.ndarray, start: int = 0) -> None:
         """Copy any contiguous host array into the buffer, from row `start` on."""
         if rows.size:
-            cl.enqueue_copy(self._device.queue, self.memory, rows, dst_offset=start * (self.nbytes // self.shape[0]))
+            cl.enqueue_copy(self._device.queue, self.memory, as_bytes(rows), dst_offset=start * self.row_bytes)
 
     def download(self, start: int = 0, stop: int | None = None) -> None:
-        rows = self.host[start:stop]
+        rows = self.host_rows(start, stop)
         if rows.size:
             self._device.synchronize()  # Another queue may have written it.
-            cl.enqueue_copy(self._device.queue, rows, self.memory, src_offset=start * self.host.strides[0])
+            cl.enqueue_copy(self._device.queue, as_bytes(rows), self.memory, src_offset=start * self.row_bytes)
 
     def copy_from(self, source: "OpenclBuffer", start: int = 0, stop: int | None = None) -> None:
         """Copy rows of another device buffer to the beginning of this one."""
-        row_bytes = source.nbytes // source.shape[0]
-        count = ((source.shape[0] if stop is None else stop) - start) * row_bytes
+        row_bytes = source.row_bytes
+        count = (source.nbytes if stop is None else stop * row_bytes) - start * row_bytes
         queue = self._device.queue
         self._device.track(
             cl.enqueue_copy(queue, self.memory, source.memory, byte_count=count, src_offset=start * row_bytes)
@@ -90,10 +90,11 @@ class OpenclBuffer(Buffer):
         found = np.empty((len(self._guards), self._guard_bytes), np.uint8)
         for row, offset in zip(found, self._guards, strict=True):
             cl.enqueue_copy(self._device.queue, row, self._whole, src_offset=offset)
-        return bool((found == GUARD).all())
+        return bool((found == self.guard(self._guard_bytes)).all())
 
     def _pinned_array(self) -> np.ndarray:
         """A mapped host allocation: OpenCL's way to page-locked memory. It lives as long as the array."""
         staging = cl.Buffer(self._device.context, cl.mem_flags.ALLOC_HOST_PTR, self.nbytes)
         access = cl.map_flags.READ | cl.map_flags.WRITE
-        return cl.enqueue_map_buffer(self._device.queue, staging, access, 0, self.shape, self.dtype)[0]
+        mapped, _ = cl.enqueue_map_buffer(self._device.queue, staging, access, 0, (self.nbytes,), np.uint8)
+        return mapped.view(self.dtype).reshape(self.shape)

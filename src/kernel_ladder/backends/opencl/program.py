@@ -13,7 +13,7 @@ from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.spec.sources import INCLUDE, find_header, read_source
 from kernel_ladder.spec.variants import VariantSpec
 
-FLAGS = ["-cl-std=CL1.2"]
+FLAGS = ["-cl-std=CL1.2", "-cl-kernel-arg-info"]
 MIN_THREADS = 16
 
 

@@ -1,0 +1,52 @@
+"""From a variant's code, in any of its forms, to the class that the harness drives."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from kernel_ladder.backends.solve.compiled import CompiledSolve
+from kernel_ladder.backends.solve.python import python_host
+from kernel_ladder.backends.toolchain import require_package
+from kernel_ladder.errors import VariantError
+from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec.host import Variant
+from kernel_ladder.spec.variants import VariantSpec
+
+OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX"}
+
+
+def load_host(spec: VariantSpec) -> type[Variant]:
+    """The variant's own `Host`, or one that calls its `solve`."""
+    if spec.function is not None:
+        return python_host(spec.function)
+    if spec.host_file is None:
+        return CompiledSolve
+    module = _import(spec.host_file, spec.folder)
+    host = getattr(module, "Host", None)
+    if isinstance(host, type) and issubclass(host, Variant):
+        return host
+    if callable(getattr(module, "solve", None)):
+        return python_host(module.solve)
+    raise VariantError(f"{spec.host_file.name} must define `class Host(Variant)` or a function `solve`")
+
+
+def _import(file: Path, folder: Path) -> ModuleType:
+    """It may import modules from `folder`, and shipped ones as `kernels.<workload>...`."""
+    package = sys.modules.setdefault("kernels", ModuleType("kernels"))
+    package.__path__ = [str(KERNELS)]
+    sys.path.append(str(folder))
+    found = importlib.util.spec_from_file_location("variant_host", file)
+    assert found is not None and found.loader is not None
+    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
+    # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        found.loader.exec_module(module)
+    except ModuleNotFoundError as error:
+        if error.name in OPTIONAL_PACKAGES:
+            require_package(error.name, OPTIONAL_PACKAGES[error.name], error.name)
+        raise
+    finally:
+        sys.dont_write_bytecode = setting
+    return module

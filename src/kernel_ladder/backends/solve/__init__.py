@@ -1,0 +1,1 @@
+"""Host sides for a variant that is only a function named `solve`."""
