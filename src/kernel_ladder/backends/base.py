@@ -3,8 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from time import perf_counter
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -49,6 +50,15 @@ class Buffer(ABC):
     def at(self, element: int) -> Pointer:
         """A kernel argument that points `element` elements into the buffer."""
         return Pointer(self.address + element * self.dtype.itemsize, self.dtype)
+
+    def reshape(self, *shape: int) -> Self:
+        """A view of the same memory, for copies and tensor maps that go by other rows. One size may be -1."""
+        view = copy(self)
+        view.shape = np.broadcast_to(0, self.shape).reshape(shape).shape
+        view.rows = view.shape[0] if view.shape else 1
+        if hasattr(self, "host"):
+            view.host = self.host.reshape(shape)
+        return view
 
     def guard(self, nbytes: int) -> np.ndarray:
         """The bytes of a guard: NaN in every float type, so that a read past an end spoils the answer.

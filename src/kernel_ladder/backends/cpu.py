@@ -2,9 +2,11 @@
 
 import os
 import platform
+import re
+import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
+CPUINFO = "/proc/cpuinfo"
 ALIGNMENT = 64
 FLUSH_BYTES = 64 << 20
 # No core does more than two 16-lane multiply-adds a cycle (four times that in 16-bit) at 6 GHz.
@@ -23,10 +26,13 @@ CORE_GFLOPS = 64 * 6.0
 
 @cache
 def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor() or platform.machine())
+    """Arm's /proc/cpuinfo has only part numbers, which lscpu can name, and macOS has neither."""
+    for command in (["cat", CPUINFO], ["lscpu"], ["sysctl", "machdep.cpu.brand_string"]):
+        with suppress(OSError):
+            printed = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "LC_ALL": "C"}).stdout
+            if found := re.search(r"(?:model name|brand_string)\s*: *(\w.*)", printed, re.IGNORECASE):
+                return found[1].strip()
+    return platform.machine()
 
 
 def thread_count(config: Config) -> int:

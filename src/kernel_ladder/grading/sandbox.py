@@ -10,14 +10,28 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_ladder.backends import c
-from kernel_ladder.backends.cuda.compiler import cuda_tool
+from kernel_ladder.backends.cuda.target import cuda_tool
 from kernel_ladder.errors import InputError
 from kernel_ladder.paths import KERNELS, PACKAGE
 
 KEPT_NAMES = ("PATH", "LD_LIBRARY_PATH", "CC", "CPATH", "LIBRARY_PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME")
 KEPT_PREFIXES = ("CUDA_", "NVCC_", "OCL_", "POCL_", "OMP_", "OPENBLAS_", "MKL_", "GOTO_", "XLA_")
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
-SYSTEM_SETTINGS = ("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d", "/etc/OpenCL")
+SYSTEM_SETTINGS = (
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/ld.so.conf",
+    "/etc/ld.so.conf.d",
+    "/etc/nvcc.profile",  # Debian's nvcc finds its own parts through it
+    "/etc/OpenCL",
+)
+# Ubuntu sets this from 24.04 on.
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_REMEDY = (
+    "AppArmor blocks it until you run: sudo apt install apparmor-profiles && "
+    "sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser /etc/apparmor.d/bwrap-userns-restrict"
+)
 DEVICES = ("nvidia*", "dri", "kfd", "dxg")
 
 
@@ -29,9 +43,10 @@ def bubblewrap_works() -> bool:
         command = [*launcher(Path(scratch), Path(scratch), [], sandboxed=True), sys.executable, "-c", ""]
         tried = subprocess.run(command, capture_output=True, text=True)
     if tried.returncode != 0:
+        is_blocked = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_bytes().strip() == b"1"
         raise InputError(
             f"bubblewrap is installed but cannot start ({tried.stderr.strip()}); "
-            "allow user namespaces, or pass --no-sandbox to grade without it"
+            f"{APPARMOR_REMEDY if is_blocked else 'allow user namespaces'}; or pass --no-sandbox to grade without it"
         )
     return True
 

@@ -29,6 +29,7 @@ class GpuDevice(Device):
         self.name = self._gpu.name()
         self.capability: tuple[int, int] = self._gpu.compute_capability()
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
+        self.cache_bytes = self._attribute("L2_CACHE_SIZE")
         self.max_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         # None is the legacy default stream. Every stream made here waits for it, and it for them.
         self.current_stream: Any = None
