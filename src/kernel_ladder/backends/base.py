@@ -17,7 +17,6 @@ from kernel_ladder.spec.variants import VariantSpec
 
 Role = Literal["input", "output", "scratch", "prepared"]
 POISON = 0xFF  # NaN in every float type, -1 in every signed integer
-GUARD = 0xFE
 
 
 class Pointer(NamedTuple):

@@ -4,8 +4,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.backends import cuda
+from kernel_ladder.backends import cuda, jax_cpu
 from kernel_ladder.backends.base import Device
+from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.toolchain import package_versions, require_package
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -16,6 +17,8 @@ def fingerprint(config: Config) -> dict[str, Any]:
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+    if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
+        return jax_cpu.open_device(spec, config, key)
     cuda.require_gpu()
     require_package("jax", "JAX", "jax")
     # JAX would otherwise take three quarters of the GPU's memory as it starts.

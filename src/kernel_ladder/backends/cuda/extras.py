@@ -10,7 +10,8 @@ from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.cuda.target import OLDEST, cuda_tool
 from kernel_ladder.errors import Unsupported
 
-FOR_CUDA_12 = {"cuda": "cuda12", **{extra: f"{extra}-cuda12" for extra in ("gpu", "torch", "jax", "cupy")}}
+FOR_CUDA_12 = {extra: f"{extra}-cuda12" for extra in ("gpu", "torch", "jax", "cupy")}
+FOR_CUDA_12 |= {"cuda": "cuda12", "triton": "torch-cuda12"}
 
 
 def fitting_extra(extra: str) -> str:

@@ -61,12 +61,14 @@ class Target(NamedTuple):
                 f"needs compute capability {dotted(needed)}{'' if only_this else ' or later'}, "
                 f"and {here} {dotted(self.capability)}"
             )
-        toolkit, release = getattr(spec, "toolkit", None), nvcc_release()
-        if toolkit and release and release < parse_version(toolkit):
+        toolkit, release = spec.toolkit, nvcc_release()
+        if release and release < parse_version(toolkit):
             raise Unsupported(
                 f"needs CUDA {toolkit} or later, and this nvcc is {dotted(release)}; "
                 "install a newer toolkit and put its bin folder first on PATH"
             )
+        if spec.specific and parse_version(spec.specific) == self.capability and not self.ptx:
+            only_this = True
         return f"{self.major}{self.minor}{'a' if only_this else ''}"
 
     def gencode(self, spec: VariantSpec | None = None) -> list[str]:
