@@ -26,7 +26,7 @@ lint: setup .venv/has-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	git ls-files -z '*.c' '*.h' '*.cu' '*.cuh' '*.cl' | xargs -0 $(BIN)/clang-format --dry-run --Werror
-	$(BIN)/snakefmt --check Snakefile workflow
+	$(BIN)/snakefmt --check Snakefile workflow $(wildcard kernels/*/*.smk)
 	$(BIN)/snakemake --lint
 
 # The version of cuda-bindings is left to the driver and to PyTorch.

@@ -62,7 +62,7 @@ class Target(NamedTuple):
                 f"and {here} {dotted(self.capability)}"
             )
         toolkit, release = spec.toolkit, nvcc_release()
-        if release and release < parse_version(toolkit):
+        if toolkit and release and release < parse_version(toolkit):
             raise Unsupported(
                 f"needs CUDA {toolkit} or later, and this nvcc is {dotted(release)}; "
                 "install a newer toolkit and put its bin folder first on PATH"
