@@ -96,7 +96,6 @@ class Consumer {
     // The same towards the producer in block `rank`. A stage filled by multicast goes back to each block that sent to
     // it.
     __device__ void release(bool arrives, uint32_t rank) {
-        ptx::Mbarrier& empty = pipeline.empty[oldest.advance()];
-        if (arrives) ptx::mbarrier_arrive(empty, rank);
+        ptx::mbarrier_arrive(pipeline.empty[oldest.advance()], rank, arrives);
     }
 };

@@ -12,6 +12,18 @@ __device__ inline uint32_t cluster_ctarank() {
     return rank;
 }
 
+__device__ inline uint32_t clusterid() {
+    uint32_t index;
+    asm("mov.u32 %0, %%clusterid.x;" : "=r"(index));
+    return index;
+}
+
+__device__ inline uint32_t nclusterid() {
+    uint32_t count;
+    asm("mov.u32 %0, %%nclusterid.x;" : "=r"(count));
+    return count;
+}
+
 // A barrier in two halves among all threads of the cluster. Whole warps must call each.
 __device__ inline void barrier_cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
 __device__ inline void barrier_cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
@@ -46,6 +58,11 @@ __device__ inline void setmaxnreg_inc() {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
 }
 
+// A kernel launched as `dependent` may start once every block of the kernel before has allowed it. It must then wait
+// for that kernel's end before it touches their common data. In other launches these do nothing.
+__device__ inline void griddepcontrol_launch_dependents() { asm volatile("griddepcontrol.launch_dependents;"); }
+__device__ inline void griddepcontrol_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
 // Barriers in shared memory. A phase ends when all arrivals and all expected bytes have come.
 
 struct Mbarrier {
@@ -64,8 +81,13 @@ __device__ inline void mbarrier_arrive(Mbarrier& barrier) {
 }
 
 // Arrives at the barrier's twin in block `rank`. It does not publish this thread's writes to that block.
-__device__ inline void mbarrier_arrive(Mbarrier& barrier, uint32_t rank) {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(mapa(&barrier, rank)) : "memory");
+// `arrives` is the instruction's own predicate: behind a branch, a loop's addresses would leave the uniform registers.
+__device__ inline void mbarrier_arrive(Mbarrier& barrier, uint32_t rank, bool arrives = true) {
+    asm volatile(
+        "{ .reg .pred on; .reg .b32 twin; setp.ne.b32 on, %2, 0; @on mapa.shared::cluster.u32 twin, %0, %1;"
+        "@on mbarrier.arrive.shared::cluster.b64 _, [twin]; }" ::"r"(shared_address(&barrier)),
+        "r"(rank), "r"(int(arrives))
+        : "memory");
 }
 
 __device__ inline void mbarrier_arrive_expect_tx(Mbarrier& barrier, uint32_t bytes) {
