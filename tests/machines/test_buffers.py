@@ -18,7 +18,9 @@ from kernel_ladder.errors import Unsupported, VariantError
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"]
 TYPES = ["float64", "float32", "bfloat16", "float8_e4m3fn", "int64", "uint8", "bool"]
 SHAPES = [(), (3, 5)]
-SPEC = SimpleNamespace(backend="torch", pinned=True, parallel=False, precision="fp32", jit=False, runs_without_gpu=False)
+SPEC = SimpleNamespace(
+    backend="torch", pinned=True, parallel=False, precision="fp32", jit=False, runs_without_gpu=False
+)
 
 
 def cpu_buffer(dtype, role="output"):
