@@ -56,6 +56,12 @@ def test_compiles_for_every_card_that_it_claims(spec, card):
     assert_compiles(spec, card)
 
 
+@pytest.mark.opt_in
+@pytest.mark.parametrize("spec", [spec for spec in CUDA_VARIANTS if spec.toolkit], ids=label)
+def test_a_rung_that_needs_a_newer_toolkit_compiles_with_it(spec):
+    assert_compiles(spec, parse_version(spec.specific or spec.capability))
+
+
 def test_the_harness_kernels_compile(tmp_path):
     ptx, known = Path(target.__file__).with_name("harness.ptx"), target.nvcc_capabilities()
     for card in (min(known), max(known)):
