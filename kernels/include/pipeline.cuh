@@ -1,4 +1,4 @@
-// The producer and consumer pipeline of the Hopper kernels: a ring of STAGES buffers in shared memory.
+// The producer and consumer pipeline of the Hopper kernels: a ring of Stages buffers in shared memory.
 //
 // The kernel owns the buffers; the pipeline holds two barriers for each. `full` ends a phase when a stage's bytes have
 // landed, and `empty` when all its consumers are done with them. Each side walks the ring with its own cursor:
@@ -11,14 +11,14 @@
 #include "sm90.cuh"
 #include "wgmma.cuh"
 
-template <int STAGES>
+template <int Stages>
 struct Pipeline {
-    ptx::Mbarrier full[STAGES], empty[STAGES];
+    ptx::Mbarrier full[Stages], empty[Stages];
 
     // One thread calls this, before a barrier of the block, or of the cluster if other blocks use the pipeline.
     // The counts are the arrivals for one use of a stage.
     __device__ void init(int consumers, int producers = 1) {
-        for (int stage = 0; stage < STAGES; ++stage) {
+        for (int stage = 0; stage < Stages; ++stage) {
             ptx::mbarrier_init(full[stage], producers);
             ptx::mbarrier_init(empty[stage], consumers);
         }
@@ -27,22 +27,22 @@ struct Pipeline {
 };
 
 // A stage of the ring, and the parity of the lap.
-template <int STAGES>
+template <int Stages>
 struct PipelineCursor {
     uint32_t stage = 0, parity = 0;
 
     // Moves on, and returns the stage that it leaves.
     __device__ int advance() {
         const int left = stage;
-        if (++stage == STAGES) stage = 0, parity ^= 1;
+        if (++stage == Stages) stage = 0, parity ^= 1;
         return left;
     }
 };
 
-template <int STAGES>
+template <int Stages>
 class Producer {
-    Pipeline<STAGES>& pipeline;
-    PipelineCursor<STAGES> next;
+    Pipeline<Stages>& pipeline;
+    PipelineCursor<Stages> next;
 
    public:
     struct Acquired {
@@ -50,7 +50,7 @@ class Producer {
         ptx::Mbarrier& full;
     };
 
-    __device__ explicit Producer(Pipeline<STAGES>& pipeline) : pipeline(pipeline) {}
+    __device__ explicit Producer(Pipeline<Stages>& pipeline) : pipeline(pipeline) {}
 
     // Waits for the next stage to be empty. The caller fills it, and then arrives at `full`.
     __device__ Acquired acquire() {
@@ -68,18 +68,18 @@ class Producer {
 
     // Waits for every stage to be released. A block must outlive other blocks' arrivals at its barriers.
     __device__ void drain() {
-        for (int stage = 0; stage < STAGES; ++stage) acquire();
+        for (int stage = 0; stage < Stages; ++stage) acquire();
     }
 };
 
 // A consumer may hold several stages. It releases them in the order in which it waited for them.
-template <int STAGES>
+template <int Stages>
 class Consumer {
-    Pipeline<STAGES>& pipeline;
-    PipelineCursor<STAGES> next, oldest;
+    Pipeline<Stages>& pipeline;
+    PipelineCursor<Stages> next, oldest;
 
    public:
-    __device__ explicit Consumer(Pipeline<STAGES>& pipeline) : pipeline(pipeline) {}
+    __device__ explicit Consumer(Pipeline<Stages>& pipeline) : pipeline(pipeline) {}
 
     // Waits for the next stage to be full, and returns it.
     __device__ int wait() {

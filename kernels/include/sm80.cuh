@@ -1,5 +1,6 @@
 // The PTX instructions that tuned kernels use on compute capability 8.0 and later, under the PTX manual's names.
 // On 7.5, which lacks cp.async and mma.m16n8k16, older instructions stand in, for fp16 only.
+// Names that a variant's defines might take, such as T or STAGES, are avoided in these headers.
 #pragma once
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -9,15 +10,15 @@
 
 namespace ptx {
 
-template <class T>
-constexpr bool is_bf16 = std::is_same<T, __nv_bfloat16>::value;
+template <class Type>
+constexpr bool is_bf16 = std::is_same<Type, __nv_bfloat16>::value;
 
 __device__ inline uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Two floats as one register of T (half or __nv_bfloat16), `low` first.
-template <class T = half>
+// Two floats as one register of Type (half or __nv_bfloat16), `low` first.
+template <class Type = half>
 __device__ inline uint32_t cvt_x2(float low, float high) {
-    if constexpr (is_bf16<T>) {
+    if constexpr (is_bf16<Type>) {
         const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
         return *reinterpret_cast<const uint32_t*>(&pair);
     } else {
@@ -87,10 +88,10 @@ __device__ inline void ldmatrix_trans(uint32_t (&parts)[4], const void* row) {
 
 // sums (16×8) += a (16×16) · b (16×8). With g = lane / 4 and c = 2 (lane % 4), a lane holds
 // a[g][c..], a[g+8][c..], a[g][c+8..], a[g+8][c+8..]; b[c..][g], b[c+8..][g]; sums[g][c..], sums[g+8][c..].
-template <class T = half>
+template <class Type = half>
 __device__ inline void mma_m16n8k16(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
 #if __CUDA_ARCH__ < 800
-    static_assert(!is_bf16<T>, "bf16 needs compute capability 8.0");
+    static_assert(!is_bf16<Type>, "bf16 needs compute capability 8.0");
 #pragma unroll
     for (int half_k = 0; half_k < 2; ++half_k)
         asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
@@ -103,7 +104,7 @@ __device__ inline void mma_m16n8k16(float (&sums)[4], const uint32_t (&a)[4], ui
         "{%0, %1, %2, %3};"                                          \
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
-    if constexpr (is_bf16<T>)
+    if constexpr (is_bf16<Type>)
         PTX_MMA("bf16.bf16");
     else
         PTX_MMA("f16.f16");

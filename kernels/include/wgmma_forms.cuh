@@ -7,7 +7,7 @@
 
 namespace ptx {
 
-template <int N>
+template <int Columns>
 struct Wgmma;
 
 // clang-format off
@@ -16,28 +16,28 @@ struct Wgmma;
 #define PTX_OPERANDS(i, j, k, l) "+f"(sums[i]), "+f"(sums[j]), "+f"(sums[k]), "+f"(sums[l])
 #define PTX_MORE_OPERANDS(i, j, k, l) , PTX_OPERANDS(i, j, k, l)
 
-#define PTX_ASM(N, TYPES, KEEP, REST, ...)                                                                          \
-    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #KEEP ", 0;"                                              \
-                 "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPES                                            \
-                 " {" PTX_SUMS_##N(PTX_TEXT, PTX_MORE_TEXT) "}, " REST "; }"                                        \
-                 : PTX_SUMS_##N(PTX_OPERANDS, PTX_MORE_OPERANDS)                                                    \
-                 : "r"(int(accumulate)), "l"(b), "n"(int(TRANS_B)), __VA_ARGS__)
+#define PTX_ASM(N, TYPES, KEEP, REST, ...)                                                                             \
+    asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %" #KEEP ", 0;"                                                 \
+                 "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPES                                               \
+                 " {" PTX_SUMS_##N(PTX_TEXT, PTX_MORE_TEXT) "}, " REST "; }"                                           \
+                 : PTX_SUMS_##N(PTX_OPERANDS, PTX_MORE_OPERANDS)                                                       \
+                 : "r"(int(accumulate)), "l"(b), "n"(int(TransB)), __VA_ARGS__)
 
-#define PTX_EITHER_TYPE(N, ...)                                                                                     \
-    if constexpr (is_bf16<T>) PTX_ASM(N, "bf16.bf16", __VA_ARGS__); else PTX_ASM(N, "f16.f16", __VA_ARGS__)
+#define PTX_EITHER_TYPE(N, ...)                                                                                        \
+    if constexpr (is_bf16<Type>) PTX_ASM(N, "bf16.bf16", __VA_ARGS__); else PTX_ASM(N, "f16.f16", __VA_ARGS__)
 
-#define PTX_WGMMA(N, KEEP, B, TB, A0, A1, A2, A3)                                                                   \
-    template <>                                                                                                     \
-    struct Wgmma<N> {                                                                                               \
-        template <class T, bool TRANS_A, bool TRANS_B>                                                              \
-        static __device__ void start(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {               \
-            PTX_EITHER_TYPE(N, KEEP, "%" #A0 ", %" #B ", keep, 1, 1, %" #A1 ", %" #TB, "l"(a), "n"(int(TRANS_A)));  \
-        }                                                                                                           \
-        template <class T, bool TRANS_B>                                                                            \
-        static __device__ void start(float (&sums)[N / 2], const uint32_t (&a)[4], uint64_t b, bool accumulate) {   \
-            PTX_EITHER_TYPE(N, KEEP, "{" PTX_TEXT(A0, A1, A2, A3) "}, %" #B ", keep, 1, 1, %" #TB,                  \
-                            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                            \
-        }                                                                                                           \
+#define PTX_WGMMA(N, KEEP, B, TB, A0, A1, A2, A3)                                                                      \
+    template <>                                                                                                        \
+    struct Wgmma<N> {                                                                                                  \
+        template <class Type, bool TransA, bool TransB>                                                                \
+        static __device__ void start(float (&sums)[N / 2], uint64_t a, uint64_t b, bool accumulate) {                  \
+            PTX_EITHER_TYPE(N, KEEP, "%" #A0 ", %" #B ", keep, 1, 1, %" #A1 ", %" #TB, "l"(a), "n"(int(TransA)));      \
+        }                                                                                                              \
+        template <class Type, bool TransB>                                                                             \
+        static __device__ void start(float (&sums)[N / 2], const uint32_t (&a)[4], uint64_t b, bool accumulate) {      \
+            PTX_EITHER_TYPE(N, KEEP, "{" PTX_TEXT(A0, A1, A2, A3) "}, %" #B ", keep, 1, 1, %" #TB,                     \
+                            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                               \
+        }                                                                                                              \
     };
 
 #define PTX_SUMS_8(FIRST, MORE) FIRST(0, 1, 2, 3)
