@@ -46,7 +46,7 @@ def open_device(spec: VariantSpec, config: Config, key: str | None) -> "CDevice"
     language, variable, gcc = ("C++", "CXX", "g++") if _is_cpp(spec) else ("C", "CC", "gcc")
     if tool_version(*compiler(spec)) is None:
         raise Unsupported(f"no {language} compiler was found; install {gcc} or clang, or set {variable}")
-    if spec.parallel and not has_openmp(*compiler(spec)):
+    if spec.parallel and not _has_openmp(*compiler(spec)):
         raise Unsupported(
             f"this {language} compiler has no OpenMP; "
             f"install {gcc} (on macOS: brew install gcc) and set {variable} to it"
@@ -59,7 +59,7 @@ def _is_cpp(spec: VariantSpec) -> bool:
 
 
 @cache
-def has_openmp(*command: str) -> bool:
+def _has_openmp(*command: str) -> bool:
     trial = [*command, "-fopenmp", "-E", "-x", "c", "-"]
     return subprocess.run(trial, input=b"#include <omp.h>\n", capture_output=True).returncode == 0
 
