@@ -32,6 +32,10 @@ def compiler(spec: VariantSpec | None = None) -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++") if spec and _is_cpp(spec) else c_compiler()
 
 
+def flags(spec: VariantSpec) -> list[str]:
+    return [*FLAGS, *(["-std=c++17"] if _is_cpp(spec) else []), *(["-fopenmp"] if spec.parallel else [])]
+
+
 def fingerprint(config: Config) -> dict[str, Any]:
     cpp = shlex.split(os.environ.get("CXX") or "c++")
     return {
@@ -46,7 +50,7 @@ def open_device(spec: VariantSpec, config: Config, key: str | None) -> "CDevice"
     language, variable, gcc = ("C++", "CXX", "g++") if _is_cpp(spec) else ("C", "CC", "gcc")
     if tool_version(*compiler(spec)) is None:
         raise Unsupported(f"no {language} compiler was found; install {gcc} or clang, or set {variable}")
-    if spec.parallel and not _has_openmp(*compiler(spec)):
+    if spec.parallel and not has_openmp(*compiler(spec)):
         raise Unsupported(
             f"this {language} compiler has no OpenMP; "
             f"install {gcc} (on macOS: brew install gcc) and set {variable} to it"
@@ -59,7 +63,7 @@ def _is_cpp(spec: VariantSpec) -> bool:
 
 
 @cache
-def _has_openmp(*command: str) -> bool:
+def has_openmp(*command: str) -> bool:
     trial = [*command, "-fopenmp", "-E", "-x", "c", "-"]
     return subprocess.run(trial, input=b"#include <omp.h>\n", capture_output=True).returncode == 0
 
@@ -124,8 +128,7 @@ def compile_library(spec: VariantSpec, flags: list[str], cache_dir: str) -> Path
 class CDevice(CpuDevice):
     @property
     def _flags(self) -> list[str]:
-        standard = ["-std=c++17"] if _is_cpp(self.spec) else []
-        return [*FLAGS, *standard, *(["-fopenmp"] if self.spec.parallel else [])]
+        return flags(self.spec)
 
     def build(self) -> None:
         self._builds: dict[str, tuple[ctypes.CDLL, list[Signature]]] = {}
@@ -136,8 +139,8 @@ class CDevice(CpuDevice):
         return Function(library, find_signature(signatures, name))
 
     def facts(self) -> dict[str, Any]:
-        flags = " ".join([*self._flags, *define_flags(self.spec)])
-        return {**super().facts(), "compiler": tool_version(*compiler(self.spec)), "flags": flags}
+        used = " ".join([*self._flags, *define_flags(self.spec)])
+        return {**super().facts(), "compiler": tool_version(*compiler(self.spec)), "flags": used}
 
     def _load(self, defines: Mapping[str, Any]) -> tuple[ctypes.CDLL, list[Signature]]:
         spec = self.spec.with_defines(defines)
