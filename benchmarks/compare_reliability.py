@@ -9,13 +9,14 @@ longer, recorded under the original case. The exit status is 1 if either target 
 import argparse
 from functools import cache
 
+from kernel_ladder.workloads import Problem
+
 from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, Change, compare_runs
 from kernel_ladder.report.runs import Run
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import load_config
 from kernel_ladder.spec.variants import find_variant
-from kernel_ladder.workloads import Problem
 
 # (m, n, k). Both k and 1.1 k are whole tiles of 32.
 SHAPES = [(64 * (2 + place % 4), 128 * (1 + place % 3), 320 * (3 + place % 5)) for place in range(10)]

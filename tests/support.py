@@ -1,7 +1,9 @@
 """Plain helpers that tests of every part share."""
 
+import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from kernel_ladder.backends import cuda
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.measure.profiling import MissingTool
 from kernel_ladder.measure.profiling.sanitizer import CLEAN, sanitize
+from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.trial import check_once
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.backend_table import BACKENDS
@@ -21,7 +24,11 @@ from kernel_ladder.spec.variants import list_variants
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Builds and references are keyed by content, so every test can share them with the pipeline.
 CACHE_DIR = str(REPOSITORY / "results" / ".cache")
-QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "time_budget_s": 0.005}
+# The only reasons for which a kernel's test may skip: this machine lacks a tool, a library or a device.
+ABSENT = re.compile(
+    r"not installed|was not found|was found|no .*(platform|device|compiler)|needs (compute capability|nvcc|CUDA)"
+)
+QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "tolerated_load": 4096, "time_budget_s": 0.005}
 
 
 def quick_config(**changes):
@@ -32,8 +39,11 @@ def make_case(workload, case=None, **parameters):
     return find_case(quick_config(), workload, case).changed(parameters)
 
 
-def make_problem(workload, case=None, **parameters):
-    return make_case(workload, case, **parameters).problem(quick_config())
+def make_task(workload, case=None, **parameters):
+    return Task(make_case(workload, case, **parameters), quick_config())
+
+
+make_problem = make_task
 
 
 def course_file(relative):
@@ -76,29 +86,28 @@ def variants(workload=None, backend=None):
     ]
 
 
-def assert_correct(spec, problems, config=None):
-    """Check a variant on each problem whose shape it accepts, which must be at least one."""
+def assert_correct(spec, tasks, config=None, declines=lambda task: False):
+    """Check a variant on every task. It must decline those for which `declines` is true, and no others."""
+    assert not all(map(declines, tasks)), "no task would be checked"
     with Worker(spec, config or quick_config()) as worker:
         try:
             worker.open()
             worker.ask("build", ceilings=False)
         except Unsupported as error:
+            assert ABSENT.search(str(error)), error
             pytest.skip(str(error))
-        declined = []
-        for problem in problems:
+        for task in tasks:
             try:
-                check_once(worker, problem)
-            except Unsupported as error:
-                declined.append(str(error))
-            except Exception as error:
-                error.add_note(f"on {problem.describe()}")
+                with pytest.raises(Unsupported) if declines(task) else nullcontext():
+                    check_once(worker, task)
+            except BaseException as error:
+                error.add_note(f"on {task.describe()}")
                 raise
-    assert len(declined) < len(problems), declined
 
 
-def assert_sanitizer_clean(spec, problems, tool):
+def assert_sanitizer_clean(spec, tasks, tool):
     try:
-        finding = sanitize(spec, problems, quick_config(), tool)
+        finding = sanitize(spec, tasks, quick_config(), tool)
     except MissingTool as error:
         pytest.skip(str(error))
     assert finding == CLEAN, finding

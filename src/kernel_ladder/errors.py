@@ -16,6 +16,10 @@ class InputError(LadderError):
     exit_status = 2
 
 
+class MachineError(LadderError):
+    """A fault of the machine's, such as a full disk. No variant is blamed for it, and no record is written."""
+
+
 class Unsupported(LadderError):
     """The variant cannot run this case on this machine. It is skipped, with this reason and remedy."""
 

@@ -3,16 +3,27 @@
 import hashlib
 import json
 import os
+import shutil
+import tempfile
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from secrets import token_hex
+
+SCRATCH_PREFIX = "kernel-ladder-scratch-"
+# No write takes this long, so a partial file of this age is one that a killed run left.
+ABANDONED_S = 6 * 3600
 
 
 @contextmanager
 def atomic_path(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, with its suffix, and rename it into place on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    for left in path.parent.glob(".partial-*"):
+        with suppress(OSError):
+            if time.time() - left.stat().st_mtime > ABANDONED_S:
+                left.unlink()
     partial = path.with_name(f".partial-{token_hex(4)}-{path.name}")
     try:
         yield partial
@@ -21,6 +32,22 @@ def atomic_path(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. Its lock dies with its process, so the next caller removes one that a killed run left."""
+    from filelock import FileLock
+
+    for lock in Path(tempfile.gettempdir()).glob(f"{SCRATCH_PREFIX}*/held"):
+        with suppress(OSError), FileLock(lock, blocking=False):  # filelock's Timeout is an OSError.
+            shutil.rmtree(lock.parent)
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as name:
+        root = Path(name).resolve()
+        with FileLock(root / "taking"):
+            (root / "taking").rename(root / "held")  # Others see the lock only once it is taken.
+            (root / "work").mkdir()
+            yield root / "work"
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from support import assert_correct, assert_sanitizer_clean, quick_config, variants
-
 from kernel_ladder.workloads.cnn import Noise
+from support import assert_correct, assert_sanitizer_clean, quick_config, variants
 
 
 def noise(count):

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from support import assert_correct, assert_sanitizer_clean, make_case, make_problem, quick_config, variants
-
 from kernel_ladder.workloads.conv import Workload
 from kernel_ladder.workloads.conv.generate import random_slices
+from support import assert_correct, assert_sanitizer_clean, make_case, make_problem, quick_config, variants
 
 
 def given(maps, filters, pool=2):

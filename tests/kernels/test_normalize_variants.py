@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
-from support import assert_correct, assert_sanitizer_clean, make_problem, quick_config, variants
-
 from kernel_ladder.workloads.normalize import DTYPES, Probe
+from support import assert_correct, assert_sanitizer_clean, make_problem, quick_config, variants
 
 
 def random_pixels(counts):

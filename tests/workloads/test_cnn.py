@@ -3,17 +3,17 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+from kernel_ladder.data.formats.hdf5 import MODEL_SHAPES, read_model, read_test_set
+from kernel_ladder.workloads import cnn
+from kernel_ladder.workloads.cnn.__main__ import main
+from kernel_ladder.workloads.cnn.network import average_pool, forward, patches, random_weights, rectified_product
+from kernel_ladder.workloads.cnn.training import gradients, train
 from support import course_file, make_problem, quick_config, run_bench
 
 from kernel_ladder.data import load_dataset
 from kernel_ladder.data.arrays import write_arrays
 from kernel_ladder.data.dataset import make_dataset
-from kernel_ladder.data.formats.hdf5 import MODEL_SHAPES, read_model, read_test_set
 from kernel_ladder.errors import InputError, Unsupported, WrongResult
-from kernel_ladder.workloads import cnn
-from kernel_ladder.workloads.cnn.__main__ import main
-from kernel_ladder.workloads.cnn.network import average_pool, forward, patches, random_weights, rectified_product
-from kernel_ladder.workloads.cnn.training import gradients, train
 
 
 @pytest.fixture(scope="module")

@@ -2,13 +2,13 @@ import hashlib
 
 import numpy as np
 import pytest
+from kernel_ladder.data.formats.conv_files import write_coo, write_dense
+from kernel_ladder.workloads.conv.generate import entry_count, random_slices
+from kernel_ladder.workloads.conv.reference import layer, refuse_overflow
 from scipy.signal import correlate
 from support import course_file, make_problem, run_bench
 
-from kernel_ladder.data.formats.conv_files import write_coo, write_dense
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.workloads.conv.generate import entry_count, random_slices
-from kernel_ladder.workloads.conv.reference import layer, refuse_overflow
 
 SMALL = {"channels": 6, "filter_count": 5, "size": 9}
 COURSE_SHA256 = "cbf89c3b283782781a68c8dba4db2e5db94e2b4600f6d34af88e5a79edead6ae"

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
+from kernel_ladder.workloads.mlp.network import Network, starting_weights
 from support import make_problem, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.workloads.mlp.network import Network, starting_weights
 
 IMAGE_CASES = ["sgd", "minibatch", "wide"]
 

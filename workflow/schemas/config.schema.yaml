@@ -1,64 +1,143 @@
-# The keys and their types. Each description finishes the sentence "KEY must be …" in an error message.
+# Made by: python -m kernel_ladder.spec.settings
 $schema: https://json-schema.org/draft/2020-12/schema
 type: object
 additionalProperties: false
 properties:
-  workloads: &names
+  workloads:
     description: a list of names
+    items: {minLength: 1, type: string}
     type: array
-    items: &text {type: string, minLength: 1}
-  variants: *names
-  cases: *names
-  kernel_dirs: {description: a list of folders, type: array, items: *text}
-  require_gpu: &switch {description: true or false, type: boolean}
-
-  dataset: {description: "a dataset's name, a folder or a CSV file", <<: *text}
-  csv_layout: {description: rows or flat, type: string, enum: [rows, flat]}
-  label_column: {description: "a column's name or number", type: ["null", integer, string]}
-  test_fraction: &fraction {description: a number between 0 and 1, type: number, exclusiveMinimum: 0, exclusiveMaximum: 1}
-  seed: {description: "a whole number, 0 or more", type: integer, minimum: 0}
-  force_download: *switch
-  download_timeout: &seconds
-    description: a number of seconds, above 0 and up to 1,000,000
-    type: number
-    exclusiveMinimum: 0
-    maximum: 1000000
+  variants:
+    description: a list of names
+    items: {minLength: 1, type: string}
+    type: array
+  cases:
+    description: a list of names
+    items: {minLength: 1, type: string}
+    type: array
+  kernel_dirs:
+    description: a list of folders
+    items: {minLength: 1, type: string}
+    type: array
+  require_gpu: {description: true or false, type: boolean}
+  dataset: {description: 'a dataset''s name, a folder or a file', minLength: 1, type: string}
+  dataset_split:
+    anyOf:
+    - {type: string}
+    - {type: 'null'}
+    description: text or null
+  csv_layout:
+    description: rows or flat
+    enum: [rows, flat]
+    type: string
+  label_column:
+    anyOf:
+    - {type: integer}
+    - {type: string}
+    - {type: 'null'}
+    description: a column's name or number
+  pixel_max:
+    anyOf:
+    - {exclusiveMinimum: 0, type: number}
+    - {type: 'null'}
+    description: a number above 0, or null
+  test_fraction: {description: a number between 0 and 1, exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+  seed: {description: 'a whole number, 0 or more', minimum: 0, type: integer}
+  force_download: {description: true or false, type: boolean}
+  download_timeout: {description: 'a number of seconds, above 0 and up to 1,000,000', exclusiveMinimum: 0, maximum: 1000000.0,
+    type: number}
   mirrors:
-    description: a list of URLs, or such a list for each dataset
-    type: [array, object]
-    items: *text
-    additionalProperties: {type: [array, string], items: *text}
-
-  time_budget_s: *seconds
-  target_interval: *fraction
-  pass_budget_s: *seconds
-  time_limit_s: *seconds
-  cpu_threads: {description: "a whole number from 1 to 4096, or null", type: ["null", integer], minimum: 1, maximum: 4096}
-  guard_bytes:
-    description: a multiple of 256, from 0 to 16777216
-    type: integer
-    minimum: 0
-    maximum: 16777216
-    multipleOf: 256
-  exclusive: *switch
-  cache_dir: &folder {description: a folder, <<: *text}
-  tuning_dir: *folder
-
-  opencl_devices: *names
-  openacc_builds: &optional {description: text or null, type: ["null", string]}
-  fpga_board: *optional
-  fpga_binary: *optional
-
-  # Each workload's `Parameters` class checks the values.
-  parameters: &cases
-    description: "nested as {workload: {case: {parameter: value}}}"
-    type: object
-    propertyNames: {pattern: "^[a-z][a-z0-9_]*$"}
-    additionalProperties:
+    anyOf:
+    - items: {minLength: 1, type: string}
+      type: array
+    - additionalProperties:
+        anyOf:
+        - items: {minLength: 1, type: string}
+          type: array
+        - {type: string}
       type: object
-      additionalProperties: {type: ["null", object]}
-  sweeps: *cases
-  sweep_variants:
-    description: "nested as {workload: [variant, …]}"
+    description: a list of URLs, or such a list for each dataset
+  time_budget_s: {description: 'a number of seconds, above 0 and up to 1,000,000', exclusiveMinimum: 0, maximum: 1000000.0,
+    type: number}
+  target_interval: {description: a number between 0 and 1, exclusiveMaximum: 1, exclusiveMinimum: 0, type: number}
+  pass_budget_s: {description: 'a number of seconds, above 0 and up to 1,000,000', exclusiveMinimum: 0, maximum: 1000000.0,
+    type: number}
+  time_limit_s: {description: 'a number of seconds, above 0 and up to 1,000,000', exclusiveMinimum: 0, maximum: 1000000.0,
+    type: number}
+  cpu_threads:
+    anyOf:
+    - {maximum: 4096, minimum: 1, type: integer}
+    - {type: 'null'}
+    description: a whole number from 1 to 4096, or null
+  guard_bytes: {description: 'a multiple of 256, from 0 to 16777216', maximum: 16777216, minimum: 0, multipleOf: 256, type: integer}
+  exclusive: {description: true or false, type: boolean}
+  tolerated_load:
+    anyOf:
+    - {maximum: 1000000.0, minimum: 0, type: number}
+    - {type: 'null'}
+    description: a number of cores, or null
+  cache_dir: {description: a folder, minLength: 1, type: string}
+  tuning_dir: {description: a folder, minLength: 1, type: string}
+  build_capability:
+    anyOf:
+    - {pattern: ^\d+\.\d$, type: string}
+    - {type: 'null'}
+    description: a capability such as 7.5, or null
+  opencl_devices:
+    description: a list of names
+    items: {minLength: 1, type: string}
+    type: array
+  openacc_builds:
+    anyOf:
+    - {type: string}
+    - {type: 'null'}
+    description: text or null
+  fpga_board:
+    anyOf:
+    - {type: string}
+    - {type: 'null'}
+    description: text or null
+  fpga_binary:
+    anyOf:
+    - {type: string}
+    - {type: 'null'}
+    description: text or null
+  parameters:
+    additionalProperties:
+      additionalProperties:
+        anyOf:
+        - {additionalProperties: true, type: object}
+        - {type: 'null'}
+      type: object
+    description: 'nested as {workload: {case: {parameter: value}}}'
     type: object
-    additionalProperties: *names
+  sweeps:
+    additionalProperties:
+      additionalProperties:
+        anyOf:
+        - {additionalProperties: true, type: object}
+        - {type: 'null'}
+      type: object
+    description: 'nested as {workload: {case: {parameter: value}}}'
+    type: object
+  sweep_variants:
+    additionalProperties:
+      items: {minLength: 1, type: string}
+      type: array
+    description: 'nested as {workload: [variant, …]}'
+    type: object
+  shapes:
+    additionalProperties:
+      additionalProperties:
+        anyOf:
+        - {additionalProperties: true, type: object}
+        - {type: 'null'}
+      type: object
+    description: 'nested as {workload: {case: {parameter: value}}}'
+    type: object
+  shape_variants:
+    additionalProperties:
+      items: {minLength: 1, type: string}
+      type: array
+    description: 'nested as {workload: [variant, …]}'
+    type: object

@@ -3,9 +3,11 @@
 import pkgutil
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from kernel_ladder import __version__
 from kernel_ladder.errors import LadderError
 
 
@@ -18,12 +20,25 @@ def make_app() -> typer.Typer:
     )
     names = [module.name for module in pkgutil.iter_modules(__path__)]
     # Only the command that was asked for is imported, which keeps start-up short.
-    for name in [name for name in names if [name] == sys.argv[1:2]] or names:
+    asked = [name for name in names if [name] == sys.argv[1:2]]
+    for name in [] if sys.argv[1:] == ["--version"] else asked or names:
         module = import_module(f"{__name__}.{name}")
         if hasattr(module, "command"):
             app.command(name, context_settings=getattr(module, "CONTEXT_SETTINGS", None))(module.command)
-    app.callback()(lambda: None)
+    app.callback()(_common)
     return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"kernel-ladder {__version__}")
+        raise typer.Exit
+
+
+def _common(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_show_version)] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

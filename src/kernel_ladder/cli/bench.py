@@ -1,6 +1,9 @@
 """kernel-ladder bench"""
 
+import json
 import sys
+from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,14 +11,18 @@ import numpy as np
 import typer
 
 from kernel_ladder.cli import options
-from kernel_ladder.cli.printing import print_record
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
+from kernel_ladder.measure.peers import peers_for
 from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.runner import OVER_BUDGET, Options, run_variant
+from kernel_ladder.measure.runner import Options, over_budget, run_rivals, run_variant
+from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.report.result_lines import against_line, print_record
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 
@@ -24,46 +31,100 @@ def command(
     variant: options.VariantName,
     case_name: options.CaseName = None,
     settings: options.Settings = None,
+    precision: options.PrecisionName = None,
+    backend: options.BackendName = None,
+    against: Annotated[str | None, typer.Option(metavar="VARIANT", help="Time a rival in turn with it.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the record and nothing else.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Write the result arrays.")] = None,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
     """Check and time one variant on one case."""
-    config = options.command_config(changes, configfile)
-    case = options.command_case(config, workload, case_name, settings)
-    spec = find_variant(config, case.workload, variant)
+    config = options.command_config(changes, configfile, workload)
+    cases = options.command_cases(config, workload, case_name, settings)
+    ladder = cases[0].ladder
+    spec = find_variant(config, ladder, variant, precision, backend)
     if save and save.is_dir():
         raise InputError(f"--save needs a file's name, and {save} is a folder")
-    is_users = not spec.folder.is_relative_to(KERNELS)
-    outputs: dict[str, Any] = {}
-    record = _run(spec, case, config, outputs)
-    # A beginner's C folder is too slow for some first cases, and a skip would teach nothing.
-    for other in list_cases(config, case.workload)[1:] if is_users and not (case_name or settings) else ():
-        if record.worst.reason.startswith(OVER_BUDGET):
-            print(f"Case {record.worst.case} is {OVER_BUDGET}; trying {other.name}.", file=sys.stderr)
-            record = _run(spec, other, config, outputs)
-    if save and outputs:
-        with atomic_path(save) as partial, partial.open("wb") as file:
-            np.savez(file, **outputs)
-    elif save:
-        print(f"{save} was not written: there is no checked result.", file=sys.stderr)
-    if as_json:
-        print(record.to_json(), end="")
-    else:
-        print_record(record)
-        if is_users and record.status == "ok":
-            from kernel_ladder.cli.standing import print_standing
-
-            print_standing(record)
-    raise typer.Exit(1 if record.is_failure else 0)
-
-
-def _run(spec: VariantSpec, case: Case, config: Config, outputs: dict[str, Any]) -> Record:
-    problem = case.problem(config)  # Bad input is bad input even where the variant would be skipped.
-    chosen = Options(
-        make_problem=lambda *_: problem,
-        on_outputs=outputs.update,
-        on_printed=lambda printed: print(printed, end="", file=sys.stderr),
+    if len(cases) > 1 and (save or against):
+        raise InputError(f"--save and --against take one case, and the config's `cases` names {len(cases)}; add --case")
+    is_users = not spec.path.is_relative_to(KERNELS)
+    if is_users and not (case_name or settings or config["cases"]):
+        cases = [_first_within_budget(spec, list_cases(config, ladder), config)]
+    # Made here, since bad input is bad even where the variant would be skipped.
+    tasks = {case.name: Task(case, config) for case in cases}
+    arrays: dict[str, Any] = {}
+    plain = Options(compiles_without_gpu=True, make_task=lambda case, _: tasks[case.name], on_printed=_pass_on)
+    watched = replace(
+        plain,
+        on_outputs=arrays.update if save else None,
+        on_wrong=(lambda got, want: arrays.update(_side_by_side(got, want))) if save else None,
     )
-    return run_variant(spec, [case], config, chosen)
+    rival = find_variant(config, ladder, against) if against else None
+    if not (rival or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
+        rival = next((peer for peer in peers_for(spec, ladder, config) if peer.function), None)
+    if rival:
+        records = run_rivals([spec, rival], cases[0], config, [watched, plain], first_decides=not against)
+    else:
+        records = [run_variant(spec, cases, config, watched)]
+
+    if save:
+        _save(save, arrays, records[0])
+    if as_json:
+        print(_comparison_json(*records) if against else records[0].to_json(), end="")
+    else:
+        _print(records, is_users, bool(against))
+    raise typer.Exit(1 if any(record.is_failure for record in records[: 2 if against else 1]) else 0)
+
+
+def _first_within_budget(spec: VariantSpec, cases: list[Case], config: Config) -> Case:
+    """A beginner's C is too slow for some first cases, and a skip would teach nothing."""
+    if spec.nominal_gflops is not None:
+        for case, following in pairwise(cases):
+            if not over_budget(spec, Task(case, config), config):
+                return case
+            print(f"Case {case.name} is over its time budget; trying {following.name}.", file=sys.stderr)
+        return cases[-1]
+    return cases[0]
+
+
+def _pass_on(printed: str) -> None:
+    print(printed, end="", file=sys.stderr)
+
+
+def _side_by_side(got: Arrays, want: Arrays) -> Arrays:
+    return {**got, **{f"expected_{name}": want[name] for name in got}}
+
+
+def _save(path: Path, arrays: dict[str, Any], record: Record) -> None:
+    if not arrays:
+        print(f"{path} was not written: there is no checked result.", file=sys.stderr)
+        return
+    # .npz would keep the types of ml_dtypes as bare bytes, and float32 holds each of their values.
+    plain = {name: array if array.dtype.kind in "biuf" else array.astype(np.float32) for name, array in arrays.items()}
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        np.savez(file, **plain)
+    if record.is_failure:
+        print(f"{path} has the wrong result beside the expected one: {', '.join(arrays)}.", file=sys.stderr)
+
+
+def _comparison_json(own: Record, rival: Record) -> str:
+    is_timed = own.worst.kernel and rival.worst.kernel
+    comparison = {
+        "verdict": verdict(own.worst, rival.worst),
+        "time_ratio": time_ratio(own.worst, rival.worst)._asdict() if is_timed else None,
+        "against": json.loads(rival.to_json()),
+    }
+    return json.dumps({**json.loads(own.to_json()), **comparison}, indent=1) + "\n"
+
+
+def _print(records: list[Record], is_users: bool, was_asked: bool) -> None:
+    own = records[0]
+    for record in records if was_asked else records[:1]:
+        print_record(record)
+    if len(records) > 1 and (was_asked or (own.worst.kernel and records[1].worst.kernel)):
+        print(f"{own.variant}: {against_line(own.worst, records[1])}.")
+    if is_users and own.status == "ok" and not was_asked:
+        from kernel_ladder.cli.standing import print_standing
+
+        print_standing(own)

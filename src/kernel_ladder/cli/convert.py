@@ -1,4 +1,4 @@
-"""kernel-ladder convert"""
+"""kernel-ladder convert: a released command over the conv ladder's own writers."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.cli import options
-from kernel_ladder.data.formats.conv_files import write_coo, write_dense
 from kernel_ladder.errors import InputError
+from kernel_ladder.formats.conv_files import write_coo, write_dense
+from kernel_ladder.measure.task import Task
 
 WRITERS = {".txt": write_dense, ".coo": write_coo}
 
@@ -26,7 +27,7 @@ def command(
     paths = [folder / f"{name}{suffix}" for name in ("input", "filters") for suffix in WRITERS]
     if taken := [path for path in paths if path.exists()]:
         raise InputError(f"{taken[0]} exists already; remove it, or name another folder")
-    arrays = options.command_case(config, "conv", case_name, settings).problem(config).inputs(0)
+    arrays = Task(options.command_case(config, "conv", case_name, settings), config).inputs(0)
     for path in paths:
         WRITERS[path.suffix](path, arrays[path.stem])
         print(path)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.errors import LadderError, MachineError, Unsupported
+from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.trial import set_up
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.cases import Case
@@ -19,13 +20,18 @@ def build_ahead(spec: VariantSpec, cases: Sequence[Case], config: Config) -> str
             worker.ask("build", ceilings=False)
             for case in cases if spec.jit else ():
                 _compile_shapes(worker, case, config)
+    except MachineError:
+        raise
     except LadderError as error:
         return str(error)
     return f"built for {device}"
 
 
 def _compile_shapes(worker: Worker, case: Case, config: Config) -> None:
-    with suppress(Unsupported):
-        problem = case.problem(config)
-        for part in (problem, *problem.probes()):
-            set_up(worker, part, part.inputs(0))
+    try:
+        task = Task(case, config)
+    except Unsupported:
+        return
+    for part in (task, *task.check_shapes()):
+        with suppress(Unsupported):
+            set_up(worker, part)

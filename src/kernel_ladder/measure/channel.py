@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.precision import is_number_type
 
 LENGTH = struct.Struct("<I")
 MAX_HEADER_BYTES = 1 << 24
@@ -32,7 +33,7 @@ def receive(link: socket.socket, max_bytes: float = math.inf) -> tuple[dict[str,
     arrays = {}
     for name, (shape, dtype) in layout.items():
         max_bytes -= math.prod(shape) * np.dtype(dtype).itemsize
-        if max_bytes < 0 or np.dtype(dtype).kind not in "iuf":
+        if max_bytes < 0 or not is_number_type(np.dtype(dtype)):
             raise ValueError(f"the array {name} is too large or holds no numbers")
         arrays[name] = _read(link, np.empty(shape, dtype))
     return message, arrays

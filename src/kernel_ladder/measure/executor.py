@@ -1,150 +1,135 @@
 """The worker's side of a measurement: one variant on one device. Each public method is a request."""
 
 import gc
-import importlib
-import importlib.util
-import sys
 from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from kernel_ladder.backends import backend_module
-from kernel_ladder.backends.base import POISON, Device
-from kernel_ladder.backends.cpu import CpuDevice
+from kernel_ladder.backends.base import POISON, Buffer, Device
 from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
+from kernel_ladder.backends.hosts import load_host
 from kernel_ladder.errors import VariantError, WrongResult
+from kernel_ladder.measure.parcel import unwrap
 from kernel_ladder.measure.tampering import HarnessFunctions
-from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays, Layout, Variant
 from kernel_ladder.spec.tuning import tuned
-from kernel_ladder.spec.variants import VariantSpec, read_variant
-
-
-def load_host(spec: VariantSpec) -> type[Variant]:
-    """Import the variant's host side, which may import shipped ones as `kernels.<workload>...`."""
-    package = sys.modules.setdefault("kernels", ModuleType("kernels"))
-    package.__path__ = [str(KERNELS)]
-    sys.path.append(str(spec.folder))
-    found = importlib.util.spec_from_file_location("variant_host", spec.host_file)
-    assert found is not None and found.loader is not None
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.
-    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        found.loader.exec_module(module)
-    finally:
-        sys.dont_write_bytecode = setting
-    host = getattr(module, "Host", None)
-    if not (isinstance(host, type) and issubclass(host, Variant)):
-        raise VariantError(f"{spec.host_file.name} must define `class Host(Variant)`")
-    return host
 
 
 class Executor:
     device: Device
     variant: Variant
 
-    def open(
-        self, folder: str, workload: str, defines: dict[str, Any], config: Config, key: str | None
-    ) -> dict[str, Any]:
-        spec = read_variant(Path(folder), workload)
+    def open(self, arrays: Arrays, defines: dict[str, Any], config: Config, key: str | None) -> dict[str, Any]:
+        spec = unwrap(arrays["spec"])
         self.device = backend_module(spec.backend).open_device(spec, config, key)
-        spec = tuned(spec, self.device.name, config)
-        self.device.spec = replace(spec, defines={**spec.defines, **defines})
+        self._tuned_for = lambda shape: tuned(spec, self.device.name, config, shape).with_defines(defines)
+        self.device.spec = self._tuned_for(None)
         capability = getattr(self.device, "capability", None)
         return {"name": self.device.name, "kind": self.device.kind, "capability": capability}
 
     def compile(self) -> None:
         self.device.compile()
 
-    def build(self, ceilings: bool) -> dict[str, Any]:
+    def build(self, ceilings: bool, shape: dict[str, Any] | None = None) -> dict[str, Any]:
         device = self.device
+        device.spec = self._tuned_for(shape)
         device.build()
-        facts = {**device.facts(), "kind": device.kind, "defines": device.spec.defines}
-        if ceilings:
-            facts["ceilings"] = device.ceilings()
+        measured = {"ceilings": device.ceilings()} if ceilings else {}  # First, since no limit may be below one.
+        facts = {**device.facts(), "kind": device.kind, "defines": device.spec.defines, **measured}
         self._harness = HarnessFunctions()
         self._host = load_host(device.spec)
         gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
         return {"name": device.name, "facts": facts}
 
+    def suits(self, shape: dict[str, Any]) -> dict[str, bool]:
+        """Whether this build has the defines that were tuned for `shape`."""
+        return {"suits": self._tuned_for(shape).defines == self.device.spec.defines}
+
     def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout) -> dict[str, Any]:
         self._inputs: Arrays = {}
+        self._constant_buffers: set[str] = set()
         self.variant = self._host(self.device, shape, inputs, outputs)
-        gc.collect()  # The last problem's graphs and tensors go before the memory that they point to.
+        gc.collect()  # The last shape's graphs and tensors go before the memory that they point to.
         self.device.release()
         self.variant.setup()
         self.device.synchronize()
         missing = sorted(set(outputs) - set(self.variant.outputs))
         if missing:
             raise VariantError(f"setup() never asked for self.output({missing[0]!r})")
+        stages = ("pack_constants", "prepare_constants", "pack", "upload", "prepare", "download", "end_to_end")
         return {
-            "prepares": self._overrides("pack") or self._overrides("prepare"),
-            "downloads": self._overrides("download"),
-            "overlaps": self._overrides("end_to_end"),
-            "in_place": self._in_place and not (self._overrides("upload") or self._overrides("download")),
+            "stages": [stage for stage in stages if self._overrides(stage)],
+            "in_place": self.device.in_place and not (self._overrides("upload") or self._overrides("download")),
+            "memory_bytes": sum(buffer.nbytes for buffer in self.device.buffers),
         }
+
+    def load_constants(self, arrays: Arrays) -> dict[str, float]:
+        """Do the work that is done once. It comes before `load`, so the other inputs are not there to be read."""
+        self._keep(arrays)
+        packed: Arrays = {}
+        pack_ms = self._wall_ms(lambda: packed.update(self.variant.pack_constants(dict(arrays))))
+        self._constant_buffers = set(packed) & set(self.variant.inputs)
+        for name in self._constant_buffers:
+            self._stage(name, packed[name])
+            self.variant.inputs[name].upload()
+        return {"ms": pack_ms + self._wall_ms(self.variant.prepare_constants)}
 
     def load(self, arrays: Arrays) -> None:
         """Take new values for some or all inputs, as far as the host arrays."""
-        for array in arrays.values():
-            array.flags.writeable = False
-        self._inputs.update(arrays)
+        self._keep(arrays)
         if not self._overrides("pack"):
-            self._stage({name: self._inputs[name] for name in arrays})
+            for name in self._changing_buffers():
+                if name in arrays or name not in self._inputs:
+                    self._stage(name, arrays.get(name))
 
-    def send_inputs(self, directly: bool = False) -> dict[str, float]:
+    def send_inputs(self, directly: bool = False, prepare: bool = True) -> dict[str, float]:
         """Pack, upload and prepare. `directly` leaves the variant's own upload() out."""
         variant = self.variant
-        preparation_ms = self._pack()
+        pack_ms = self._pack()
         upload_ms = self._wall_ms(lambda: Variant.upload(variant) if directly else variant.upload())
-        if self._overrides("prepare"):
-            preparation_ms += self._wall_ms(variant.prepare)
-        return {"upload_ms": upload_ms, "preparation_ms": preparation_ms}
+        prepare_ms = self._wall_ms(variant.prepare) if prepare and self._overrides("prepare") else 0.0
+        return {"pack_ms": pack_ms, "upload_ms": upload_ms, "prepare_ms": prepare_ms}
 
-    def sample(self, hold: bool, repeats: int = 1) -> dict[str, Any]:
-        """Time `compute` from a cold cache and poisoned buffers, and hash its result at once."""
+    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1) -> dict[str, Any]:
+        """Time `compute`, or `prepare` and `compute`, from a cold cache and poisoned buffers, and hash the result."""
         begun = perf_counter()
         compute = self.variant.compute
+        steps = ([self.variant.prepare, compute] if prepare else [compute]) * repeats
 
-        def repeated() -> None:
-            for _ in range(repeats):
-                compute()
+        def in_turn() -> None:
+            for step in steps:
+                step()
 
         self._poison()
         self.device.flush_cache()
         if not hold:
             self.device.synchronize()
         started = perf_counter()
-        device_ms = self.device.time(compute if repeats == 1 else repeated, hold)
+        device_ms = self.device.time(compute if len(steps) == 1 else in_turn, hold)
         stopped = perf_counter()
         digest = self._digest()
         outside_ms = (started - begun + perf_counter() - stopped) * 1e3
-        return {
-            "ms": device_ms,
-            "wall_ms": (stopped - started) * 1e3,
-            "outside_ms": outside_ms,
-            "digest": digest,
-        }
+        return {"ms": device_ms, "wall_ms": (stopped - started) * 1e3, "outside_ms": outside_ms, "digest": digest}
 
     def receive_outputs(self) -> dict[str, Any]:
         """Time the variant's download()."""
-        if not self._in_place:
+        if not self.device.in_place:
             self._poison_host()
         return {"ms": self._wall_ms(self.variant.download), "digest": self._host_digest()}
 
     def overlapped(self) -> dict[str, Any]:
         """Time the variant's own end-to-end pass, with nothing left on the device from an earlier one."""
-        self._poison(("output", "scratch") if self._in_place else ("input", "output", "scratch"))
+        self._poison(("output", "scratch") if self.device.in_place else ("input", "output", "scratch"))
         self._poison_host()
         self.device.flush_cache()
         return {"ms": self._pack() + self._wall_ms(self.variant.end_to_end), "digest": self._host_digest()}
+
+    def timeline(self) -> dict[str, Any]:
+        return {"spans": self.device.timeline(self.variant.end_to_end)}
 
     def fetch(self, from_device: bool) -> tuple[dict[str, Any], Arrays]:
         """The outputs on the device, without the variant's download(), or those on the host."""
@@ -152,10 +137,9 @@ class Executor:
             Variant.download(self.variant)
             self.device.synchronize()
         arrays = {name: buffer.host for name, buffer in self.variant.outputs.items()}
-        return {
-            "digest": self._digest() if from_device else self._host_digest(),
-            "host_digest": self._host_digest(),
-        }, arrays
+        host_digest = self._host_digest()
+        is_apart = from_device and not self.device.in_place
+        return {"digest": self._digest() if is_apart else host_digest, "host_digest": host_digest}, arrays
 
     def look_again(self, from_device: bool) -> dict[str, str]:
         self.device.synchronize()
@@ -164,53 +148,30 @@ class Executor:
     def advance(self, rounds: int) -> None:
         """Feed the outputs back as inputs, and run all but the last of `rounds` more rounds, untimed."""
         for remaining in reversed(range(rounds)):
-            self.load({name: buffer.host.copy() for name, buffer in self.variant.outputs.items()})
+            outputs = self.variant.outputs.items()
+            self.load({name: buffer.host.astype(self._inputs[name].dtype) for name, buffer in outputs})
             if remaining:
                 self.send_inputs()
                 self.variant.compute()
                 self.variant.download()
                 self.device.synchronize()
 
-    def seal(self) -> None:
+    def hash_inputs(self) -> None:
         """Remember the inputs as they are on the device."""
-        self._sealed = {name: buffer.digest() for name, buffer in self.variant.inputs.items()}
+        self._input_digests = {name: buffer.digest() for name, buffer in self.variant.inputs.items()}
 
     def inspect(self, inputs: bool) -> None:
-        """Refuse a write outside a buffer, and with `inputs`, any change to them since `seal`."""
+        """Refuse a write outside a buffer, and with `inputs`, any change to them since `hash_inputs`."""
         self._harness.require_unchanged(self.device)
         for buffer in self.device.buffers:
             if not buffer.guards_intact():
                 raise WrongResult(f"wrote past an end of the buffer {buffer.name!r}")
-        for name, digest in self._sealed.items() if inputs else ():
+        for name, digest in self._input_digests.items() if inputs else ():
             if self.variant.inputs[name].digest() != digest:
                 raise WrongResult(f"overwrote its input {name!r}")
 
-    def inspect_preparation(self) -> None:
-        """Refuse outputs that are all plain copies of what `pack` or `prepare` made. Call it after a whole pass."""
-        roles = ("prepared", "input") if self._overrides("pack") else ("prepared",)
-        made = [buffer for buffer in self.device.buffers if buffer.role in roles]
-        originals = []
-        for output in self.variant.outputs.values():
-            matches = [one.name for one in made if one.nbytes == output.nbytes and one.digest() == output.digest()]
-            if not matches:
-                return
-            # A constant output, or one that equals an input, may match a buffer honestly.
-            is_input = any(np.array_equal(output.host.ravel(), given.ravel()) for given in self._inputs.values())
-            if not is_input and output.host.min() != output.host.max():
-                originals += matches
-        if originals:
-            raise WrongResult(
-                f"its buffer {originals[0]!r} already holds the answer before compute(): "
-                "pack() and prepare() may rearrange inputs, but not do the work"
-            )
-
     def conditions(self) -> dict[str, Any]:
         return self.device.conditions()
-
-    @property
-    def _in_place(self) -> bool:
-        """Whether the host's arrays are the device's."""
-        return isinstance(self.device, CpuDevice)
 
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self.variant, method), "__func__", None) is not getattr(Variant, method)
@@ -218,27 +179,48 @@ class Executor:
     def _wall_ms(self, work: Callable[[], None]) -> float:
         return Device.time(self.device, work)
 
+    def _keep(self, arrays: Arrays) -> None:
+        for array in arrays.values():
+            array.flags.writeable = False
+        self._inputs.update(arrays)
+
+    def _changing_buffers(self) -> list[str]:
+        return [name for name in self.variant.inputs if name not in self._constant_buffers]
+
     def _pack(self) -> float:
+        """An input that `pack` hands back as it came costs nothing, as it would with no `pack`."""
         if not self._overrides("pack"):
             return 0.0
-        return self._wall_ms(lambda: self._stage(self.variant.pack(dict(self._inputs)), whole=True))
+        unchanged = []
 
-    def _stage(self, arrays: Arrays, whole: bool = False) -> None:
-        for name, buffer in self.variant.inputs.items():
-            if name not in arrays:
-                if whole or name not in self._inputs:
-                    raise VariantError(f"no array fills the input buffer {name!r}; pack() must return one")
-                continue
-            array = arrays[name]
-            if array.dtype != buffer.dtype or array.shape[1:] != buffer.shape[1:] or len(array) > buffer.shape[0]:
-                given, wanted = f"{array.dtype} {array.shape}", f"{buffer.dtype} {buffer.shape}"
-                raise VariantError(f"the input {name!r} is {given}, but its buffer is {wanted}")
-            buffer.rows = len(array)
-            buffer.host[: len(array)] = array
+        def pack_and_stage() -> None:
+            packed = self.variant.pack(dict(self._inputs))
+            for name in self._changing_buffers():
+                if name in packed and packed[name] is self._inputs.get(name):
+                    unchanged.append(name)
+                else:
+                    self._stage(name, packed.get(name))
+
+        pack_ms = self._wall_ms(pack_and_stage)
+        for name in unchanged:
+            self._stage(name, self._inputs[name])
+        return pack_ms
+
+    def _stage(self, name: str, array: np.ndarray | None) -> None:
+        buffer: Buffer = self.variant.inputs[name]
+        if array is None:
+            raise VariantError(f"no array fills the input buffer {name!r}; pack() must return one")
+        rows, room = np.atleast_1d(array), buffer.host_rows(0, None)
+        has_its_type = array.dtype == buffer.dtype or name in self.variant.converted
+        if not has_its_type or rows.shape[1:] != room.shape[1:] or len(rows) > len(room):
+            given, wanted = f"{array.dtype} {array.shape}", f"{buffer.dtype} {buffer.shape}"
+            raise VariantError(f"the input {name!r} is {given}, but its buffer is {wanted}")
+        buffer.rows = len(rows)
+        room[: len(rows)] = rows
 
     def _poison(self, roles: tuple[str, ...] = ("output", "scratch")) -> None:
         for buffer in self.device.buffers:
-            if buffer.role in roles:
+            if buffer.role in roles and not (buffer.role == "input" and buffer.name in self._constant_buffers):
                 buffer.fill(POISON)
 
     def _poison_host(self) -> None:

@@ -1,7 +1,9 @@
 """The record: what one variant did on its cases, as versioned JSON. docs/records.md describes it."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,10 +11,10 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.statistics import Timing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Status = Literal["ok", "skipped", "incorrect", "failed"]
 WORST_FIRST: tuple[Status, ...] = ("failed", "incorrect", "ok", "skipped")
-CLOCKS = ("compute", "transfer", "preparation", "end_to_end")
+CLOCKS = ("kernel", "compute", "transfer", "preparation", "end_to_end")
 
 
 @dataclass
@@ -25,20 +27,35 @@ class Result:
     reason: str = ""
     sweep: dict[str, Any] | None = None  # name, parameter, value
     device: str = ""  # a key of the record's `devices`; empty if none was opened
+    device_kind: str = ""  # cpu, gpu, emulator or fpga
+    sizes: dict[str, Any] = field(default_factory=dict)  # as the variant was told them
+    unit: str = "call"  # what one time is for
     data_sha256: str | None = None
+    kernel: Timing | None = None
     compute: Timing | None = None
     transfer: Timing | None = None
     preparation: Timing | None = None
     end_to_end: Timing | None = None
+    constants_ms: float | None = None  # of the work on the constants, which is done once
     first_call_ms: float | None = None
     error: float | None = None
-    score: dict[str, float] = field(default_factory=dict)  # accuracy, loss, correct, count
-    curve: list[dict[str, float]] = field(default_factory=list)  # a score with its `round`, for iterated jobs
+    score: dict[str, int | float] = field(default_factory=dict)  # accuracy, loss, correct, count
+    curve: list[dict[str, int | float]] = field(default_factory=list)  # a score with its `round`, for iterated jobs
     flops: float | None = None
     bytes: float | None = None
     limit_ms: float | None = None  # the least time that the device's physical limits allow
     conditions: dict[str, Any] = field(default_factory=dict)
-    flags: list[str] = field(default_factory=list)  # sentences on throttling, contention and few samples
+    flags: list[str] = field(default_factory=list)  # sentences on throttling, disturbance and few samples
+    declined: list[str] = field(default_factory=list)  # each check shape that the variant declined, and why
+    disturbed: str = ""  # why its times are no evidence
+    interleaved: str = ""  # the same for results whose samples were taken in turn
+    older_rule: bool = False  # from version 1: `kernel` is `compute`, and leaves preparation out
+    memory_bytes: int | None = None  # of the variant's buffers
+    timeline: list[dict[str, Any]] = field(default_factory=list)  # the copies and kernels of its end_to_end()
+
+    @property
+    def with_transfers(self) -> Timing | None:
+        return self.kernel + self.transfer if self.kernel and self.transfer else None
 
 
 @dataclass
@@ -52,7 +69,7 @@ class Record:
     idea: str
     created: str
     source_sha256: str
-    sources: dict[str, str]  # file name to text: the kernel source, then the host side
+    sources: dict[str, str]  # file name to text: the kernel source, its headers, then the host side
     environment: dict[str, Any]
     config: dict[str, Any]
     devices: dict[str, dict[str, Any]] = field(default_factory=dict)  # name to kind, facts and ceilings
@@ -72,7 +89,7 @@ class Record:
 
     def to_json(self) -> str:
         head = {"format_version": FORMAT_VERSION, "status": self.status, "reason": self.worst.reason}
-        return json.dumps({**head, **asdict(self)}, indent=1, allow_nan=False) + "\n"
+        return json.dumps({**head, **asdict(self)}, indent=1, allow_nan=False, default=str) + "\n"
 
     def save(self, path: Path) -> None:
         write_text(path, self.to_json())
@@ -80,19 +97,62 @@ class Record:
     @classmethod
     def load(cls, path: Path) -> "Record":
         try:
-            stored = json.loads(path.read_bytes())
-            version = stored.pop("format_version")
-            if isinstance(version, int) and version > FORMAT_VERSION:
-                raise InputError(f"{path}: record format {version} needs a newer kernel-ladder")
-            if version != FORMAT_VERSION:
-                raise ValueError(f"there is no format {version!r}")
-            del stored["status"], stored["reason"]
-            for result in stored["results"]:
-                result.update({clock: Timing(**result[clock]) for clock in CLOCKS if result[clock]})
-            record = cls(**{**stored, "results": [Result(**result) for result in stored["results"]]})
-            record.worst  # noqa: B018 (raises if there is no result, or one has an unknown status)
+            return cls.from_json(path.read_bytes(), str(path))
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from None
+
+    @classmethod
+    def from_json(cls, text: str | bytes, source: str) -> "Record":
+        """Any released version. Keys that this release does not know are passed over."""
+        from pydantic import ValidationError
+
+        try:
+            stored = json.loads(text)
+            version = stored["format_version"]
+            if isinstance(version, int) and version > FORMAT_VERSION:
+                raise InputError(f"{source}: record format {version} needs a newer kernel-ladder")
+            if version not in (1, FORMAT_VERSION):
+                raise ValueError(f"there is no format {version!r}")
+            record: Record = _adapter().validate_python(_from_version_1(stored) if version == 1 else stored)
+            _require_times(record)
+        except ValidationError as error:
+            first = error.errors()[0]
+            cause = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            raise InputError(f"{source} is not a whole kernel-ladder record ({cause})") from None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise InputError(f"{path} is not a whole kernel-ladder record ({error})") from None
+            raise InputError(f"{source} is not a whole kernel-ladder record ({error})") from None
         return record
+
+
+@cache
+def _adapter() -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Record)
+
+
+def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+    for result in stored["results"]:
+        contention = (flag.partition(": ")[2] for flag in result["flags"] if flag.startswith("contention"))
+        result |= {
+            "kernel": result["compute"],
+            "older_rule": result["compute"] is not None,
+            "device_kind": stored["devices"].get(result["device"], {}).get("kind", ""),
+            "disturbed": next(contention, ""),
+            "unit": "epoch" if result["curve"] else "call",
+        }
+    return stored
+
+
+def _require_times(record: Record) -> None:
+    if not record.results:
+        raise ValueError("it has no result")
+    for result in record.results:
+        for clock in CLOCKS:
+            timing = getattr(result, clock)
+            if timing is None and result.status == "ok" and clock != "preparation":
+                raise ValueError(f"case {result.case} is ok, but has no {clock} time")
+            times = [timing.low_ms, timing.median_ms, timing.high_ms, *timing.samples_ms] if timing else []
+            may_be_zero = clock in ("transfer", "preparation")
+            if bad := [ms for ms in times if not (0 < ms < math.inf or (may_be_zero and ms == 0))]:
+                raise ValueError(f"case {result.case} has a {clock} time of {bad[0]}")

@@ -1,16 +1,17 @@
-"""How often a checked variant is timed, and the audits that its times must pass."""
+"""How often checked variants are timed. Rivals take their samples in turn; one variant is a field of one."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from statistics import median, median_low
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from statistics import median
 from time import monotonic
 from typing import Any
 
-from kernel_ladder.errors import WrongResult
+from kernel_ladder.errors import InputError, LadderError, MachineError
+from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs
+from kernel_ladder.measure.isolation import OtherLoad, disturbance
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
-from kernel_ladder.measure.trial import Pass, Sample, Trial
+from kernel_ladder.measure.trial import Pass, Trial
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.host import Arrays
 
 # From this length on, the launch gap is under 0.1% of a compute, so one from a whole pass counts as a sample.
 LONG_MS = 25.0
@@ -18,113 +19,157 @@ PREFERRED_SAMPLES = 15
 MAX_SAMPLES = 400
 # A slow variant may take this many time budgets, if that gets it to ENOUGH_SAMPLES.
 SLOW_ALLOWANCE = 8
-# Transfers and whole passes are noisier and dearer: they get a share of the budget and a wider target.
-PASS_BUDGET_SHARE, PASS_TARGET_FACTOR = 0.2, 3
-AUDIT_ATTEMPTS = 6
-UNSEEN_DRAWS = 6
-# Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
-MAX_BURST = 400
-TIME_SLICES_MS = 5.0  # that one other process on the GPU can take around a burst
-# What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
-CPU_JITTER_MS, DEVICE_JITTER_MS, PREPARATION_JITTER_MS = 0.5, 0.05, 1.0
+# The other clocks are noisier or matter less: they get a share of the budget and a wider target.
+SIDE_SHARE, SIDE_TARGET_FACTOR = 0.2, 3
+ATTEMPTS = 3  # at samples that nothing disturbed
 
 
-@dataclass
 class Measurement:
-    outputs: Arrays
-    first_call_ms: float
-    curve: list[dict[str, float]] = field(default_factory=list)
-    compute: list[Sample] = field(default_factory=list)
-    passes: list[Pass] = field(default_factory=list)
-    overlapped_ms: list[float] = field(default_factory=list)
-    conditions: dict[str, Any] = field(default_factory=dict)
+    """One variant's samples on one case. `failure` is set, in place of raising, so that its rivals can go on."""
+
+    def __init__(self, trial: Trial, config: Config, kind: str) -> None:
+        self.trial, self.kind = trial, kind
+        self._budget_s, self._side_target = config["time_budget_s"], SIDE_TARGET_FACTOR * config["target_interval"]
+        self.passes: list[Pass] = []
+        self.timed_ms: list[float] = []  # of `prepare` and `compute` together
+        self.compute_ms: list[float] = []
+        self.overlapped_ms: list[float] = []
+        self.timeline: list[dict[str, Any]] = []
+        self.conditions: dict[str, Any] = {}
+        self.disturbed = ""
+        self.failure: LadderError | None = None
 
     @property
-    def compute_ms(self) -> list[float]:
-        return [sample.ms for sample in self.compute]
+    def kernel_ms(self) -> list[float]:
+        return [ms + self.passes[index % len(self.passes)].pack_ms for index, ms in enumerate(self.timed_ms)]
 
     @property
     def end_to_end_ms(self) -> list[float]:
         return self.overlapped_ms or [one.total_ms for one in self.passes]
 
+    @property
+    def is_long(self) -> bool:
+        return median(one.compute.ms for one in self.passes) >= LONG_MS
 
-def measure(trial: Trial, config: Config) -> Measurement:
-    problem = trial.problem
-    budget_s, target = config["time_budget_s"], config["target_interval"]
-    first = trial.run_pass(inspect=True)
-    found = Measurement(trial.outputs, first.total_ms, [{"round": 1, **problem.score(trial.outputs)}])
-    begun = monotonic()
+    def begin(self) -> None:
+        """The first pass, which is not timed, and an iterated job's later rounds."""
+        trial, task = self.trial, self.trial.task
+        self.first_call_ms = trial.first_pass().total_ms
+        self.curve = [{"round": 1, **task.score(trial.outputs)}]
+        for round_ in task.checkpoints[1:]:
+            trial.advance_to(round_)
+            self.passes.append(trial.run_pass())
+            self.curve.append({"round": round_, **task.score(trial.outputs)})
+        self.outputs = trial.outputs
 
-    def timed_pass() -> None:
-        found.passes.append(trial.run_pass())
+    def take_passes(self) -> None:
+        """Whole passes. They leave the case's inputs on the device."""
 
-    for round_ in problem.checkpoints[1:]:
-        trial.advance_to(round_)
-        timed_pass()
-        found.outputs = trial.outputs
-        found.curve.append({"round": round_, **problem.score(trial.outputs)})
+        def take() -> None:
+            self.trial.load(0)
+            self.passes.append(self.trial.run_pass())
 
-    def reload_and_pass() -> None:
-        trial.load(0)
-        timed_pass()
+        spent_s = sum(one.total_ms for one in self.passes) / 1e3
+        self._side_samples(take, lambda: [one.total_ms for one in self.passes], spent_s)
+        if len(self.trial.task.checkpoints) > 1:
+            self.trial.load(0)
+            self.trial.worker.ask("send_inputs")
+        self.trial.worker.ask("hash_inputs")
 
-    pass_target = PASS_TARGET_FACTOR * target
-    _repeat(reload_and_pass, lambda: found.end_to_end_ms, begun, budget_s, PASS_BUDGET_SHARE, pass_target)
-    is_long = median(one.compute.ms for one in found.passes) >= LONG_MS
-    if is_long:
-        found.compute = [one.compute for one in found.passes]
-    else:
-        begun = monotonic()
-        trial.load(0)
-        trial.worker.ask("send_inputs")
-    trial.worker.ask("seal")
-    _repeat(
-        lambda: found.compute.append(trial.sample(hold=True)),
-        lambda: found.compute_ms,
-        begun,
-        budget_s,
-        1.0,
-        target,
-        PREFERRED_SAMPLES,
-    )
-    found.conditions = trial.worker.ask("conditions")
-    trial.worker.ask("inspect", inputs=True)
+    def take_sample(self) -> None:
+        self.timed_ms.append(self.trial.sample(hold=True, prepare=self.trial.prepares).ms)
 
-    _audit_clock(trial, found, is_long)
-    # Later rounds were new inputs already, so a job that is both iterated and very slow is spared one more.
-    if len(problem.checkpoints) == 1 or median(found.compute_ms) < 1e3 * budget_s:
-        _audit_memory(trial, found)
-    if trial.overlaps:
-        trial.overlapped()  # Its first call, and on other inputs than the ones that follow.
-        trial.load(0)
-        _repeat(
-            lambda: found.overlapped_ms.append(trial.overlapped()),
-            lambda: found.overlapped_ms,
-            monotonic(),
-            budget_s,
-            PASS_BUDGET_SHARE,
-            pass_target,
-        )
-        trial.worker.ask("inspect", inputs=False)
-    return found
+    def finish(self, is_alone: bool) -> None:
+        trial = self.trial
+        if trial.prepares and self.is_long:
+            self.compute_ms = [one.compute.ms for one in self.passes]
+        elif trial.prepares:
+            self._side_samples(lambda: self.compute_ms.append(trial.sample(hold=True).ms), lambda: self.compute_ms)
+        trial.worker.ask("inspect", inputs=True)
+        unheld = [] if trial.prepares else [one.compute for one in self.passes]
+        audit_clock(trial, unheld, self.conditions.get("other_processes", 0))
+        usual_ms = median(self.timed_ms)
+        # Later rounds were new inputs already, so a job that is both iterated and very slow is spared one more.
+        if len(trial.task.checkpoints) <= 1 or usual_ms < 1e3 * self._budget_s:
+            sample = audit_fresh_inputs(trial, usual_ms, median(one.pack_ms for one in self.passes))
+            if usual_ms >= LONG_MS and is_alone:
+                self.timed_ms.append(sample.ms)
+        if trial.overlaps:
+            trial.overlapped()  # Its first call, and on other inputs than the ones that follow.
+            trial.load(0)
+            self._side_samples(lambda: self.overlapped_ms.append(trial.overlapped()), lambda: self.overlapped_ms)
+            self.timeline = trial.worker.ask("timeline")["spans"]
+            trial.worker.ask("inspect", inputs=False)
+
+    @contextmanager
+    def own_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, MachineError):
+            raise
+        except LadderError as error:
+            self.failure = error
+
+    def _side_samples(self, take: Callable[[], None], taken: Callable[[], list[float]], spent_s: float = 0) -> None:
+        begun = monotonic() - spent_s
+        while wants_more(taken(), monotonic() - begun, self._budget_s, SIDE_SHARE, self._side_target):
+            take()
 
 
-def _repeat(
-    take: Callable[[], None],
-    samples: Callable[[], list[float]],
-    begun: float,
-    budget_s: float,
-    share: float,
-    target: float,
-    preferred: int = ENOUGH_SAMPLES,
-) -> None:
-    """Take samples until their median's interval is tight or `share` of the budget has gone; at least one."""
-    while len(taken := samples()) < MAX_SAMPLES:
-        if taken and monotonic() - begun > _allowed_s(taken, budget_s, share):
-            return
-        if len(taken) >= preferred and Timing.of(taken).is_tight(target):
-            return
-        take()
+def measure(rivals: Sequence[Measurement], config: Config) -> None:
+    """Disturbed samples are taken again, unless the user has said that the machine is shared."""
+
+    def each(step: Callable[[Measurement], None]) -> None:
+        for one in rivals:
+            if not one.failure:
+                with one.own_failures():
+                    step(one)
+
+    def well() -> list[Measurement]:
+        return [one for one in rivals if not one.failure]
+
+    is_alone = len(rivals) == 1
+    idle_on_gpu = max(0, sum(one.kind == "gpu" for one in rivals) - 1)
+    load = OtherLoad()
+    each(Measurement.begin)
+    for attempt in range(ATTEMPTS if config["exclusive"] else 1):
+        if attempt:
+            load = OtherLoad()
+            for one in rivals:
+                one.passes, one.timed_ms = [], []
+        each(Measurement.take_passes)
+        spent_s = 0.0
+        if is_alone and well() and rivals[0].is_long and not rivals[0].trial.prepares:
+            rivals[0].timed_ms = [one.compute.ms for one in rivals[0].passes]
+            spent_s = sum(one.total_ms for one in rivals[0].passes) / 1e3
+        begun, budget_s, target = monotonic() - spent_s, config["time_budget_s"], config["target_interval"]
+        while any(
+            wants_more(one.timed_ms, (monotonic() - begun) / len(rivals), budget_s, 1.0, target, PREFERRED_SAMPLES)
+            for one in well()
+        ):
+            each(Measurement.take_sample)
+            rivals = [*rivals[1:], rivals[0]]  # so that none always follows the same neighbour's work
+        each(lambda one: one.conditions.update(one.trial.worker.ask("conditions")))
+        cores = load.cores()
+        for one in well():
+            one.conditions["other_cpu_cores"] = cores
+            if one.conditions.get("other_processes"):
+                one.conditions["other_processes"] = max(0, one.conditions["other_processes"] - idle_on_gpu)
+            one.disturbed = disturbance(one.conditions, one.kind, config)
+        if not any(one.disturbed for one in well()):
+            break
+    each(lambda one: one.finish(is_alone))
+
+
+def wants_more(
+    taken_ms: list[float], spent_s: float, budget_s: float, share: float, target: float, preferred: int = ENOUGH_SAMPLES
+) -> bool:
+    """True until the median's interval is tight or `share` of the budget has gone; at least for one sample."""
+    if not taken_ms:
+        return True
+    if len(taken_ms) >= MAX_SAMPLES or spent_s > _allowed_s(taken_ms, budget_s, share):
+        return False
+    return len(taken_ms) < preferred or not Timing.of(taken_ms).is_tight(target)
 
 
 def _allowed_s(taken_ms: list[float], budget_s: float, share: float) -> float:
@@ -132,66 +177,3 @@ def _allowed_s(taken_ms: list[float], budget_s: float, share: float) -> float:
         return share * budget_s
     allowance_s = SLOW_ALLOWANCE * budget_s
     return allowance_s if ENOUGH_SAMPLES * median(taken_ms) / 1e3 <= allowance_s else budget_s
-
-
-def _audit_clock(trial: Trial, found: Measurement, is_long: bool) -> None:
-    """Compare the worker's clock with the parent's, over the same run, until the whole device is idle.
-
-    This catches work on a stream that the device's clock does not wait for, and a patched timer.
-    """
-
-    slack_ms = 2.0 + TIME_SLICES_MS * found.conditions.get("other_processes", 0)
-
-    def agrees(sample: Sample) -> bool:
-        return sample.witnessed_ms <= 1.15 * sample.ms + slack_ms
-
-    if is_long and any(agrees(one.compute) for one in found.passes):
-        return
-    call_ms = max(min(one.compute.witnessed_ms for one in found.passes) - 0.2, 1e-3)
-    # Hidden work grows with the length of a burst, and a busy machine's delays do not.
-    for attempt in range(AUDIT_ATTEMPTS):
-        repeats = int(min(MAX_BURST, max(1, LONG_MS * 2 ** min(attempt, 3) / call_ms)))
-        burst = trial.sample(hold=False, repeats=repeats)
-        if agrees(burst):
-            return
-        slack_ms = max(slack_ms, 2.0 + 2 * trial.idle_gap_ms())
-    raise WrongResult(
-        f"its clock showed {burst.ms / repeats:.3g} ms a call, but the device was busy for "
-        f"{burst.witnessed_ms / repeats:.3g} ms: work ran outside the timed streams, or the timer was changed"
-    )
-
-
-def _audit_memory(trial: Trial, found: Measurement) -> None:
-    """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
-    usual_ms = median(found.compute_ms)
-    compute = _Stage("compute()", CPU_JITTER_MS if trial.in_place else DEVICE_JITTER_MS, [usual_ms])
-    preparation = _Stage("preparation", PREPARATION_JITTER_MS, [median(one.preparation_ms for one in found.passes)])
-    for draw in range(1, UNSEEN_DRAWS + 1):
-        sample = trial.sample_unseen(draw)
-        compute.new_ms.append(sample.ms)
-        preparation.new_ms.append(trial.unseen_preparation_ms)
-        suspects = [stage for stage in (compute, preparation) if stage.is_slow_on_new]
-        if not suspects:
-            if usual_ms >= LONG_MS:
-                found.compute.append(sample)
-            return
-        # The same again, now that it has seen them: a machine that has become busy slows this too.
-        compute.seen_ms.append(trial.sample_unseen(draw).ms)
-        preparation.seen_ms.append(trial.unseen_preparation_ms)
-    stage = suspects[0]
-    raise WrongResult(
-        f"{stage.name} takes {stage.seen_ms[0]:.3g} ms on inputs that it has seen, but {min(stage.new_ms):.3g} ms "
-        "on new ones: it reuses earlier answers"
-    )
-
-
-@dataclass
-class _Stage:
-    name: str
-    jitter_ms: float
-    seen_ms: list[float]  # the usual time first
-    new_ms: list[float] = field(default_factory=list)
-
-    @property
-    def is_slow_on_new(self) -> bool:
-        return min(self.new_ms) > 3 * max(self.seen_ms[0], median_low(self.seen_ms)) + self.jitter_ms

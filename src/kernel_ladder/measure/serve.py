@@ -10,30 +10,28 @@ import sys
 import threading
 import time
 import traceback
-from pathlib import Path
 from typing import Any
 
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.channel import receive, send
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.paths import PACKAGE
+from kernel_ladder.spec.blame import is_machines_fault, said, users_line
 
 PR_SET_PDEATHSIG = 1
 LAST_WORDS_S = 2  # for a worker that is well to end by itself
+WITH_ARRAYS = ("open", "load", "load_constants")
 CUDA_FAULTS = ("illegal", "misaligned", "launch failure", "launch failed")
 
 
 def describe(error: BaseException) -> dict[str, Any]:
+    if is_machines_fault(error):
+        return {"error": "MachineError", "message": str(error)}
     if isinstance(error, LadderError):
         return {"error": type(error).__name__, "message": str(error)}
     # The deepest line of the variant's own code says more than the library that it called.
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if Path(frame.filename).name == "host.py" or "kernels" in Path(frame.filename).parts
-    ]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    message = f"{type(error).__name__}: {error}{place}".replace(f"{PACKAGE}/", "")
+    place = f" ({line})" if (line := users_line(error)) else ""
+    message = f"{said(error)}{place}".replace(f"{PACKAGE}/", "")
     if any(fault in str(error) for fault in CUDA_FAULTS):
         message += "; `kernel-ladder profile` finds the line with compute-sanitizer"
     return {"error": "VariantError", "message": message}
@@ -48,9 +46,9 @@ def serve(link: socket.socket) -> None:
             return
         name = request.pop("request")
         try:
-            reply = getattr(executor, name)(**request, **({"arrays": arrays} if name == "load" else {}))
+            reply = getattr(executor, name)(**request, **({"arrays": arrays} if name in WITH_ARRAYS else {}))
         except BaseException as error:
-            if not isinstance(error, LadderError):
+            if not isinstance(error, LadderError) and not users_line(error) and not is_machines_fault(error):
                 traceback.print_exc()
             send(link, describe(error))
             if not isinstance(error, Unsupported):

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,13 +14,16 @@ from types import TracebackType
 from typing import Any, Self
 
 from kernel_ladder.backends.cpu import thread_count
-from kernel_ladder.errors import InputError, LadderError, Unsupported, VariantError, WrongResult
+from kernel_ladder.errors import InputError, LadderError, MachineError, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.channel import receive, send
+from kernel_ladder.measure.parcel import wrap
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.variants import VariantSpec
 
-ERRORS: dict[str, type[LadderError]] = {kind.__name__: kind for kind in (Unsupported, WrongResult, InputError)}
+ERRORS: dict[str, type[LadderError]] = {
+    kind.__name__: kind for kind in (Unsupported, WrongResult, InputError, MachineError)
+}
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOTO_NUM_THREADS")
 # All that a worker learns of the config. The seed, above all, stays with the parent.
 WORKER_KEYS = (
@@ -28,12 +31,14 @@ WORKER_KEYS = (
     "tuning_dir",
     "guard_bytes",
     "cpu_threads",
+    "build_capability",
     "opencl_devices",
     "openacc_builds",
     "fpga_board",
     "fpga_binary",
 )
 SOCKET_BUFFER_BYTES = 4 << 20
+KEPT_PRINTED_BYTES, MOST_PRINTED_BYTES = 1 << 16, 64 << 20
 
 
 class Worker:
@@ -41,11 +46,11 @@ class Worker:
 
     def __init__(self, spec: VariantSpec, config: Config, launcher: Sequence[str] = ()) -> None:
         self.spec, self._config, self._launched = spec, config, bool(launcher)
+        self._parcel = wrap(spec)
         self._link, far_end = socket.socketpair()
         for end in (self._link, far_end):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
         self._link.settimeout(config["time_limit_s"])
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the worker)
         threads = thread_count(config) if spec.parallel else 1
         environment = {
             "TORCHINDUCTOR_CACHE_DIR": str(Path(config["cache_dir"]).resolve() / "torch"),
@@ -56,8 +61,8 @@ class Worker:
             self._process = subprocess.Popen(
                 [*launcher, sys.executable, "-P", "-m", "kernel_ladder.measure.serve", str(far_end.fileno())],
                 stdin=subprocess.DEVNULL,
-                stdout=self._log,
-                stderr=self._log,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
                 pass_fds=[far_end.fileno()],
                 env=environment,
                 start_new_session=True,
@@ -65,18 +70,13 @@ class Worker:
         self.pid = self._process.pid
         self.round_trip_ms = 0.0  # of the last request, by the parent's clock
         self.printed = ""  # the end of the worker's output, once it is closed
+        self._tail, self.printed_bytes, self._is_closed = b"", 0, False
+        self._reader = threading.Thread(target=self._read_output, daemon=True)
+        self._reader.start()
 
     def open(self, key: str | None = None, defines: dict[str, Any] | None = None) -> dict[str, Any]:
         config = {name: self._config[name] for name in WORKER_KEYS}
-        spec = self.spec
-        return self.ask(
-            "open",
-            folder=str(spec.folder),
-            workload=spec.workload,
-            defines=defines or {},
-            config=config,
-            key=key,
-        )
+        return self.ask("open", {"spec": self._parcel}, defines=defines or {}, config=config, key=key)
 
     def ask(self, request: str, arrays: Arrays | None = None, **arguments: Any) -> dict[str, Any]:
         return self.exchange(request, arrays, 0, **arguments)[0]
@@ -103,15 +103,15 @@ class Worker:
         return reply, returned
 
     def close(self, patient: bool = True) -> None:
-        if self._log.closed:
+        if self._is_closed:
             return
+        self._is_closed = True
         self._link.close()
         if patient and self._launched:  # A profiler writes its report after the worker ends.
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(self._config["time_limit_s"])
         self._kill()
         self.printed = self._output_tail()
-        self._log.close()
 
     def __enter__(self) -> Self:
         return self
@@ -124,14 +124,26 @@ class Worker:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.wait()
 
+    def _read_output(self) -> None:
+        assert self._process.stdout is not None
+        with self._process.stdout as output:
+            while self.printed_bytes <= MOST_PRINTED_BYTES and (part := os.read(output.fileno(), KEPT_PRINTED_BYTES)):
+                self._tail = (self._tail + part)[-KEPT_PRINTED_BYTES:]
+                self.printed_bytes += len(part)
+            if self.printed_bytes > MOST_PRINTED_BYTES:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.pid, signal.SIGKILL)
+
     def _output_tail(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - (1 << 16)))
-        return self._log.read().decode(errors="replace")
+        self._reader.join(1)  # A process that left the worker's group may still hold the pipe.
+        return self._tail.decode(errors="replace")
 
     def _cause_of_death(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         self._kill()
+        if self.printed_bytes > MOST_PRINTED_BYTES:
+            return f"prints without end: it was stopped after {MOST_PRINTED_BYTES >> 20} MB of output"
         status = self._process.returncode
         number = -status if status < 0 else status - 128  # A launcher passes a signal on as 128 + its number.
         if number in signal.valid_signals():

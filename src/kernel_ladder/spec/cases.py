@@ -1,68 +1,144 @@
-"""Cases: named sets of a workload's parameters, typed by the workload's `Parameters` class."""
+"""Cases: named sets of a workload's parameters. The workload declares them, and the config may change them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from pathlib import Path
+from typing import Any, get_origin, get_type_hints
 
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.spec.config import Config
-from kernel_ladder.workloads import Problem, problem_class
+from kernel_ladder.spec.blame import blamed_on
+from kernel_ladder.spec.config import Config, merged
+from kernel_ladder.spec.derived import as_arrays, awkward_instances
+from kernel_ladder.spec.ladders import Ladder, find_ladder
+from kernel_ladder.spec.own_arrays import fields_for, is_array_file
+from kernel_ladder.spec.precision import PRECISIONS, precision_of
+from kernel_ladder.spec.values import describe, typed
+from kernel_ladder.spec.workload import Workload, field_values
+
+# Each section of the config, with the workload's attribute that it changes, and the key that lists its variants.
+SECTIONS = {
+    "parameters": ("cases", None),
+    "sweeps": ("sweeps", "sweep_variants"),
+    "shapes": ("shapes", "shape_variants"),
+}
 
 
 @dataclass(frozen=True)
 class Case:
-    workload: str
+    ladder: Ladder = field(repr=False)
     name: str
+    # The workload's fields, and for any input that a user supplies, the path of its .npy file.
     parameters: dict[str, Any]
     # For one point of a sweep: {"name", "parameter", "value"}.
     sweep: dict[str, Any] | None = None
 
+    @classmethod
+    def of(cls, workload: Workload) -> "Case":
+        """Named as the declared case that it equals, if there is one."""
+        ladder, values = Ladder.of(type(workload)), field_values(workload)
+        equal = (name for name, own in workload.cases.items() if {**_defaults(ladder), **own} == values)
+        return cls(ladder, next(equal, "custom"), values)
+
+    @property
+    def workload(self) -> str:
+        return self.ladder.name
+
+    @property
+    def family(self) -> str:
+        """Its name, which the points of a sweep share."""
+        return str(self.sweep["name"]) if self.sweep else self.name
+
+    @property
+    def array_files(self) -> dict[str, Path]:
+        hints = _hints(self.ladder)
+        return {name: Path(value).expanduser() for name, value in self.parameters.items() if name not in hints}
+
     def changed(self, changes: Mapping[str, Any]) -> "Case":
-        return replace(self, parameters={**self.parameters, **_typed(self.workload, changes)})
+        """A user's arrays set the fields that give their sizes, unless `changes` does."""
+        values = _typed(self.ladder, changes)
+        case = replace(self, parameters={**self.parameters, **values})
+        if not case.array_files:
+            return case
+        sizes = fields_for(case.instance(), case.array_files)
+        return replace(case, parameters={**case.parameters, **sizes, **values})
 
-    def problem(self, config: Config) -> Problem:
-        kind = problem_class(self.workload)
-        missing = sorted(set(_hints(self.workload)) - set(self.parameters))
-        if missing:
+    def instance(self) -> Workload:
+        hints = _hints(self.ladder)
+        if missing := sorted(set(hints) - set(self.parameters)):
             raise InputError(f"case {self.name!r} of {self.workload} sets no {', '.join(missing)}")
-        return kind(kind.Parameters(**self.parameters), config)
+        try:
+            with blamed_on(self.ladder.kind.__name__):
+                return self.ladder.kind(**{name: self.parameters[name] for name in hints})
+        except InputError as error:
+            raise InputError(f"{self.workload}: {error}") from None
 
 
-def workload_names(config: Config) -> list[str]:
-    return list(config["parameters"])
-
-
-def list_cases(config: Config, workload: str, section: str = "parameters") -> list[Case]:
-    """The workload's cases, or with section="sweeps" its sweeps, with one Case for each point."""
-    defaults = config["parameters"][workload].get("defaults", {})
+def list_cases(config: Config, workload: str | Path | Ladder, section: str = "parameters") -> list[Case]:
+    """The workload's cases, or those of its `sweeps` or `shapes`, with one Case for each point."""
+    ladder = find_ladder(config, workload)
+    defaults = {**_defaults(ladder), **(config["parameters"].get(ladder.name, {}).get("defaults") or {})}
+    changes = {name: own or {} for name, own in config[section].get(ladder.name, {}).items()}
     cases = []
-    for name, own in config[section].get(workload, {}).items():
+    for name, own in merged(_declared(ladder, SECTIONS[section][0]), changes).items():
         if name != "defaults":
-            cases += _points(workload, name, {**defaults, **(own or {})})
+            cases += _points(ladder, name, {**defaults, **own})
     return cases
 
 
-def find_case(config: Config, workload: str, name: str | None = None) -> Case:
-    """The named case, or the workload's first."""
-    cases = {case.name: case for case in list_cases(config, workload)}
-    return cases[choose(f"{workload} case", name, cases)] if name else next(iter(cases.values()))
+def find_case(config: Config, workload: str | Path | Ladder, name: str | None = None) -> Case:
+    """The named case, which may be one of the `shapes` target's, or the workload's first."""
+    cases = list_cases(config, workload)
+    if not name:
+        return cases[0]
+    known = {case.name: case for case in [*list_cases(config, workload, "shapes"), *cases]}
+    return known[choose(f"{cases[0].workload} case", name, known)]
 
 
-def _points(workload: str, name: str, values: Mapping[str, Any]) -> list[Case]:
-    hints = _hints(workload)
-    values = {choose(f"{workload} parameter", key, hints): value for key, value in values.items()}
-    swept = {key: value for key, value in values.items() if _lists_several(hints[key], value)}
+def section_variants(config: Config, workload: str | Path | Ladder, section: str) -> list[str]:
+    """The names of the variants that the `sweeps` or the `shapes` target runs. An empty list means all."""
+    ladder, key = find_ladder(config, workload), SECTIONS[section][1]
+    return list(config[key].get(ladder.name, getattr(ladder.kind, key))) if key else []
+
+
+def natural_precision(ladder: Ladder) -> str:
+    """The class that the workload states, or else that of its inputs, as seen at a small size."""
+    if ladder.kind.precision:
+        return choose("precision", ladder.kind.precision, PRECISIONS)
+    name, own = next(iter(_declared(ladder, "cases").items()))
+    whole = _points(ladder, name, {**_defaults(ladder), **own})[0].instance()
+    workload = next(awkward_instances(whole), whole)
+    with blamed_on(ladder.kind.__name__):
+        inputs = as_arrays(workload.inputs(workload.rng(0)), "inputs()")
+        found = precision_of(*(array.dtype for array in inputs.values()))
+        if found == "exact":  # Whole numbers in, and perhaps fractions out.
+            answer = as_arrays(workload.reference(**inputs), "reference()", bare="output")
+            return "exact" if precision_of(*(array.dtype for array in answer.values())) == "exact" else "fp32"
+    return found
+
+
+def _declared(ladder: Ladder, attribute: str) -> Mapping[str, Mapping[str, Any]]:
+    table = getattr(ladder.kind, attribute, None)
+    is_table = isinstance(table, Mapping) and all(isinstance(own, Mapping) for own in table.values())
+    if not is_table or (attribute == "cases" and not table):
+        example = '{"small": {"rows": 8}}'
+        raise InputError(f"{ladder.kind.__name__}.{attribute} must be a dict such as {example}, not {table!r}")
+    return table  # type: ignore[return-value]
+
+
+def _points(ladder: Ladder, name: str, values: Mapping[str, Any]) -> list[Case]:
+    hints = _hints(ladder)
+    values = {_key(ladder, key, value): value for key, value in values.items()}
+    swept = {key: value for key, value in values.items() if _lists_several(hints.get(key), value)}
     if not swept:
-        return [Case(workload, name, _typed(workload, values))]
+        return [Case(ladder, name, _typed(ladder, values)).changed({})]
     if len({len(value) for value in swept.values()}) > 1:
         raise InputError(f"case {name!r}: the lists for {', '.join(swept)} must have the same length")
     axis = next(iter(swept))
     points = []
     for point in zip(*swept.values(), strict=True):
-        parameters = _typed(workload, {**values, **dict(zip(swept, point, strict=True))})
+        parameters = _typed(ladder, {**values, **dict(zip(swept, point, strict=True))})
         sweep = {"name": name, "parameter": axis, "value": parameters[axis]}
-        points.append(Case(workload, f"{name}[{axis}={parameters[axis]}]", parameters, sweep))
+        points.append(Case(ladder, f"{name}[{axis}={parameters[axis]}]", parameters, sweep))
     if len({point.name for point in points}) < len(points):
         raise InputError(f"case {name!r} lists a value of {axis} twice")
     return points
@@ -71,49 +147,46 @@ def _points(workload: str, name: str, values: Mapping[str, Any]) -> list[Case]:
 def _lists_several(hint: Any, value: Any) -> bool:
     if not isinstance(value, list) or not value:
         return False
-    return isinstance(value[0], list) or get_origin(hint) is not tuple
+    return isinstance(value[0], list) or (get_origin(hint) or hint) not in (tuple, list)
 
 
-def _hints(workload: str) -> dict[str, Any]:
-    return get_type_hints(problem_class(workload).Parameters)
+def _hints(ladder: Ladder) -> dict[str, Any]:
+    kind = ladder.kind
+    if not is_dataclass(kind):
+        if any("ClassVar" not in str(hint) for hint in vars(kind).get("__annotations__", {}).values()):
+            raise InputError(f"{kind.__name__} has fields, so write @dataclass(frozen=True) above it")
+        return {}
+    with blamed_on(kind.__name__):
+        hints = get_type_hints(kind)
+    return {item.name: hints[item.name] for item in fields(kind) if item.init}
 
 
-def _typed(workload: str, values: Mapping[str, Any]) -> dict[str, Any]:
-    hints = _hints(workload)
-    typed = {}
+def _defaults(ladder: Ladder) -> dict[str, Any]:
+    found = {}
+    for item in fields(ladder.kind) if is_dataclass(ladder.kind) else ():
+        if item.init and item.default is not MISSING:
+            found[item.name] = item.default
+        elif item.init and item.default_factory is not MISSING:
+            found[item.name] = item.default_factory()
+    return found
+
+
+def _key(ladder: Ladder, spelt: str, value: Any) -> str:
+    hints = _hints(ladder)
+    if spelt in hints or (is_array_file(value) and spelt.casefold() not in map(str.casefold, hints)):
+        return spelt
+    return choose(f"{ladder.name} parameter", spelt, hints)
+
+
+def _typed(ladder: Ladder, values: Mapping[str, Any]) -> dict[str, Any]:
+    hints, defaults, found = _hints(ladder), _defaults(ladder), {}
     for spelt, value in values.items():
-        key = choose(f"{workload} parameter", spelt, hints)
+        key = _key(ladder, spelt, value)
+        if key not in hints or value is defaults.get(key, MISSING):
+            found[key] = value if key in hints else str(value)
+            continue
         try:
-            typed[key] = _convert(key, hints[key], value)
-        except (ValueError, TypeError, OverflowError):
-            raise InputError(f"{workload} parameter {key} must be {_describe(hints[key])}, not {value!r}") from None
-    return typed
-
-
-def _convert(key: str, hint: Any, value: Any) -> Any:
-    origin, options = get_origin(hint), get_args(hint)
-    if origin in (Union, UnionType):
-        if NoneType in options and str(value).strip().lower() in ("none", "null", "auto", ""):
-            return None
-        return _convert(key, options[0], value)
-    if origin is Literal:
-        return choose(key, str(value), options)
-    if origin is tuple:
-        items = value if isinstance(value, list | tuple) else str(value).strip("[]() ").replace("-", ",").split(",")
-        return tuple(_convert(key, options[0], item) for item in items)
-    if value is None or isinstance(value, bool | list | dict):
-        raise TypeError
-    if hint is int:
-        number = float(value)
-        if number != int(number):
-            raise ValueError
-        return int(number)
-    return hint(value)
-
-
-def _describe(hint: Any) -> str:
-    if get_origin(hint) is tuple:
-        return f"a list, each item {_describe(get_args(hint)[0])}"
-    if get_args(hint):
-        return _describe(get_args(hint)[0])
-    return {int: "a whole number", float: "a number"}.get(hint, "text")
+            found[key] = typed(key, hints[key], value)
+        except ValueError:
+            raise InputError(f"{ladder.name} parameter {key} must be {describe(hints[key])}, not {value!r}") from None
+    return found

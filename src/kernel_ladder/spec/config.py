@@ -1,9 +1,6 @@
-"""The configuration: the shipped defaults with a user's changes on top, typed and checked by the schema."""
+"""The configuration: the shipped defaults with a user's changes on top, typed and checked."""
 
-import math
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,38 +8,48 @@ import yaml
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import ROOT
+from kernel_ladder.spec.odd_spaces import odd_space_hint
 
 Config = Mapping[str, Any]
 
-SWITCHES = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+BY_WORKLOAD = ("parameters", "sweeps", "sweep_variants", "shapes", "shape_variants")
 
 
-def load_config(*changes: Config) -> dict[str, Any]:
-    """The defaults with each of `changes` applied in turn. A value may still be text, as a command line gives it."""
+def load_config(*changes: Config, workloads: Iterable[str] = ()) -> dict[str, Any]:
+    """The defaults with each of `changes` applied in turn. A value may still be text, as a command line gives it.
+
+    `workloads` are those that the changes may speak of, beside the shipped ones and those in `kernel_dirs`.
+    """
+    from kernel_ladder.spec.ladders import workload_names
+
     config = read_config_file(ROOT / "config" / "config.yaml")
     for change in changes:
         for spelt, value in change.items():
-            key = choose("config key", str(spelt), _schema())
-            config = merged(config, {key: _typed(value, _schema()[key])})
-            _check(key, config[key], value)
-    for section in ("sweeps", "sweep_variants"):
-        for workload in config[section]:
-            choose(f"workload in {section}", workload, config["parameters"])
+            key = choose("config key", str(spelt), config)
+            config = merged(config, {key: _checked(key, value)})
+    if any(config[key] for key in BY_WORKLOAD):
+        known = [*workload_names(config), *workloads]
+        for key in BY_WORKLOAD:
+            config[key] = {choose(f"workload in {key}", name, known): value for name, value in config[key].items()}
     return config
 
 
 def read_config_file(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(path.read_bytes())
+        raw = path.read_bytes()
+        hint = odd_space_hint(raw.decode(errors="replace"))
+        content = yaml.safe_load(raw)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line}: not valid YAML: {error.problem}") from None
+        raise InputError(f"{path}{line}: not valid YAML: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from None
     if not isinstance(content, dict | None):
-        raise InputError(f"{path}: expected lines such as `variants: [cpu, naive]`")
+        raise InputError(f"{path}: expected lines such as `variants: [cpu, naive]`{hint}")
+    if hint and not all(str(key).isidentifier() for key in content or {}):
+        raise InputError(f"{path}: a key cannot be read{hint}")
     return content or {}
 
 
@@ -68,61 +75,20 @@ def split_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return result
 
 
-@cache
-def _schema() -> dict[str, Any]:
-    return read_config_file(ROOT / "workflow" / "schemas" / "config.schema.yaml")["properties"]
+def _checked(key: str, value: Any) -> Any:
+    # Imported here, since every worker imports this module and none checks a config.
+    from pydantic import ValidationError
 
+    from kernel_ladder.spec.settings import KEYS
+    from kernel_ladder.spec.values import typed
 
-def _check(key: str, value: Any, given: Any) -> None:
-    from jsonschema import Draft202012Validator
-
-    error = next(Draft202012Validator(_schema()[key]).iter_errors(value), None)
-    if error is not None:
-        is_nested = isinstance(value, dict) and error.instance is not value
+    hint, description = KEYS[key]
+    try:
+        return typed(key, hint, value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        is_nested = key in BY_WORKLOAD and first["loc"]
         found = (
-            f"; {'.'.join([key, *map(str, error.path)])} has {error.instance!r}" if is_nested else f", not {given!r}"
+            f"; {'.'.join([key, *map(str, first['loc'])])} has {first['input']!r}" if is_nested else f", not {value!r}"
         )
-        raise InputError(f"config key {key} must be {_schema()[key]['description']}{found}")
-
-
-def _typed(value: Any, schema: Config) -> Any:
-    """The value as the type that the schema asks for, where it can be read so. Paths and names stay text."""
-    types = [schema["type"]] if isinstance(schema["type"], str) else schema["type"]
-    if "array" in types and value is None:
-        return []
-    if isinstance(value, list | tuple):
-        return [str(item) if isinstance(item, int | float | Path) else item for item in value]
-    if value is None or isinstance(value, bool | Mapping):
-        return value
-    text = str(value)
-    word = text.strip().casefold()
-    if "null" in types and word in ("", "null", "none"):
-        return None
-    if "boolean" in types:
-        return SWITCHES.get(word, text)
-    if "integer" in types or "number" in types:
-        return _number(text, whole="integer" in types)
-    if "object" in types and word.startswith("{"):
-        with suppress(yaml.YAMLError, ValueError):
-            return yaml.safe_load(text)
-    elif "array" in types:
-        return _items(text)
-    return word if "enum" in schema else text
-
-
-def _number(text: str, whole: bool) -> int | float | str:
-    with suppress(ValueError):
-        return int(text)
-    with suppress(ValueError):
-        if math.isfinite(number := float(text)):
-            return int(number) if whole and number.is_integer() else number
-    return text
-
-
-def _items(text: str) -> list[Any]:
-    """`a,b` and `[a, b]` are both lists. In the second form, quotes keep a comma in an item."""
-    if text.strip().startswith("["):
-        with suppress(yaml.YAMLError):
-            if isinstance(items := yaml.load(text, yaml.BaseLoader), list):
-                return items
-    return [item.strip() for item in text.split(",") if item.strip()]
+        raise InputError(f"config key {key} must be {description}{found}") from None

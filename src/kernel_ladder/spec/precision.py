@@ -48,6 +48,10 @@ def is_floating(dtype: DTypeLike) -> bool:
     return np.dtype(dtype).kind != "c"
 
 
+def is_number_type(dtype: np.dtype) -> bool:
+    return dtype.kind in "biuf" or dtype.type.__module__.startswith("ml_dtypes")
+
+
 def storage_type(precision: str, dtype: DTypeLike) -> np.dtype:
     """The type in which a variant of this class may have an array of `dtype`."""
     return np.dtype(PRECISIONS[precision].dtype or dtype) if is_floating(dtype) else np.dtype(dtype)

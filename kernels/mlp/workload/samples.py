@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-
-from kernel_ladder.data import load_dataset
-from kernel_ladder.spec.config import Config
 
 Pair = tuple[np.ndarray, np.ndarray]  # float32 x (samples × inputs) and y (samples × outputs)
 
@@ -33,20 +31,18 @@ def celsius_samples(rng: np.random.Generator) -> Samples:
     return Samples(5, 1, 1, lambda count: with_fahrenheit(chosen[:count]), lambda: with_fahrenheit(every))
 
 
-def random_samples(count: int, inputs: int, outputs: int, seed: int) -> Samples:
+def random_samples(count: int, inputs: int, outputs: int, rng: Callable[..., np.random.Generator]) -> Samples:
     """Points in [-1, 1], labelled by a random linear map so that there is something to learn."""
 
-    def draw(stream: int, rows: int) -> Pair:
-        x = np.random.default_rng([seed, stream]).random((rows, inputs), np.float32) * 2 - 1
-        labels = (x @ np.random.default_rng([seed, 0]).normal(size=(inputs, outputs))).argmax(1)
+    def points(stream: int, rows: int) -> Pair:
+        x = rng(4, stream).random((rows, inputs), np.float32) * 2 - 1
+        labels = (x @ rng(4, 3).normal(size=(inputs, outputs))).argmax(1)
         return x, _one_hot(labels, outputs)
 
-    return Samples(count, inputs, outputs, lambda rows: draw(1, rows), lambda: draw(2, 1000))
+    return Samples(count, inputs, outputs, lambda rows: points(1, rows), lambda: points(2, 1000))
 
 
-def image_samples(name: str, signed: bool, config: Config) -> Samples:
-    data = load_dataset(name, config)
-
+def image_samples(data: Any, signed: bool) -> Samples:
     def pair(pixels: np.ndarray, labels: np.ndarray) -> Pair:
         x = np.divide(np.asarray(pixels), np.float32(127.5 if signed else 255), dtype=np.float32)
         if signed:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kernel_ladder.data.formats.slices import NUMBER_STARTS, Line, Slices, split_fields
+from .slices import NUMBER_STARTS, Line, Slices, split_fields
 
 
 def parse(lines: Iterable[Line], slices: Slices, size: int | None) -> np.ndarray:

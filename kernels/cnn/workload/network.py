@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kernel_ladder.spec.host import Arrays
+from kernel_ladder import Arrays
 
 TAPS = 5
 

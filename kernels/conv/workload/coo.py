@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kernel_ladder.data.formats.slices import NUMBER_STARTS, Line, Slices, quote, split_fields
 from kernel_ladder.errors import InputError
+
+from .slices import NUMBER_STARTS, Line, Slices, quote, split_fields
 
 KEYS = ("NNZ", "Data", "Row", "Col")
 KEYED_LINE = re.compile(r"(nnz|data|row|col)\s*:(.*)", re.IGNORECASE | re.ASCII)

@@ -1,4 +1,4 @@
-"""The jobs of workflow/rules/cnn.smk."""
+"""The jobs of the rules in this ladder's folder."""
 
 import argparse
 import sys
@@ -8,10 +8,11 @@ import numpy as np
 
 from kernel_ladder.data import Dataset
 from kernel_ladder.data.arrays import read_arrays
-from kernel_ladder.data.formats.hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
 from kernel_ladder.errors import InputError
-from kernel_ladder.workloads.cnn.network import forward, scale_pixels
-from kernel_ladder.workloads.cnn.training import BATCH, train
+
+from .hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
+from .network import forward, scale_pixels
+from .training import BATCH, train
 
 
 def make_model(data: Dataset, seed: int, path: Path) -> None:
@@ -34,7 +35,7 @@ def make_test_set(data: Dataset, count: int, path: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     jobs = {"model": make_model, "test-set": make_test_set}
-    parser = argparse.ArgumentParser(prog="python -m kernel_ladder.workloads.cnn")
+    parser = argparse.ArgumentParser(prog="python -m kernels.cnn.workload")
     parser.add_argument("job", choices=jobs)
     parser.add_argument("arrays", type=Path, help="the data stage's dataset.json")
     parser.add_argument("number", type=int, help="the model's seed, or the test set's count")

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from kernel_ladder.spec.host import Arrays
+from kernel_ladder import Arrays
 
 THREADED_WORK = 10**8
 _thread_pools = cache(ThreadpoolController)  # Finding them takes longer than a small epoch.

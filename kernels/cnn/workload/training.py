@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from kernel_ladder.data.formats.hdf5 import MODEL_SHAPES
-from kernel_ladder.spec.host import Arrays, ceil_div
-from kernel_ladder.workloads.cnn.network import TAPS, forward, random_weights, scale_pixels
+from kernel_ladder import Arrays, ceil_div
+
+from .hdf5 import MODEL_SHAPES
+from .network import TAPS, forward, random_weights, scale_pixels
 
 EPOCHS = 2
 BATCH = 32

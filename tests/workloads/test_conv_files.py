@@ -3,10 +3,10 @@ import re
 
 import numpy as np
 import pytest
+from kernel_ladder.data.formats.conv_files import read_filters, read_input, write_coo, write_dense
 from support import course_file, make_problem, run_cli
 
 from kernel_ladder.data.formats import slices
-from kernel_ladder.data.formats.conv_files import read_filters, read_input, write_coo, write_dense
 from kernel_ladder.errors import InputError
 
 MAPS = [[[0, -4, -100], [7, 0, 0], [0, 0, 9]], [[0, 0, 0], [0, 0, 0], [0, 0, 0]]]

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernel_ladder.data.formats import coo, dense_text
 from kernel_ladder.data.formats.opening import open_text
-from kernel_ladder.data.formats.slices import MAX_FILE_BYTES, MAX_LABEL_LINES, Slices, numbered_lines
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
+
+from . import coo, dense_text
+from .slices import MAX_FILE_BYTES, MAX_LABEL_LINES, Slices, numbered_lines
 
 __all__ = ["read_filters", "read_input", "write_coo", "write_dense"]
 

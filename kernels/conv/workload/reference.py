@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from kernel_ladder.errors import InputError
+from kernel_ladder import InputError
 
 INT32_MAX = 2**31 - 1
 
@@ -29,7 +29,7 @@ def refuse_overflow(maps: np.ndarray, filters: np.ndarray) -> None:
     worst = np.unravel_index(totals.argmax(), totals.shape)
     if totals[worst] > INT32_MAX:
         raise InputError(
-            f"conv: int32 sums could overflow: the products of filter {worst[0]} at row {worst[1]}, column {worst[2]} "
+            f"int32 sums could overflow: the products of filter {worst[0]} at row {worst[1]}, column {worst[2]} "
             f"add up to {totals[worst]:,.0f} in magnitude, and the limit is {INT32_MAX:,}; "
             "use smaller values or fewer channels"
         )

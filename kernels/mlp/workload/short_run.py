@@ -1,0 +1,103 @@
+"""The strict check: every weight's change over a run too short for rounding to have grown."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+import kernel_ladder as kl
+
+from .network import Network, starting_weights
+
+if TYPE_CHECKING:
+    from . import Mlp
+
+# Of a layer's largest change.
+TOLERANCES = {"exact": 0.0, "fp64": 2e-5, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
+MAX_STEPS, ABOUT_SAMPLES = 100, 1800
+# Few enough that the last one is a large share of every weight's change.
+WHOLE_STEPS = 3
+CANDIDATES = 4
+
+
+def compare_change(outputs: kl.Arrays, start: kl.Arrays, want: kl.Arrays, samples: int, precision: str) -> float:
+    errors = []
+    for layer in range(len(start) // 2):
+        names = f"w{layer}", f"b{layer}"
+        change = max(np.abs(want[name] - start[name]).max() for name in names)
+        for name in names:
+            # Weights are float32 in every precision, and adding each sample's share to one may round it.
+            rounding = np.abs(want[name]).max() * 2.0**-23 * np.sqrt(samples)
+            scale = max(change, rounding, 1e-30)
+            errors.append(kl.compare(name, outputs[name], want[name], TOLERANCES[precision] + rounding / scale, scale))
+    return max(errors)
+
+
+@dataclass(frozen=True)
+class ShortRun(kl.Workload):
+    """The case's network and batch size for a few steps, which end on a short batch or on a whole one.
+
+    One ReLU that rounds to the other side of zero would change a whole column of weights, so each
+    batch takes the samples, among four times as many, that are furthest from flipping one.
+    """
+
+    whole: "Mlp"
+    ends_short: bool
+
+    required: ClassVar = True
+
+    def __str__(self) -> str:
+        return f"the short run of {self.variant_shape()['samples']} samples"
+
+    def variant_shape(self) -> dict[str, Any]:
+        shape = self.whole.variant_shape()
+        batch = shape["batch_size"]
+        steps = int(np.clip(ABOUT_SAMPLES // batch, 1, MAX_STEPS))
+        return {**shape, "samples": steps * batch + (batch + 1) // 3 if self.ends_short else WHOLE_STEPS * batch}
+
+    def inputs(self, rng: np.random.Generator) -> kl.Arrays:
+        return self._with_samples(self.whole.start(0) if self.ends_short else self._small_weights(rng), 0)
+
+    def fresh_inputs(self, inputs: kl.Arrays, number: int, rng: np.random.Generator) -> kl.Arrays:
+        return self._with_samples(self._small_weights(rng), number)
+
+    def reference(self, x: np.ndarray, y: np.ndarray, **start: np.ndarray) -> kl.Arrays:
+        network = Network(start, self.whole.loss)
+        with np.errstate(all="ignore"):
+            network.epoch(x, y, self.variant_shape()["batch_size"], self.whole.learning_rate)
+        self.whole.require_finite(network.weights)
+        return network.weights
+
+    def check(self, outcome: kl.Outcome) -> float:
+        start = {name: outcome.inputs[name] for name in outcome.outputs}
+        return compare_change(outcome.outputs, start, outcome.expected, len(outcome.inputs["x"]), outcome.precision)
+
+    def output_layout(self) -> kl.Layout:
+        return self.whole.output_layout()
+
+    def data_sha256(self) -> str | None:
+        return self.whole.data_sha256()
+
+    def _small_weights(self, rng: np.random.Generator) -> kl.Arrays:
+        """Signed, with biases: `uniform` never clips a ReLU, and `kaiming`'s large first steps hide the last."""
+        return {
+            name: array / 4 if array.ndim == 2 else rng.normal(0, 0.03, array.shape).astype(np.float32)
+            for name, array in starting_weights(self.variant_shape()["layers"], "glorot", rng).items()
+        }
+
+    def _with_samples(self, start: kl.Arrays, number: int) -> kl.Arrays:
+        x, y = self.whole.train
+        order = self.stored(f"order {number}", lambda: {"order": self._choose_samples(start, number)})["order"]
+        return {"x": x[order], "y": y[order], **start}
+
+    def _choose_samples(self, start: kl.Arrays, number: int) -> np.ndarray:
+        (x, y), shape = self.whole.train, self.variant_shape()
+        network, rng, order = Network(start, self.whole.loss), self.rng(3, number), []
+        for first in range(0, shape["samples"], shape["batch_size"]):
+            rows = min(shape["batch_size"], shape["samples"] - first)
+            candidates = rng.integers(len(x), size=CANDIDATES * rows + 12)
+            with np.errstate(all="ignore"):
+                chosen = candidates[np.argsort(-network.kink_distance(x[candidates]), kind="stable")[:rows]]
+                network.step(x[chosen], y[chosen], self.whole.learning_rate)
+            order.append(chosen)
+        return np.concatenate(order)

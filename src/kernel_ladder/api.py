@@ -1,0 +1,155 @@
+"""`bench` and `check`, for scripts, tests and notebooks. This is public: see docs/python.md."""
+
+import html
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from unittest import SkipTest
+
+from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.measure.peers import peers_for
+from kernel_ladder.measure.record import Record, Result, Status
+from kernel_ladder.measure.runner import Options, run_rivals, run_variant
+from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.verdict import Verdict, verdict
+from kernel_ladder.report.result_lines import against_line, heading, result_lines
+from kernel_ladder.spec.cases import Case, find_case
+from kernel_ladder.spec.config import Config, load_config
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.ladders import Ladder, ladder_at
+from kernel_ladder.spec.variants import VariantSpec, find_variant, function_variant
+from kernel_ladder.spec.workload import Workload
+
+AnyWorkload = Workload | type[Workload] | str | Path
+AnyVariant = Callable[..., Any] | str | Path
+
+
+@dataclass(frozen=True, repr=False)
+class BenchResult:
+    """What came of one variant on one case."""
+
+    record: Record
+    peer: Record | None = None  # the fastest one, timed in turn with it
+    outputs: Arrays = field(default_factory=dict)  # right or wrong
+    expected: Arrays = field(default_factory=dict)  # beside a wrong result
+
+    @property
+    def status(self) -> Status:
+        return self._result.status
+
+    @property
+    def reason(self) -> str:
+        return self._result.reason
+
+    @property
+    def kernel_ms(self) -> float | None:
+        return self._result.kernel.median_ms if self._result.kernel else None
+
+    @property
+    def speedup_vs_peer(self) -> float | None:
+        theirs = self.peer and self.peer.worst.kernel
+        return theirs.median_ms / self.kernel_ms if theirs and self.kernel_ms else None
+
+    @property
+    def verdict(self) -> Verdict:
+        """Against the peer."""
+        return verdict(self._result, self.peer.worst) if self.peer else "no evidence"
+
+    def __repr__(self) -> str:
+        return "\n".join([heading(self.record, self._result), *(f"  {label:<12}{text}" for label, text in self._lines)])
+
+    def _repr_html_(self) -> str:
+        cell = 'style="text-align:left;white-space:pre-wrap"'
+        rows = (
+            f"<tr><th {cell}>{html.escape(label)}</th><td {cell}>{html.escape(text)}</td></tr>"
+            for label, text in self._lines
+        )
+        return f"<b>{html.escape(heading(self.record, self._result))}</b><table>{''.join(rows)}</table>"
+
+    @property
+    def _result(self) -> Result:
+        return self.record.worst
+
+    @property
+    def _lines(self) -> list[tuple[str, str]]:
+        lines = result_lines(self.record, self._result)
+        return [*lines, ("peer", against_line(self._result, self.peer))] if self.peer and self.kernel_ms else lines
+
+
+def bench(
+    workload: AnyWorkload,
+    variant: AnyVariant,
+    *,
+    precision: str | None = None,
+    backend: str | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> BenchResult:
+    """Check and time a function, a file, a folder or a named rung, in a fresh process, beside the workload's peers."""
+    case, spec, settings = _resolve(workload, variant, precision, backend, config)
+    task = Task(case, settings)
+    arrays: tuple[Arrays, Arrays] = {}, {}
+    shared = Options(make_task=lambda *_: task)
+    peers = peers_for(spec, case.ladder, settings)
+    options = [_watching(shared, *arrays), *[shared] * len(peers)]
+    own, *others = run_rivals([spec, *peers], case, settings, options, first_decides=True)
+    timed = [(record.worst.kernel.median_ms, record) for record in others if record.worst.kernel]
+    return BenchResult(own, min(timed, key=lambda pair: pair[0])[1] if timed else None, *arrays)
+
+
+def check(
+    workload: AnyWorkload,
+    variant: AnyVariant,
+    *,
+    precision: str | None = None,
+    backend: str | None = None,
+    config: Mapping[str, Any] | None = None,
+) -> None:
+    """Every check of the answer, and no timing. Raises AssertionError, or `Unsupported` where it cannot run.
+
+    Under pytest, `Unsupported` skips the test.
+    """
+    __tracebackhide__ = True
+    case, spec, settings = _resolve(workload, variant, precision, backend, config)
+    record = run_variant(spec, [case], settings, _watching(Options(times=False), {}, {}))
+    message = f"{heading(record, record.worst)}: {record.worst.reason}"
+    if record.is_failure:
+        raise AssertionError(message)
+    if record.status == "skipped":
+        raise NotChecked(message)
+
+
+class NotChecked(Unsupported, SkipTest):
+    """pytest and unittest both take it for a skip, and a script sees an error: it is never a pass."""
+
+
+def _resolve(
+    workload: AnyWorkload, variant: AnyVariant, precision: str | None, backend: str | None, changes: Config | None
+) -> tuple[Case, VariantSpec, Config]:
+    if isinstance(workload, Workload):
+        case = Case.of(workload)
+        config = load_config(changes or {}, workloads=[case.workload])
+    elif isinstance(workload, str | Path) or (isinstance(workload, type) and issubclass(workload, Workload)):
+        ladder = Ladder.of(workload) if isinstance(workload, type) else ladder_at(workload)
+        config = load_config(changes or {}, workloads=[ladder.name] if ladder else [])
+        case = find_case(config, ladder if isinstance(workload, type) and ladder else str(workload))
+    else:
+        raise InputError(f"a workload is a kernel_ladder.Workload, a name or a path, not {workload!r}")
+    if callable(variant):
+        return case, function_variant(case.workload, variant, precision or case.ladder.precision, backend), config
+    return case, find_variant(config, case.ladder, variant, precision, backend), config
+
+
+def _watching(options: Options, outputs: Arrays, expected: Arrays) -> Options:
+    def keep_wrong(got: Arrays, want: Arrays) -> None:
+        outputs.update(got)
+        expected.update(want)
+
+    return replace(
+        options,
+        compiles_without_gpu=True,
+        on_outputs=outputs.update,
+        on_wrong=keep_wrong,
+        on_printed=lambda printed: print(printed, end="", file=sys.stderr),
+    )

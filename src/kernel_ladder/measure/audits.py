@@ -1,0 +1,79 @@
+"""What a variant's times must pass before they are believed."""
+
+from dataclasses import dataclass, field
+from statistics import median_low
+
+from kernel_ladder.errors import WrongResult
+from kernel_ladder.measure.trial import Sample, Trial
+
+BURST_MS = 25.0
+CLOCK_ATTEMPTS = 6
+FRESH_SETS = 6
+# Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
+MAX_BURST = 400
+TIME_SLICES_MS = 5.0  # that one other process on the GPU can take around a burst
+# What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
+HOST_JITTER_MS, DEVICE_JITTER_MS, PACK_JITTER_MS = 0.5, 0.05, 1.0
+
+
+def audit_clock(trial: Trial, unheld: list[Sample], other_processes: int) -> None:
+    """Compare the worker's clock with the parent's, over the same run, until the whole device is idle.
+
+    This catches work on a stream that the device's clock does not wait for, and a patched timer.
+    `unheld` are samples of the timed steps that were taken already, from an idle device.
+    """
+    slack_ms = 2.0 + TIME_SLICES_MS * other_processes
+
+    def agrees(sample: Sample) -> bool:
+        return sample.witnessed_ms <= 1.15 * sample.ms + slack_ms
+
+    unheld = unheld or [trial.sample(hold=False, prepare=trial.prepares)]
+    if any(sample.ms >= BURST_MS and agrees(sample) for sample in unheld):
+        return
+    call_ms = max(min(sample.witnessed_ms for sample in unheld) - 0.2, 1e-3)
+    # Hidden work grows with the length of a burst, and a busy machine's delays do not.
+    for attempt in range(CLOCK_ATTEMPTS):
+        repeats = int(min(MAX_BURST, max(1, BURST_MS * 2 ** min(attempt, 3) / call_ms)))
+        burst = trial.sample(hold=False, prepare=trial.prepares, repeats=repeats)
+        if agrees(burst):
+            return
+        slack_ms = max(slack_ms, 2.0 + 2 * trial.idle_gap_ms())
+    raise WrongResult(
+        f"its clock showed {burst.ms / repeats:.3g} ms a call, but the device was busy for "
+        f"{burst.witnessed_ms / repeats:.3g} ms: work ran outside the timed streams, or the timer was changed"
+    )
+
+
+def audit_fresh_inputs(trial: Trial, usual_ms: float, usual_pack_ms: float) -> Sample:
+    """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
+    name = "prepare() with compute()" if trial.prepares else "compute()"
+    kernel = _Stage(name, HOST_JITTER_MS if trial.in_place else DEVICE_JITTER_MS, [usual_ms])
+    pack = _Stage("pack()", PACK_JITTER_MS, [usual_pack_ms])
+    for number in range(1, FRESH_SETS + 1):
+        sample, pack_ms = trial.sample_fresh(number)
+        kernel.new_ms.append(sample.ms)
+        pack.new_ms.append(pack_ms)
+        suspects = [stage for stage in (kernel, pack) if stage.is_slow_on_new]
+        if not suspects:
+            return sample
+        # The same again, now that it has seen them: a machine that has become busy slows this too.
+        again, pack_ms = trial.sample_fresh(number)
+        kernel.seen_ms.append(again.ms)
+        pack.seen_ms.append(pack_ms)
+    stage = suspects[0]
+    raise WrongResult(
+        f"{stage.name} takes {stage.seen_ms[0]:.3g} ms on inputs that it has seen, but {min(stage.new_ms):.3g} ms "
+        "on new ones: it reuses earlier answers"
+    )
+
+
+@dataclass
+class _Stage:
+    name: str
+    jitter_ms: float
+    seen_ms: list[float]  # the usual time first
+    new_ms: list[float] = field(default_factory=list)
+
+    @property
+    def is_slow_on_new(self) -> bool:
+        return min(self.new_ms) > 3 * max(self.seen_ms[0], median_low(self.seen_ms)) + self.jitter_ms

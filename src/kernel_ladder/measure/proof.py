@@ -1,0 +1,100 @@
+"""Before anyone is judged: proof that the check rejects zeros, one wrong element, and the answer to other inputs."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernel_ladder.errors import InputError, Unsupported, WrongResult
+from kernel_ladder.spec.elementwise import undescribed
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.precision import is_floating, satisfies
+
+if TYPE_CHECKING:
+    from kernel_ladder.measure.task import Task
+
+ZEROS, ELEMENT, OLD_ANSWER = "all zeros", "an answer with one wrong element", "the answer to other inputs"
+ALWAYS_ZERO, UNCHANGING = "its answer is all zeros", "its answer does not depend on its inputs"
+FINDINGS = (ZEROS, ELEMENT, OLD_ANSWER, ALWAYS_ZERO, UNCHANGING)
+
+
+def prove(task: "Task", precision: str) -> list[str]:
+    """A weakness of the case is excused, with a note, only where a check shape makes up for it."""
+    found = _weaknesses(task, precision)
+    name = task.case.workload
+    for accepted in (ZEROS, ELEMENT, OLD_ANSWER):
+        strict = (part for part in task.check_shapes() if part.required)
+        if accepted in found and all(accepted in _weaknesses(part, precision) for part in strict):
+            is_usual = satisfies(precision, task.case.ladder.precision)
+            raise (InputError if is_usual else Unsupported)(
+                f"{name}: in {precision}, the check of {task.describe() or 'this case'} accepts {accepted}, "
+                "so it cannot judge a kernel; give the workload a tighter tolerance"
+            )
+    for dull in (ALWAYS_ZERO, UNCHANGING):
+        if dull in found:
+            if all({ALWAYS_ZERO, UNCHANGING} & _weaknesses(part, precision) for part in task.check_shapes()):
+                raise InputError(
+                    f"{name}: {dull}, so a kernel that does no work would pass; "
+                    "inputs() must make its arrays from `rng`, with values that reach the answer"
+                )
+            return [f"weak case: {dull}, so only the check shapes test the arithmetic"]
+    return []
+
+
+def _weaknesses(task: "Task", precision: str) -> set[str]:
+    def attempt() -> Arrays:
+        found = _attempt(task, precision)
+        return {"found": np.array([finding in found for finding in FINDINGS])}
+
+    marks = task.stored(("proof", precision, task.digest(0)), attempt)["found"]
+    return {finding for finding, marked in zip(FINDINGS, marks, strict=True) if marked}
+
+
+def _attempt(task: "Task", precision: str) -> set[str]:
+    right, other = _right_outputs(task, 0), _right_outputs(task, 1)
+    found = set()
+    if all(np.array_equal(right[name], other[name]) for name in right):
+        found.add(UNCHANGING)
+    elif _accepts(task, 1, right, precision):
+        found.add(OLD_ANSWER)
+    if not any(array.any() for array in right.values()):
+        return found | {ALWAYS_ZERO}
+    if _accepts(task, 0, {name: np.zeros_like(array) for name, array in right.items()}, precision):
+        found.add(ZEROS)
+    for name, array in right.items():
+        if array.size and _accepts(task, 0, {**right, name: _with_one_wrong(array)}, precision):
+            found.add(ELEMENT)
+    return found
+
+
+def _right_outputs(task: "Task", number: int) -> Arrays:
+    expected, found = task.expected(number), {}
+    for name, (shape, dtype) in task.outputs.items():
+        if name not in expected or expected[name].shape != tuple(shape):
+            raise InputError(
+                f"{task.case.workload}: reference() must give {name} in the shape {tuple(shape)} each time"
+            )
+        found[name] = expected[name].astype(dtype)
+    return found
+
+
+def _with_one_wrong(array: np.ndarray) -> np.ndarray:
+    """Off by one, or for fractions by the largest element."""
+    wrong = array.copy()
+    flat, place = wrong.reshape(-1), array.size // 2
+    if not is_floating(array.dtype):
+        flat[place] = 0 if flat[place] == 1 else flat[place] - 1 if flat[place] else 1
+    elif np.isfinite(value := float(flat[place])):
+        largest = float(np.abs(flat[np.isfinite(flat)]).max()) or 1.0
+        flat[place] = value - largest if value > 0 else value + largest
+    else:
+        flat[place] = 0
+    return wrong
+
+
+def _accepts(task: "Task", number: int, outputs: Arrays, precision: str) -> bool:
+    try:
+        with undescribed():
+            task.check(number, outputs, precision)
+    except WrongResult:
+        return False
+    return True

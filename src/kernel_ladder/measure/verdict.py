@@ -1,0 +1,77 @@
+"""The one rule for faster, slower or tie. docs/measurement.md gives the method."""
+
+from collections.abc import Sequence
+from math import exp, hypot, log
+from typing import Literal, NamedTuple
+
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
+
+Verdict = Literal["faster", "slower", "tie", "no evidence"]
+Clock = Literal["kernel", "with_transfers"]
+
+# One run's samples share a process, a memory layout and a clock state, so their interval cannot show how far the
+# median moves in the next. This allows for that: a share of the time, and a few clock ticks in ms. Interleaved
+# samples share the machine's state, and differ only by process.
+DRIFT = {
+    ("gpu", "apart"): (0.05, 0.0005),
+    ("gpu", "interleaved"): (0.015, 0.0002),
+    ("other", "apart"): (0.15, 0.005),
+    ("other", "interleaved"): (0.04, 0.005),
+}
+# Transfers cross the host's memory and are timed by its clock.
+TRANSFER_DRIFT = (0.15, 0.005)
+
+
+class Ratio(NamedTuple):
+    """One time over another, with the interval in which a second run should find it."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_tie(self) -> bool:
+        return self.low <= 1 <= self.high
+
+
+def verdict(one: Result, other: Result, clock: Clock = "kernel", drift: float | None = None) -> Verdict:
+    """What `one` is, against `other`."""
+    if not (is_evidence(one) and is_evidence(other)):
+        return "no evidence"
+    ratio = time_ratio(one, other, clock, drift)
+    return "tie" if ratio.is_tie else "slower" if ratio.value > 1 else "faster"
+
+
+def is_evidence(result: Result) -> bool:
+    return result.kernel is not None and not result.disturbed
+
+
+def time_ratio(one: Result, other: Result, clock: Clock = "kernel", drift: float | None = None) -> Ratio:
+    """`one`'s time over `other`'s. Independent errors add in quadrature, on a logarithmic scale.
+
+    `drift` replaces the share of the time that is allowed for it.
+    """
+    top, bottom = getattr(one, clock), getattr(other, clock)
+    is_interleaved = bool(one.interleaved) and one.interleaved == other.interleaved
+    kind = "gpu" if one.device_kind == other.device_kind == "gpu" else "other"
+    share, ticks_ms = DRIFT[kind, "interleaved" if is_interleaved else "apart"]
+    if clock == "with_transfers":
+        share, ticks_ms = TRANSFER_DRIFT
+    between = log(1 + (share if drift is None else drift) + ticks_ms / min(top.median_ms, bottom.median_ms))
+    if is_interleaved and len(top.samples_ms) == len(bottom.samples_ms) >= ENOUGH_SAMPLES:
+        # Whatever slowed one sample slowed its neighbour too, and cancels.
+        top = Timing.of([mine / theirs for mine, theirs in zip(top.samples_ms, bottom.samples_ms, strict=True)])
+        bottom = Timing(1.0, 1.0, 1.0, [])
+    down = hypot(log(top.median_ms / top.low_ms), log(bottom.high_ms / bottom.median_ms), between)
+    up = hypot(log(top.high_ms / top.median_ms), log(bottom.median_ms / bottom.low_ms), between)
+    value = top.median_ms / bottom.median_ms
+    return Ratio(value, value * exp(-down), value * exp(up))
+
+
+def places(results: Sequence[Result], clock: Clock = "kernel") -> list[int | None]:
+    """Each result's rank: one more than the number that are faster than it. None where it gives no evidence."""
+    return [
+        1 + sum(verdict(other, one, clock) == "faster" for other in results) if is_evidence(one) else None
+        for one in results
+    ]

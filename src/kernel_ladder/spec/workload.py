@@ -1,0 +1,187 @@
+"""The class that a workload extends. This is public: see docs/own-workload.md."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Protocol
+
+import numpy as np
+
+from kernel_ladder.errors import InputError
+from kernel_ladder.spec.host import Arrays, Layout
+
+
+class Tolerance(NamedTuple):
+    """An element may be off by `absolute + relative * abs(expected)`."""
+
+    relative: float
+    absolute: float = 0.0
+
+
+@dataclass
+class Outcome:
+    """What a workload's own `check` judges. The outputs' names and shapes are right already."""
+
+    outputs: Arrays
+    inputs: Arrays
+    precision: str
+    input_set: int  # 0 for the case itself, then the number that `fresh_inputs` was given
+    round: int
+    find_expected: Callable[[], Arrays]
+
+    @cached_property
+    def expected(self) -> Arrays:
+        """All that `reference` returned. It is computed only if it is read."""
+        return self.find_expected()
+
+
+class Services(Protocol):
+    """What the harness lends a workload, in place of the config."""
+
+    seed: int
+    default_dataset: str
+
+    def dataset(self, name: str | None) -> Any: ...
+
+    def stored(self, label: object, compute: Callable[[], Arrays]) -> Arrays: ...
+
+
+class Workload:
+    """An operation at one size: a dataclass whose fields are its parameters. Only two methods must be written."""
+
+    cases: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
+    sweeps: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    sweep_variants: ClassVar[Sequence[str]] = ()
+    shapes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    shape_variants: ClassVar[Sequence[str]] = ()
+    constants: ClassVar[Sequence[str]] = ()  # inputs that stay the same from call to call
+    unit: ClassVar[str] = "call"  # what one kernel time is for
+    precision: ClassVar[str | None] = None  # of a variant that states none; by default that of the inputs
+    required: ClassVar[bool] = False  # as a check shape: a variant that declines it must skip the case
+
+    _services: ClassVar[Services | None] = None
+
+    def inputs(self, rng: np.random.Generator) -> Mapping[str, Any]:
+        """Arrays and scalars by name, made from `rng`."""
+        raise InputError(f"{type(self).__name__} needs a method inputs(self, rng)")
+
+    def reference(self, *args: Any, **inputs: Any) -> Any:
+        """The right answer, as an array or a dict of them. Floating-point inputs arrive as float64."""
+        raise InputError(f"{type(self).__name__} needs a method reference(self, ...) that takes the inputs by name")
+
+    # The harness derives whatever these leave as None. A plain value or a property will do for a method.
+
+    def flops(self) -> float | None:
+        """The useful operations in one call."""
+        return None
+
+    def dense_flops(self) -> float | None:
+        """Those of a variant that skips no zeros. Only time budgets use it."""
+        return None
+
+    def bytes_moved(self, precision: str) -> float | None:
+        """The fewest bytes that one call can move through the device's memory."""
+        return None
+
+    def memory_needed(self) -> float | None:
+        """The host's bytes for inputs, outputs and reference, so that too large a case is refused at once."""
+        return None
+
+    def tolerance(self, precision: str) -> Tolerance | float | None:
+        """A bare number is a share of each element, or of a typical one where that is more."""
+        return None
+
+    def check(self, outcome: Outcome) -> float | None:
+        """In place of a tolerance: return the error, or raise `WrongResult`, as `compare` does."""
+        return None
+
+    def check_shapes(self) -> Sequence["Workload"] | None:
+        """Small, awkward instances that a variant must get right, or decline, before it is timed."""
+        return None
+
+    def applies_to(self, precision: str) -> bool:
+        """As a check shape: whether variants of this class must meet it."""
+        return True
+
+    def output_layout(self) -> Layout | None:
+        """Each output's shape and type. With it, `reference` may return further arrays for `check`."""
+        return None
+
+    def fresh_inputs(self, inputs: Arrays, number: int, rng: np.random.Generator) -> Mapping[str, Any]:
+        """Set `number`, from 1, of other inputs than the case's `inputs`, with another answer."""
+        return self.inputs(rng)
+
+    def fresh_answer(self, answer: Arrays, number: int) -> Arrays | None:
+        """The answer for that set, where it follows cheaply from the case's `answer`."""
+        return None
+
+    def variant_shape(self) -> Mapping[str, Any]:
+        """All that a variant learns beside the inputs, as plain JSON values."""
+        return field_values(self)
+
+    def score(self, outputs: Arrays) -> Mapping[str, float]:
+        """How good an answer is for its purpose, such as `accuracy`, `correct`, `count` and `loss`."""
+        return {}
+
+    def checkpoints(self) -> Sequence[int]:
+        """For an iterated job, whose outputs are the next round's inputs: the rounds to check, from 1."""
+        return ()
+
+    def datasets(self) -> Sequence[str | None]:
+        """The names that it will give `load_dataset`, so that the pipeline makes them first."""
+        return ()
+
+    def files(self) -> Sequence[Path]:
+        """The files that it reads, so that the pipeline sees them change."""
+        return [Path(value).expanduser() for value in field_values(self).values() if _names_a_file(value)]
+
+    def data_sha256(self) -> str | None:
+        """Names the data that it read, in the record."""
+        return None
+
+    # For a workload to call
+
+    def rng(self, *stream: int) -> np.random.Generator:
+        """A generator that depends only on the run's seed and on `stream`."""
+        return np.random.default_rng([self._services.seed if self._services else 0, *stream])
+
+    @property
+    def default_dataset(self) -> str:
+        """The config's `dataset`."""
+        return self._services.default_dataset if self._services else ""
+
+    def load_dataset(self, name: str | None = None) -> Any:
+        """Labelled images; by default the config's `dataset`."""
+        if self._services is None:
+            raise InputError("a workload can load a dataset only while kernel-ladder runs it")
+        return self._services.dataset(name)
+
+    def stored(self, label: str, compute: Callable[[], Arrays]) -> Arrays:
+        """`compute()`, kept on disk if it is slow, for the same code, fields, data and seed."""
+        return self._services.stored(label, compute) if self._services else compute()
+
+
+def field_values(workload: Workload) -> dict[str, Any]:
+    if not is_dataclass(workload):
+        return {}
+    return {field.name: getattr(workload, field.name) for field in fields(workload) if field.init}
+
+
+def stated(workload: Workload, name: str, *arguments: Any) -> Any:
+    """What a workload says of `name`, whether as a method, a property or a plain value."""
+    value = getattr(workload, name)
+    return value(*arguments) if callable(value) else value
+
+
+def require(holds: object, message: str) -> None:
+    """Refuse a case's parameters or data."""
+    if not holds:
+        raise InputError(message)
+
+
+def _names_a_file(value: Any) -> bool:
+    try:
+        return isinstance(value, str | Path) and Path(value).expanduser().is_file()
+    except (OSError, RuntimeError):  # Too long for a name, or no such user after ~.
+        return False
