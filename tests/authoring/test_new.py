@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from support import assert_correct, make_problem, quick_config, run_cli, variants
+from support import assert_correct, make_task, run_cli, variants
 
 from kernel_ladder.cli import new
 from kernel_ladder.errors import InputError
@@ -20,12 +20,12 @@ SMALL = {
 @pytest.mark.parametrize(
     "backend", ["c", pytest.param("opencl", marks=pytest.mark.opt_in), pytest.param(None, marks=pytest.mark.gpu)]
 )
-@pytest.mark.parametrize("workload", quick_config()["parameters"])
+@pytest.mark.parametrize("workload", SMALL)
 def test_a_new_folder_passes_as_it_is(tmp_path, workload, backend):
     new.command(workload, tmp_path / "mine", backend)
     spec = read_variant(tmp_path / "mine")
     assert (spec.workload, spec.backend) == (workload, backend or "cuda")
-    assert_correct(spec, [make_problem(workload, **SMALL[workload])])
+    assert_correct(spec, [make_task(workload, **SMALL[workload])])
 
 
 def test_a_copy_of_any_variant_has_all_of_its_files_in_its_folder(tmp_path):

@@ -4,7 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support import make_case, make_problem, quick_config, variants
+from support import make_case, make_task, quick_config, variants
 
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.opencl import installed_runtimes
@@ -22,7 +22,7 @@ needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgri
 
 def short_run(layers, batch_size, samples):
     parameters = {"dataset": "random", "samples": 300, "init": "kaiming", "learning_rate": 0.01}
-    problem = make_problem("mlp", layers=layers, batch_size=batch_size, **parameters).probes()[0]
+    problem = make_task("mlp", layers=layers, batch_size=batch_size, **parameters).probes()[0]
     problem.shape["samples"] = samples
     return problem
 
@@ -32,10 +32,10 @@ def tiny_problems(workload):
     if workload == "mlp":
         return [short_run([19, 7, 3], 1, 2), short_run([19, 7, 3], 2, 3)]
     if workload == "gemm":
-        return [make_problem("gemm", "ragged", batch=1, m=m, n=17, k=19) for m in (1, 19)]
+        return [make_task("gemm", "ragged", batch=1, m=m, n=17, k=19) for m in (1, 19)]
     if workload == "conv":
-        return [make_problem("conv", channels=13, filter_count=9, size=3)]
-    return make_problem(workload, count=1).probes()[:1]
+        return [make_task("conv", channels=13, filter_count=9, size=3)]
+    return make_task(workload, count=1).probes()[:1]
 
 
 def under_oclgrind(spec, problems, tmp_path, *options):

@@ -5,9 +5,9 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+from kernel_ladder.backends.cuda.extras import require_extra
 from kernel_ladder.backends.solve.compiled import CompiledSolve
 from kernel_ladder.backends.solve.python import python_host
-from kernel_ladder.backends.toolchain import require_package
 from kernel_ladder.errors import VariantError
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.host import Variant
@@ -45,7 +45,7 @@ def _import(file: Path, folder: Path) -> ModuleType:
         found.loader.exec_module(module)
     except ModuleNotFoundError as error:
         if error.name in OPTIONAL_PACKAGES:
-            require_package(error.name, OPTIONAL_PACKAGES[error.name], error.name)
+            require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name)
         raise
     finally:
         sys.dont_write_bytecode = setting

@@ -6,7 +6,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import metadata, util
@@ -15,7 +14,7 @@ from typing import Any
 
 from kernel_ladder.backends.signature import Signature
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.files import atomic_path, content_key, file_sha256, write_text
+from kernel_ladder.files import atomic_path, content_key, file_sha256, scratch_folder, write_text
 from kernel_ladder.spec.sources import kernel_files, listed_files, macro_flags
 from kernel_ladder.spec.variants import VariantSpec
 
@@ -96,9 +95,9 @@ def build(
     require_utf8(files)
     try:
         artifact.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(artifact.with_suffix(".lock")), tempfile.TemporaryDirectory() as scratch:
+        with FileLock(artifact.with_suffix(".lock")), scratch_folder() as scratch:
             if not _is_whole(artifact, folders):
-                built = Path(scratch) / f"built{suffix}"
+                built = scratch / f"built{suffix}"
                 printed, depends = _compile(files[0], epilogue, compiler, flags, folders, built)
                 _store(built, artifact, printed, depends, read(built))
     except OSError as error:

@@ -87,6 +87,14 @@ def checked_keys(table: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"{name} {EXPECTED.get(key, f'cannot be {table[key]!r}')}") from None
 
 
+def split_keys(text: str, suffix: str) -> tuple[str, str]:
+    """A one-file variant's keys as TOML, and the file without them."""
+    keys, lines = _keys_in_comment(text, suffix).split("\n"), text.split("\n")
+    left = [(key, line.replace(key, "", 1).rstrip()) for key, line in zip(keys, lines, strict=False)]
+    kept = [line for key, line in left if not key or line.strip() not in ("", "#", "//", "*")]
+    return "".join(f"{key}\n" for key in keys if key), "\n".join([*kept, *lines[len(keys) :]])
+
+
 def _keys_in_comment(text: str, suffix: str) -> str:
     """The leading comment as TOML, each line in its place. Prose, such as `output = softmax(x)`, is left blank."""
     comment = (PYTHON_COMMENT if suffix == ".py" else C_COMMENT).match(text)

@@ -18,6 +18,7 @@ from kernel_ladder.spec.variants import MANIFEST, VariantSpec
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 ANY_INCLUDE = re.compile(r"#(?:\s|\\|/\*.*?\*/)*include\b")
 PREPROCESSOR_LIMIT_S = 10
+READING_ORDER = {".py": 1, ".toml": 2}  # after the kernel source and its headers
 
 
 def read_source(path: Path) -> str:
@@ -83,15 +84,16 @@ def host_files(spec: VariantSpec) -> list[Path]:
 
 
 def source_files(spec: VariantSpec) -> list[Path]:
-    """Empty for a function, which may have no file."""
+    """Empty for most functions, which may have no file."""
     manifest = [] if spec.file or spec.function else [spec.folder / MANIFEST]
-    return [*manifest, *host_files(spec), *kernel_files(spec)]
+    return [*manifest, *host_files(spec), *kernel_files(spec), *spec.function_files]
 
 
 def source_texts(spec: VariantSpec) -> dict[str, str]:
     """All of a variant's code, by names that hold no local path."""
-    if spec.function is None:
-        return {display_name(spec, path): read_source(path) for path in source_files(spec)}
+    if spec.function is None or spec.function_files:
+        paths = sorted(source_files(spec), key=lambda path: READING_ORDER.get(path.suffix, 0))
+        return {display_name(spec, path): read_source(path) for path in paths}
     try:
         return {f"{spec.name}.py": inspect.getsource(spec.function)}
     except (OSError, TypeError):
@@ -99,7 +101,7 @@ def source_texts(spec: VariantSpec) -> dict[str, str]:
 
 
 def source_hash(spec: VariantSpec) -> str:
-    if spec.function is not None:
+    if spec.function and not spec.function_files:
         return content_key(spec.name, source_texts(spec))
     return content_key([file_sha256(path) for path in source_files(spec)])
 

@@ -1,6 +1,7 @@
 """Finding variants, which are folders, single files or functions, without importing them."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec import reference_peer
 from kernel_ladder.spec.backend_table import BACKENDS, FILE_BACKENDS
 from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.ladders import Ladder, find_ladder, ladder_at, ladder_order, list_ladders
 from kernel_ladder.spec.manifest import checked_keys, read_keys
 
 MANIFEST = "variant.toml"
+NAMES_WORKLOAD = re.compile(rb"(?im)^\W*workload *=")
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,7 @@ class VariantSpec:
     file: Path | None = None  # of a variant that is one file, or that defines its function
     script: Path | None = None  # a Python source in place of host.py
     function: Callable[..., Any] | None = None
+    function_files: tuple[Path, ...] = ()  # where all of the function's code is known to be in these
 
     def with_defines(self, defines: Mapping[str, Any]) -> "VariantSpec":
         return replace(self, defines={**self.defines, **defines})
@@ -73,10 +78,12 @@ class VariantSpec:
 
 
 def read_variant(
-    path: Path, workload: str | None = None, precision: str | None = None, backend: str | None = None
+    path: Path, workload: str | Ladder | None = None, precision: str | None = None, backend: str | None = None
 ) -> VariantSpec:
     """A variant's folder or file. `precision` and `backend` win over its keys."""
-    return _read(path, workload, checked_keys({"precision": precision, "backend": backend}), lambda _: "fp32")
+    ladders = {workload.name: workload} if isinstance(workload, Ladder) else {}
+    name = workload.name if isinstance(workload, Ladder) else workload
+    return _read(path, name, checked_keys({"precision": precision, "backend": backend}), ladders)
 
 
 def function_variant(
@@ -92,54 +99,84 @@ def function_variant(
     return VariantSpec(workload, name, file.parent if file else Path.cwd(), file=file, function=function, **keys)
 
 
-def list_variants(config: Config, workload: str | None = None) -> list[VariantSpec]:
-    """The shipped variants and those under `kernel_dirs`, in ladder order with peers last."""
+def list_variants(config: Config, workload: str | Path | Ladder | None = None) -> list[VariantSpec]:
+    """The variants in the ladders' folders and under `kernel_dirs`, in ladder order with peers last."""
+    ladders = list_ladders(config)
+    wanted = [find_ladder(config, workload)] if workload else list(ladders.values())
+    code = {ladder.path for ladder in [*ladders.values(), *wanted]}
+    paths = [path for ladder in wanted if ladder.folder for path in _variant_paths(ladder.folder, [ladder.name], 1)]
+    # A workload given by its path hides another of its name, with that one's variants.
+    hidden = {ladders[one.name].folder for one in wanted if one.name in ladders} - {one.folder for one in wanted}
+    ladders |= {ladder.name: ladder for ladder in wanted}
+    for root in (Path(entry).expanduser() for entry in config["kernel_dirs"]):
+        under = [path.resolve() for path in _variant_paths(root, list(ladders), 2)]
+        if not under and not any(path and path.is_relative_to(root.resolve()) for path in code):
+            raise InputError(f"kernel_dirs: no variant.toml in or under {root}, and no workload or one-file variant")
+        paths += [path for path in under if path not in code and path.parent not in hidden]
     found: dict[tuple[str, str], VariantSpec] = {}
-    for root in [KERNELS, *(Path(entry).expanduser() for entry in config["kernel_dirs"])]:
-        paths = list(_variant_paths(root / workload if root == KERNELS and workload else root))
-        if not paths and root != KERNELS:
-            raise InputError(f"kernel_dirs: no variant.toml in or under {root}, and no file that starts with its keys")
-        for path in paths:
-            spec = read_variant(path)
-            if spec.workload not in config["parameters"]:
-                raise InputError(f"{_keys_file(path)}: set `workload` to one of: {', '.join(config['parameters'])}")
-            other = found.setdefault((spec.workload, spec.name.casefold()), spec)
-            if other.path != spec.path:
-                raise InputError(f"two {spec.workload} variants are named {spec.name!r}: {other.path} and {spec.path}")
-    specs = [spec for spec in found.values() if workload in (None, spec.workload)]
-    order = list(config["parameters"])
-    return sorted(specs, key=lambda spec: (order.index(spec.workload), spec.peer, spec.rung, spec.name))
+    for path in dict.fromkeys(paths):
+        spec = _read(path, None, {}, ladders)
+        if spec.workload not in ladders:
+            raise InputError(f"{_keys_file(path)}: set `workload` to one of: {', '.join(ladders)}")
+        other = found.setdefault((spec.workload, spec.name.casefold()), spec)
+        if other.path != spec.path:
+            raise InputError(f"two {spec.workload} variants are named {spec.name!r}: {other.path} and {spec.path}")
+    specs = [spec for spec in found.values() if spec.workload in {ladder.name for ladder in wanted}]
+    specs += [_reference_peer(ladder) for ladder in wanted if _lacks_peer(ladder, specs)]
+    return sorted(specs, key=lambda spec: (ladder_order(spec.workload), spec.peer, spec.rung, spec.name))
 
 
 def find_variant(
-    config: Config, workload: str, name_or_path: str | Path, precision: str | None = None, backend: str | None = None
+    config: Config,
+    workload: str | Path | Ladder,
+    name_or_path: str | Path,
+    precision: str | None = None,
+    backend: str | None = None,
 ) -> VariantSpec:
     """A known variant by name, or any variant by the path of its folder or file."""
-    path = Path(name_or_path).expanduser()
-    if path.name == name_or_path and path.suffix.lower() not in FILE_BACKENDS:
-        specs = {spec.name: spec for spec in list_variants(config, workload)}
-        if name_or_path in specs or not (path / MANIFEST).is_file():
-            path = specs[choose(f"{workload} variant", path.name, specs)].path
-    return read_variant(path, workload, precision, backend)
+    ladder, path = find_ladder(config, workload), Path(name_or_path).expanduser()
+    if path.name == name_or_path and not (path.suffix.lower() in FILE_BACKENDS and path.exists()):
+        specs = {spec.name: spec for spec in list_variants(config, ladder)}
+        if name_or_path in specs or not (path.suffix.lower() in FILE_BACKENDS or (path / MANIFEST).is_file()):
+            spec = specs[choose(f"{ladder.name} variant", path.name, specs)]
+            if spec.function:
+                return replace(spec, **checked_keys({"precision": precision, "backend": backend}))
+            path = spec.path
+    return read_variant(path, ladder, precision, backend)
 
 
-def _variant_paths(root: Path, depth: int = 2) -> Iterator[Path]:
+def _lacks_peer(ladder: Ladder, specs: list[VariantSpec]) -> bool:
+    return not any(spec.workload == ladder.name and (spec.peer or spec.name == reference_peer.NAME) for spec in specs)
+
+
+def _reference_peer(ladder: Ladder) -> VariantSpec:
+    spec = function_variant(ladder.name, reference_peer.ReferenceSolve(ladder), ladder.precision)
+    if ladder.path:
+        spec = replace(spec, folder=ladder.path.parent, file=ladder.path, function_files=tuple(ladder.source_files()))
+    return replace(spec, name=reference_peer.NAME, idea=reference_peer.IDEA, peer=True, parallel=True, rung=100)
+
+
+def _variant_paths(root: Path, workloads: list[str], depth: int) -> Iterator[Path]:
     """Folders with a variant.toml, and outside them, files that start with keys. Other files are helpers."""
-    if root.is_file() or (root / MANIFEST).is_file():
+    is_variant = root.is_file() or (root / MANIFEST).is_file()
+    if is_variant:
         yield root
-    for path in sorted(root.glob("[!.]*")):
+    for path in sorted(root.glob("[!.]*")) if depth else ():
         if path.is_dir():
-            yield from _variant_paths(path, depth - 1) if depth else ()
-        elif depth and path.suffix.lower() in FILE_BACKENDS and not (root / MANIFEST).is_file() and read_keys(path):
-            yield path
+            yield from _variant_paths(path, workloads, depth - 1)
+        elif not is_variant and path.suffix.lower() in FILE_BACKENDS and path.stem != "workload" and path.is_file():
+            # Outside a ladder's folder, any file may lie about: one that names no workload is not read as keys.
+            is_in_ladder = root.resolve().name.casefold() in workloads
+            if (is_in_ladder or NAMES_WORKLOAD.search(path.read_bytes())) and read_keys(path):
+                yield path
 
 
 def _keys_file(path: Path) -> Path:
     return path if path.suffix.lower() in FILE_BACKENDS and not path.is_dir() else path / MANIFEST
 
 
-def _read(path: Path, workload: str | None, chosen: dict[str, Any], usual: Callable[[str], str]) -> VariantSpec:
-    """`chosen` keys win over the variant's own. `usual` gives a workload's precision."""
+def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Mapping[str, Ladder]) -> VariantSpec:
+    """`chosen` keys win over the variant's own."""
     path = path.resolve()
     if path.name == MANIFEST:
         path = path.parent
@@ -155,11 +192,19 @@ def _read(path: Path, workload: str | None, chosen: dict[str, Any], usual: Calla
         if "," in keys.get("capability", ""):
             keys["capability"], keys["specific"] = map(str.strip, keys["capability"].split(","))
         workload = workload or declared.casefold()
-        spec = VariantSpec(workload, **{**keys, "precision": keys.get("precision") or usual(workload)})
+        spec = VariantSpec(workload, **{"precision": "", **keys})
         _require_code(spec)
     except InputError as error:
         raise InputError(f"{keys_file}: {error}") from None
-    return spec
+    return spec if spec.precision else replace(spec, precision=_usual_precision(spec, ladders))
+
+
+def _usual_precision(spec: VariantSpec, ladders: Mapping[str, Ladder]) -> str:
+    """That of its workload: a known one, the one in whose folder it lies, or a shipped one."""
+    folders = [spec.path.parent, KERNELS / spec.workload]
+    near = (ladder_at(one) for one in folders if (one / "workload.py").is_file() or (one / "workload").is_dir())
+    ladder = ladders.get(spec.workload) or next((one for one in near if one and one.name == spec.workload), None)
+    return ladder.precision if ladder else "fp32"
 
 
 def _file_keys(file: Path, keys: dict[str, Any]) -> dict[str, Any]:

@@ -8,14 +8,15 @@ import numpy as np
 from kernel_ladder.errors import VariantError
 from kernel_ladder.spec.host import Variant
 from kernel_ladder.spec.precision import precision_of, storage_type
+from kernel_ladder.spec.starter import output_parameter
 
 Role = Literal["input", "output", "field"]
 
 
 def parameter_roles(inputs: Any, outputs: Any, fields: Any) -> dict[str, tuple[Role, str]]:
-    """By parameter, its role and its name in the workload. An output named like an input gains `_out`."""
+    """By parameter, its role and its name in the workload."""
     roles: dict[str, tuple[Role, str]] = {name: ("input", name) for name in inputs}
-    roles |= {f"{name}_out" if name in inputs else name: ("output", name) for name in outputs}
+    roles |= {output_parameter(name, inputs): ("output", name) for name in outputs}
     return roles | {name: ("field", name) for name in fields if name not in roles}
 
 
@@ -29,9 +30,10 @@ class Solve(Variant):
 
     def declared_type(self, role: Role, name: str) -> np.dtype:
         """The workload's own type, unless the variant declares another precision than the workload's."""
-        layouts = (*self._input_layout.values(), *self._output_layout.values())
+        inputs, outputs = ([dtype for _, dtype in one.values()] for one in (self._input_layout, self._output_layout))
         own, precision = self.own_type(role, name), self.device.spec.precision
-        return own if precision == precision_of(*(dtype for _, dtype in layouts)) else storage_type(precision, own)
+        is_usual = precision in (precision_of(*inputs), precision_of(*inputs, *outputs))
+        return own if is_usual else storage_type(precision, own)
 
     def buffer(self, role: Role, name: str, dtype: np.dtype) -> Any:
         return self.input(name, dtype=dtype) if role == "input" else self.output(name, dtype)
