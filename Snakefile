@@ -1,37 +1,19 @@
-# kernel-ladder: data → builds and references → one timed job at a time → the report.
-# config/README.md has the targets and the config keys.
-
-from kernel_ladder.pipeline import session
-
-plan = session.make_plan(workflow)
-settings = plan.config
-RECORDS, SWEEP_RECORDS = plan.records, plan.sweep_records
+# The workflow is workflow/Snakefile, which is also the one to use as a module.
 
 
-report: "workflow/report/workflow.rst"
+include: "workflow/Snakefile"
 
 
-include: "workflow/rules/data.smk"
-include: "workflow/rules/build.smk"
-include: "workflow/rules/benchmark.smk"
-include: "workflow/rules/report.smk"
-include: "workflow/rules/cnn.smk"
-include: "workflow/rules/fpga.smk"
-include: "workflow/rules/targets.smk"
-
-
-rule all:
+# An included file cannot set the default target.
+rule default:
     default_target: True
     input:
-        rules.verdict.output,
+        rules.all.input,
 
 
-session.confirm(plan, workflow)
-
-
-onstart:
-    session.begin(plan, workflow)
-
-
-onerror:
-    session.end_in_error()
+# Snakemake takes a word that names no rule for a file. In a module, this would catch the parent's files too.
+rule unknown_target:
+    input:
+        lambda wildcards: workarounds.refuse_target(wildcards.word, {*plan.selection.targets, *MAIN_TARGETS}),
+    output:
+        "{word,[^/.]+}",

@@ -1,60 +1,87 @@
-"""A working folder with a user's own variants, and the pipeline run in it."""
+"""A working folder with a user's own ladder, and the pipeline run in it."""
 
 import csv
 import json
-import shutil
 import subprocess
 import sys
 
-from support import CACHE_DIR
+from kernel_ladder.paths import ROOT
 
-from kernel_ladder.paths import KERNELS, ROOT
+WORKLOAD = """
+from dataclasses import dataclass
+import kernel_ladder as kl
 
-KERNEL = """#include <stddef.h>
-#include "term.h"
-void gemm(const float* a, const float* b, float* c, size_t m, size_t n, size_t k) {
-    for (size_t row = 0; row < m; ++row)
-        for (size_t column = 0; column < n; ++column) {
-            double sum = 0;
-            for (size_t i = 0; i < k; ++i) sum += TERM(a[row * k + i], b[i * n + column]);
-            c[row * n + column] = sum;
-        }
+@dataclass(frozen=True)
+class Twice(kl.Workload):
+    count: int = 100
+
+    cases = {"small": {}, "tall": {"count": 300}}
+    sweeps = {"size": {"count": [80, 160]}}
+    shapes = {"odd": {"count": 77}}
+    shape_variants = ["first"]
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=self.count).astype("float32")}
+
+    def reference(self, x):
+        return 2 * x
+
+    def flops(self):
+        return self.count
+
+    def check_shapes(self):
+        return [Twice(70)]
+"""
+KERNEL = """#include "term.h"
+void solve(const float* x, float* output, int count) {
+    for (int i = 0; i < count; ++i) output[i] = TERM(x[i]);
 }
 """
-RIGHT, WRONG = "#define TERM(a, b) ((double)(a) * (b))\n", "#define TERM(a, b) ((a) + (b))\n"
+RIGHT, WRONG = "#define TERM(x) ((x) + (x))\n", "#define TERM(x) ((x) * (x))\n"
+WRONG_IF_TALL, BROKEN = "#define TERM(x) (count > 200 ? 0 : 2 * (x))\n", "#define TERM(x) (\n"
+ON_A_GPU = '// precision = "fp32"\nvoid solve(const float* x, float* output, int count) {}\n'
 CONFIG = {
-    "cache_dir": CACHE_DIR,
     "exclusive": False,
-    "time_budget_s": 0.01,
+    "tolerated_load": 1000,
+    "time_budget_s": 0.005,
     "kernel_dirs": ["my kernels"],
-    "workloads": ["gemm"],
-    "cases": ["small", "tall"],
-    "parameters": {"gemm": {"small": {"m": 9, "n": 8, "k": 7}, "tall": {"m": 40, "n": 3, "k": 5}}},
+    "workloads": ["twice"],
 }
 SNAKEMAKE = [sys.executable, "-m", "kernel_ladder", "run", "--cores", "2"]
 QUICK_FILE = ROOT / "config" / "quick.yaml"
+LADDER = "my kernels/twice"
 
 
 def add_variant(folder, name, header=RIGHT, toml=""):
-    variant = folder / "my kernels" / name
+    variant = folder / LADDER / name
     variant.mkdir(parents=True)
-    shutil.copy(KERNELS / "gemm/cpu/host.py", variant)
-    (variant / "variant.toml").write_text(f'workload = "gemm"\nbackend = "c"\nprecision = "fp32"\n{toml}')
+    (variant.parent / "workload.py").write_text(WORKLOAD)
+    (variant / "variant.toml").write_text(f'backend = "c"\nprecision = "fp32"\n{toml}')
     (variant / "kernel.c").write_text(KERNEL)
     (variant / "term.h").write_text(header)
     (folder / "test.yaml").write_text(json.dumps(CONFIG))
     return variant
 
 
-def snakemake(folder, *arguments, env=None):
-    command = [*SNAKEMAKE, *map(str, arguments)]
+def snakemake(folder, *arguments, env=None, under=()):
+    command = [*under, *SNAKEMAKE, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=900)
 
 
-def summary_rows(folder):
-    with (folder / "results/summary.csv").open(encoding="utf-8-sig", newline="") as file:
+def summary_rows(folder, path="results/summary.csv"):
+    with (folder / path).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
 
 
+def results(folder, variant):
+    record = json.loads((folder / f"results/twice/{variant}.json").read_bytes())
+    return {result["case"]: result for result in record["results"]}
+
+
+def statuses(folder, variant):
+    return {case: result["status"] for case, result in results(folder, variant).items()}
+
+
 def modified_times(folder):
-    return {path: path.stat().st_mtime_ns for path in (folder / "results").rglob("*") if path.is_file()}
+    files = (path for path in (folder / "results").rglob("*") if path.is_file() and path.name != "lock")
+    return {path: path.stat().st_mtime_ns for path in files}

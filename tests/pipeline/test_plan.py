@@ -1,45 +1,59 @@
-"""What is selected and what is due, with real jobs but without Snakemake."""
+"""What is selected and what is timed, with real jobs but without Snakemake."""
 
 import json
 import shutil
 from contextlib import chdir
 from pathlib import Path
 
+import numpy
 import pytest
-from pipeline.folders import CONFIG, RIGHT, WRONG, add_variant
+from pipeline.folders import CONFIG, LADDER, ON_A_GPU, RIGHT, WORKLOAD, WRONG, add_variant, results, statuses
 from sample_images import csv_text, digits
 from support import gpu_absence
 
 from kernel_ladder.backends import c
 from kernel_ladder.errors import InputError
-from kernel_ladder.measure.record import Record
-from kernel_ladder.pipeline import jobs
-from kernel_ladder.pipeline.ledger import ORDERS, record_path
-from kernel_ladder.pipeline.plan import Plan
-from kernel_ladder.pipeline.request import Request
+from kernel_ladder.measure.task import Task
+from kernel_ladder.paths import PACKAGE, ROOT
+from kernel_ladder.pipeline import jobs, keys, launch
+from kernel_ladder.pipeline.plan import AGAIN, Plan
+from kernel_ladder.pipeline.selection import Selection
+from kernel_ladder.pipeline.workarounds import Request
 from kernel_ladder.spec.config import load_config
 
-BOTH = ["small", "tall"]
+HERE = Path()
+BOTH_OK = {"small": "ok", "tall": "ok"}
+TALLER = {"parameters": {"twice": {"tall": {"count": 301}}}}
 
 
 def make_plan(*targets, forced=(), on_cluster=False, **changes):
     config = load_config(CONFIG, {"variants": "first,second"}, changes)
-    return Plan(config, Request(list(targets), list(forced), on_cluster=on_cluster))
+    return Plan(config, lambda: Request(list(targets), list(forced), on_cluster=on_cluster))
+
+
+def missing_files(plan):
+    return {job: path for job in plan.chosen if not (path := Path(plan.timed(job.name))).exists()}
 
 
 def due(*targets, **changes):
-    return {job.spec.name: job.due for job in make_plan(*targets, **changes).benchmarks.values() if job.due}
+    return [job.spec.name for job in missing_files(make_plan(*targets, **changes))]
+
+
+def carry_out(plan):
+    """As the rules `benchmark` and `record` do."""
+    for job, path in missing_files(plan).items():
+        again = str(path.stem.endswith(AGAIN))
+        jobs.benchmark(plan.config, *plan.arguments(job.id), str(path), plan.request.place, again)
+        job.record.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, job.record)
 
 
 def run(*targets, **changes):
-    plan = make_plan(*targets, **changes)
-    plan.write_orders([])
-    for name in plan.benchmarks:
-        jobs.benchmark(json.loads(ORDERS.read_bytes()), name)
+    carry_out(make_plan(*targets, **changes))
 
 
-def results(variant):
-    return {result.case: result for result in Record.load(record_path(f"gemm/{variant}")).results}
+def edit(variant, header):
+    Path(LADDER, variant, "term.h").write_text(header)
 
 
 @pytest.fixture(scope="module")
@@ -58,116 +72,216 @@ def folder(finished, tmp_path, monkeypatch):
 
 
 def test_nothing_is_due_after_a_run_even_in_a_moved_folder():
-    assert [result.status for result in results("first").values()] == ["ok", "ok"]
-    assert due() == due(time_limit_s=99, download_timeout=1, dataset="fashion-mnist") == {}
+    assert statuses(HERE, "first") == BOTH_OK
+    assert due() == due(time_limit_s=99, download_timeout=1, dataset="fashion-mnist") == due(cases="tall") == []
 
 
-@pytest.mark.parametrize("name", ["kernel.c", "term.h", "host.py", "variant.toml"])
+@pytest.mark.parametrize("name", ["kernel.c", "term.h", "variant.toml"])
 def test_an_edit_retimes_only_the_variant_that_uses_the_file(name):
-    with Path("my kernels/second", name).open("a") as file:
+    with Path(LADDER, "second", name).open("a") as file:
         file.write("\n")
-    assert due() == {"second": BOTH}
+    assert due() == ["second"]
+
+
+def test_an_edit_of_the_workload_retimes_its_variants():
+    Path(LADDER, "workload.py").write_text(WORKLOAD + "\n")
+    assert due() == ["first", "second"]
+
+
+@pytest.mark.parametrize(
+    "name", ["backends/toolchain.py", "backends/signature.py", "measure/runner.py", "spec/host.py"]
+)
+def test_an_edit_of_the_harness_retimes_everything(monkeypatch, name):
+    real = keys.file_sha256
+    monkeypatch.setattr(keys, "file_sha256", lambda path: "edited" if path == PACKAGE / name else real(path))
+    monkeypatch.setattr(keys, "_harness_key", keys._harness_key.__wrapped__)
+    assert due() == ["first", "second"]
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"time_budget_s": 0.02}, {"cpu_threads": 999}])
 def test_a_measurement_key_retimes_everything(change):
-    assert due(**change) == {"first": BOTH, "second": BOTH}
+    assert due(**change) == ["first", "second"]
 
 
 def test_a_stored_tuning_retimes_its_variant():
-    Path("tuning/some-device/gemm").mkdir(parents=True)
-    Path("tuning/some-device/gemm/first.json").write_text('{"defines": {"TILE": 2}}')
-    assert due() == {"first": BOTH}
+    Path("tuning/some-device/twice").mkdir(parents=True)
+    Path("tuning/some-device/twice/first.json").write_text('{"defines": {"TILE": 2}}')
+    assert due() == ["first"]
 
 
 def test_a_new_compiler_retimes_only_its_back_end(monkeypatch):
-    run(variants="numpy")
-    monkeypatch.setattr(c, "tool_version", lambda *command: "cc 99.0")
-    assert due(variants="first,numpy") == {"first": BOTH}
+    run(variants="reference")
+    monkeypatch.setattr(c, "fingerprint", lambda config: {"compiler": "cc 99.0"})
+    assert due(variants="first,reference") == ["first"]
 
 
 def test_on_a_cluster_only_a_node_can_report_new_hardware(monkeypatch):
-    monkeypatch.setattr(c, "tool_version", lambda *command: "cc 99.0")
-    assert due(on_cluster=True) == {}
-    jobs.detect({"config": load_config()}, "cpu")
-    assert due(on_cluster=True) == {"first": BOTH, "second": BOTH}
+    run(on_cluster=True)
+    monkeypatch.setattr(c, "fingerprint", lambda config: {"compiler": "cc 99.0"})
+    assert due(on_cluster=True) == []
+    assert due(on_cluster=True, cpu_threads=999) == ["first", "second"]
+    jobs.detect(load_config(CONFIG), "cpu", "cluster")
+    assert due(on_cluster=True) == ["first", "second"]
 
 
 def test_a_changed_case_is_timed_and_the_others_are_kept():
-    before, change = results("first"), {"parameters": {"gemm": {"tall": {"m": 41}}}}
-    assert due("first", **change) == {"first": ["tall"]}
-    run("first", **change)
-    assert results("first")["small"] == before["small"]
-    assert results("first")["tall"].parameters["m"] == 41
+    before = results(HERE, "first")
+    run("first", **TALLER)
+    assert results(HERE, "first")["small"] == before["small"]
+    assert results(HERE, "first")["tall"]["parameters"]["count"] == 301
 
 
-def test_a_subset_of_cases_loses_no_other():
-    before = results("first")
-    assert due(cases="tall") == {}
-    run("first", forced=["gemm_first"], cases="tall")
-    assert list(results("first")) == BOTH
-    assert results("first")["small"] == before["small"]
-    assert results("first")["tall"].compute != before["tall"].compute
-    assert due() == {}
+def test_forcing_one_case_loses_no_other():
+    before = results(HERE, "first")
+    run("first", forced=["twice_first"], cases="tall")
+    assert results(HERE, "first")["small"] == before["small"]
+    assert results(HERE, "first")["tall"] != before["tall"]
+    assert due() == []
+
+
+def test_going_back_to_a_config_finds_its_results(capsys):
+    before = results(HERE, "first")
+    run("first", cases="tall", time_budget_s=0.001)
+    assert list(results(HERE, "first")) == ["tall"]
+    assert "twice/first: left out small" in capsys.readouterr().err
+    run("first")
+    assert results(HERE, "first") == before
+
+
+def test_a_failure_is_tried_again_and_going_back_to_a_kernel_finds_its_results():
+    before = results(HERE, "first")
+    edit("first", WRONG)
+    run("first", cases="small")
+    assert statuses(HERE, "first") == {"small": "incorrect"}
+    assert due("first", cases="small") == ["first"]
+    edit("first", RIGHT)
+    run("first", cases="small")
+    assert results(HERE, "first") == before
+    assert due() == []
+
+
+def test_a_kernel_saved_after_planning_is_not_taken_for_the_planned_one():
+    edit("first", WRONG)
+    plan = make_plan("first")
+    plan.timed_files()
+    edit("first", RIGHT + "\n")
+    carry_out(plan)
+    assert statuses(HERE, "first") == BOTH_OK
+    edit("first", WRONG)
+    run("first")
+    assert set(statuses(HERE, "first").values()) == {"incorrect"}
+
+
+def test_an_edit_that_is_undone_within_the_job_stores_nothing(monkeypatch):
+    def with_right_kernel(*arguments, real=jobs.run_variant):
+        edit("first", RIGHT)
+        record = real(*arguments)
+        edit("first", WRONG)
+        return record
+
+    edit("first", WRONG)
+    stored = set(Path("results/.store").rglob("*"))
+    monkeypatch.setattr(jobs, "run_variant", with_right_kernel)
+    run("first", cases="small")
+    assert results(HERE, "first")["small"]["reason"] == jobs.EDITED
+    assert set(Path("results/.store").rglob("*")) == stored
 
 
 def test_the_report_keeps_other_records_while_they_hold():
-    assert make_plan("first").records == ["results/gemm/first.json", "results/gemm/second.json"]
-    Path("my kernels/second/term.h").write_text(WRONG)
-    assert make_plan("first").records == ["results/gemm/first.json"]
+    before = make_plan("first")
+    assert before.shown_records() == ["results/twice/first.json", "results/twice/second.json"]
+    mark = before.report_mark()
+    edit("second", WRONG)
+    assert make_plan("first").shown_records() == ["results/twice/first.json"]
+    assert make_plan("first").report_mark() != mark
 
 
 def test_a_deleted_record_is_timed_again():
-    record_path("gemm/first").unlink()
-    assert due() == {"first": BOTH}
+    before = results(HERE, "first")
+    Path("results/twice/first.json").unlink()
+    run()
+    assert all(result != before[case] for case, result in results(HERE, "first").items())
 
 
-def test_an_interrupted_job_loses_no_finished_case(monkeypatch):
-    def interrupt(*arguments):
-        record_path("gemm/first").unlink()  # as Snakemake does
-        raise KeyboardInterrupt
+def with_time(value):
+    def damage(text):
+        record = json.loads(text)
+        record["results"][0]["compute"]["median_ms"] = value
+        return json.dumps(record)
 
-    change = {"parameters": {"gemm": {"tall": {"m": 41}}}}
-    monkeypatch.setattr(jobs, "run_variant", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        run("first", **change)
-    assert due("first", **change) == {"first": ["tall"]}
+    return damage
 
 
-def test_a_failure_is_recorded_and_tried_again():
-    Path("my kernels/first/term.h").write_text(WRONG)
+DAMAGES = [lambda text: text[:200], lambda text: "", *map(with_time, [None, 0, float("nan"), "fast"])]
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_record_gets_one_line_and_is_put_together_again(capsys, damage):
+    record = Path("results/twice/first.json")
+    whole = record.read_text()
+    record.write_text(damage(whole))
+    assert make_plan("second").shown_records() == ["results/twice/second.json"]
+    run()
+    assert record.read_text() == whole
+    assert capsys.readouterr().err.count("results/twice/first.json was damaged") == 1
+
+
+@pytest.mark.parametrize("damage", [DAMAGES[0], DAMAGES[2]])
+def test_a_damaged_store_entry_is_timed_again(capsys, damage):
+    before, entry = results(HERE, "first"), next(Path("results/.store/twice/first").iterdir())
+    entry.write_text(damage(entry.read_text()))
+    run()
+    assert [result == before[case] for case, result in results(HERE, "first").items()].count(True) == 1
+    assert capsys.readouterr().err.count(f"{entry} was damaged") == 1
+    assert due() == []
+
+
+def test_a_record_of_an_earlier_release_is_kept_when_it_is_replaced(capsys):
+    released = (ROOT / "tests/measure/record_version_1.json").read_bytes()
+    for name in (".store", ".state"):
+        shutil.rmtree(f"results/{name}")
+    Path("results/twice/first.json").write_bytes(released)
     run("first", cases="small")
-    assert {case: result.status for case, result in results("first").items()} == {"small": "incorrect"}
-    assert due("first", cases="small") == {"first": ["small"]}
-    Path("my kernels/first/term.h").write_text(RIGHT)
-    run("first", cases="small")
-    assert due("first", cases="small") == {}
+    assert Path(capsys.readouterr().err.splitlines()[0].partition("a copy is in ")[2]).read_bytes() == released
 
 
 @pytest.mark.skipif(not gpu_absence(), reason="needs a machine with no GPU")
 def test_require_gpu_turns_a_finished_skip_into_a_failure_and_back():
+    Path(LADDER, "gpu.cu").write_text(ON_A_GPU)
     for required, status in ((False, "skipped"), (True, "failed"), (False, "skipped")):
-        run(variants="naive", require_gpu=required)
-        assert results("naive")["small"].status == status
-        assert gpu_absence() in results("naive")["small"].reason
+        plan = make_plan(variants="gpu", require_gpu=required)
+        assert plan.preparations("twice/gpu") == []
+        carry_out(plan)
+        assert results(HERE, "gpu")["small"]["status"] == status
+        assert gpu_absence() in results(HERE, "gpu")["small"]["reason"]
+
+
+def test_a_reference_that_no_variant_can_use_is_not_computed(monkeypatch):
+    add_variant(HERE, "slow", toml="nominal_gflops = 1e-12")
+    prepared = []
+    monkeypatch.setattr(Task, "prepare", lambda task, precision: prepared.append(precision))
+    for variants, expected in (("slow", []), ("slow,first", ["fp32"])):
+        plan = make_plan(variants=variants)
+        jobs.reference(plan.config, *plan.case_arguments("parameters", "twice", "tall"))
+        assert prepared == expected
 
 
 def test_a_case_follows_the_content_of_its_files():
-    def keys():
+    def references():
         named = {"cnn": {"full": {"model": "model.hdf5"}}}
         plan = make_plan(
-            workloads="mlp,cnn", variants="cpu", cases="sgd,celsius,full", dataset="d.csv", parameters=named
+            workloads="mlp,cnn", cases="sgd,celsius,full", dataset="d.csv", parameters=named, variants="cpu"
         )
-        return {case: key for job in plan.benchmarks.values() for case, key in job.keys.items()}
+        return {Path(path) for job in plan.chosen for path in plan.preparations(job.id)}
 
     images, labels = digits()
     Path("d.csv").write_text(csv_text(labels, images))
     Path("model.hdf5").write_text("one")
-    before = keys()
+    before = references()
     Path("model.hdf5").write_text("two")
-    assert {case for case, key in keys().items() if key != before[case]} == {"full"}
+    assert {path.parent.name for path in references() - before} == {"full"}
     Path("d.csv").write_text(csv_text(labels[::-1], images))
-    assert {case for case, key in keys().items() if key != before[case]} == {"full", "sgd"}
+    assert {path.parent.name for path in references() - before} == {"full", "sgd"}
 
 
 @pytest.mark.parametrize(
@@ -175,44 +289,40 @@ def test_a_case_follows_the_content_of_its_files():
     [
         (["MLP"], {"variants": "CPU,naive"}, {"mlp/cpu", "mlp/naive"}),
         (["tensor_core"], {"workloads": "mlp,gemm"}, {"mlp/tensor_core", "gemm/tensor_core"}),
-        (["mlp_tensor_core", "gemm_first"], {}, {"mlp/tensor_core", "gemm/first"}),
+        (["mlp_tensor_core", "twice_first"], {}, {"mlp/tensor_core", "twice/first"}),
         (["cpu"], {"cases": "minibatch"}, {"mlp/cpu"}),
         (["gemm_cpu"], {"cases": "minibatch,square"}, {"gemm/cpu"}),
-        (["sweeps"], {"variants": "cpu", "cases": "size"}, {"sweeps/gemm/cpu"}),
+        (["sweeps"], {"variants": "cpu", "cases": "size", "workloads": "gemm"}, {"sweeps/gemm/cpu"}),
         (["sweeps", "gemm"], {"sweep_variants": {"gemm": ["naive"]}}, {"sweeps/gemm/naive"}),
-        (["all", "sweeps"], {"variants": "first"}, {"gemm/first", "sweeps/gemm/first"}),
+        (["all", "sweeps"], {"variants": "first"}, {"twice/first", "sweeps/twice/first"}),
+        (["shapes", "twice"], {}, {"shapes/twice/first"}),
+        (["shapes", "twice"], {"shape_variants": {"twice": ["second"]}}, {"shapes/twice/second"}),
     ],
 )
 def test_targets_and_config_narrow_the_run(targets, changes, expected):
-    plan = make_plan(*targets, **{"workloads": "", "variants": "", "cases": "", **changes})
-    assert set(plan.benchmarks) == expected
+    selection = Selection(load_config(CONFIG, {"workloads": ""}, changes))
+    assert {job.name for job in selection.chosen(targets)} == expected
 
 
 @pytest.mark.parametrize(
     ("targets", "changes", "message"),
     [
-        ([], {"variants": "niave"}, "unknown variant 'niave' .did you mean 'naive'.*choose from: cpu"),
+        ([], {"variants": "frist"}, "unknown variant 'frist' .did you mean 'first'.*choose from: first"),
         ([], {"workloads": "gem"}, "did you mean 'gemm'"),
-        ([], {"cases": "sgd"}, "unknown case 'sgd'.*square"),
-        ([], {"kernel_dirs": "nowhere"}, "no variant.toml"),
+        ([], {"cases": "sgd"}, "unknown case 'sgd'.*tall"),
+        ([], {"kernel_dirs": "nowhere"}, "kernel_dirs: .*nowhere"),
         (["mlp"], {}, "nothing to run"),
-        (["gemm_frist"], {}, "unknown target 'gemm_frist' .did you mean 'gemm_first'"),
+        (["shapes"], {"shape_variants": {"twice": ["third"]}}, "shape_variants: unknown twice variant 'third'"),
     ],
 )
 def test_a_wrong_name_gets_the_choices(targets, changes, message):
     with pytest.raises(InputError, match=message):
-        make_plan(*targets, **changes).check_targets(["all"])
+        Selection(load_config(CONFIG, changes)).chosen(targets)
 
 
-@pytest.mark.parametrize(("name", "on_cluster"), [("{odd}", False), ("$(odd)", True)])
-def test_a_name_that_snakemake_would_misread_is_refused(name, on_cluster):
-    add_variant(Path(), name)
-    with pytest.raises(InputError, match="rename it"):
-        make_plan(name, variants="", on_cluster=on_cluster)
-
-
-@pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
-def test_a_skipped_variants_record_holds_the_users_settings():
-    run(variants="naive", exclusive=True)
-    record = Record.load(record_path("gemm/naive"))
-    assert (record.status, record.config["exclusive"]) == ("skipped", True)
+@pytest.mark.parametrize("has_bytecode", [True, False])
+def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(monkeypatch, has_bytecode):
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
+    monkeypatch.setattr(numpy.__spec__, "cached", __file__ if has_bytecode else "absent.pyc")
+    command = launch.python_command({"cache_dir": "/cache"}, in_conda=False)
+    assert ("PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=/cache/bytecode" in command) != has_bytecode

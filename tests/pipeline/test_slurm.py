@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from pipeline.folders import add_variant, snakemake, summary_rows
+from pipeline.folders import LADDER, ON_A_GPU, add_variant, snakemake, summary_rows
 from pipeline.slurm_cluster import running_slurm
 
 from kernel_ladder.paths import ROOT
@@ -33,6 +33,8 @@ def submitted(environment):
 
 def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
     add_variant(tmp_path, "mine")
+    add_variant(tmp_path, "$(touch ran)", toml="parallel = true")
+    (tmp_path / LADDER / "gpu.cu").write_text(ON_A_GPU)
 
     def run(*targets, **variables):
         profile = ["--profile", ROOT / "workflow/profiles/slurm", "--slurm-status-command", "squeue"]
@@ -41,7 +43,7 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
             "--configfile",
             "test.yaml",
             "--config",
-            "variants=mine,cpu_simd,naive",
+            "variants=mine,$(touch ran),gpu",
             "tuning_dir=it's $(touch ran)",
         ]
         done = snakemake(tmp_path, *targets, *profile, *hurry, *config, env=environment | variables)
@@ -49,15 +51,15 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
         return done.stderr
 
     run()
-    assert {row["variant"] for row in summary_rows(tmp_path) if row["status"] == "ok"} >= {"mine", "cpu_simd"}
+    assert {row["variant"] for row in summary_rows(tmp_path) if row["status"] == "ok"} >= {"mine", "$(touch ran)"}
     assert not (tmp_path / "ran").exists()
     timed = {name: facts for name, facts in submitted(environment) if name.startswith("benchmark")}
     assert len(timed) == 3
     for name, facts in timed.items():
         assert "OverSubscribe=NO" in facts
         assert f"NumCPUs={os.cpu_count()} " in facts
-        assert ("gres:gpu:1" in facts) == name.endswith("naive")
-    assert f'"threads": {os.cpu_count()}' in (tmp_path / "results/gemm/cpu_simd.json").read_text()
+        assert ("gres:gpu:1" in facts) == ("twice/gpu" in name)
+    assert f'"threads": {os.cpu_count()}' in (tmp_path / "results/twice/$(touch ran).json").read_text()
 
     # Another compiler where Snakemake starts changes nothing until a node is seen to have it.
     assert "Nothing to be done" in run(CC="no-such-compiler")

@@ -2,120 +2,162 @@
 
 import json
 import os
+import re
 import shutil
-import signal
 import subprocess
 import sys
-from fcntl import LOCK_EX, flock
+import tomllib
 
-import numpy
-import psutil
 import pytest
+import yaml
 from pipeline.folders import (
+    CONFIG,
     QUICK_FILE,
-    SNAKEMAKE,
     WRONG,
     add_variant,
     modified_times,
+    results,
     snakemake,
+    statuses,
     summary_rows,
 )
 from support import CACHE_DIR, gpu_absence
 
 from kernel_ladder.paths import ROOT
-from kernel_ladder.pipeline import session
+
+PARENT = """
+module ladder:
+    snakefile: {snakefile!r}
+    config: config["ladder"]
+
+use rule * from ladder as ladder_*
+
+rule size:
+    default_target: True
+    input: "results/twice/mine.json"
+    output: "size"
+    shell: "wc -c < {{input}} > {{output}}"
+"""
+
+
+def plain_snakemake(folder, *arguments):
+    return subprocess.run([sys.executable, "-m", "snakemake", *arguments], cwd=folder, capture_output=True, text=True)
 
 
 def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_path):
-    folder = tmp_path / 'it\'s a "Földer" $(x)'
+    folder = tmp_path / 'it\'s a "Földer" $(x) <y> {z}'
     folder.mkdir()
     config = ["--configfile", QUICK_FILE, "--config", "variants=cpu,naive", "exclusive=false", f"cache_dir={CACHE_DIR}"]
-    config.append("cases=minibatch,uint8,ragged,test10,sparse")  # One for each workload; .ci/try-wheel runs them all.
+    config.append("cases=minibatch,uint8,ragged,test10,sparse")  # .ci/try-wheel runs them all.
     done = snakemake(folder, *config)
     assert done.returncode == 0, done.stderr
     assert "results/report/index.html" in done.stdout
     rows = summary_rows(folder)
-    assert {row["workload"] for row in rows} == {"mlp", "normalize", "gemm", "cnn", "conv"}
-    statuses = {(row["variant"], row["status"]) for row in rows}
-    assert statuses == {("cpu", "ok"), ("naive", "skipped" if gpu_absence() else "ok")}
+    assert {row["workload"] for row in rows} >= {"mlp", "normalize", "gemm", "cnn", "conv"}
+    found = {(row["variant"], row["status"]) for row in rows}
+    assert found == {("cpu", "ok"), ("naive", "skipped" if gpu_absence() else "ok")}
+    assert " jobs" in done.stderr
+    assert "\x1b" not in done.stderr
+    assert "minibatch: ok" in (folder / "results/logs/benchmark/mlp/cpu.log").read_text()
 
     before = modified_times(folder)
     assert "Nothing to be done" in snakemake(folder, *config).stderr
     assert modified_times(folder) == before
 
 
-def test_snakemakes_views_of_the_workflow_need_no_cores(tmp_path):
-    command = [sys.executable, "-m", "snakemake", "--snakefile", ROOT / "Snakefile", "--dag", "dot", "gemm_cpu"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+@pytest.mark.parametrize("view", ["--filegraph", "--dry-run"])
+def test_snakemakes_views_of_the_workflow_write_nothing(tmp_path, view):
+    done = plain_snakemake(tmp_path, "GEMM_cpu", "--snakefile", ROOT / "Snakefile", view)
     assert done.returncode == 0, done.stderr
-    assert "gemm/cpu" in done.stdout
+    assert "benchmark" in done.stdout
+    assert not (tmp_path / "results").exists()
 
 
 def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp_path):
     add_variant(tmp_path, "good ü")
-    add_variant(tmp_path, "bad", WRONG)
-    done = snakemake(tmp_path, "good ü", "bad", "--configfile", "test.yaml")
+    add_variant(tmp_path, "<bad> {x}", WRONG)
+    done = snakemake(tmp_path, "good ü", "<bad> {x}", "--configfile", "test.yaml")
     assert done.returncode == 1
     assert done.stderr.splitlines()[-1] == "kernel-ladder: 1 of 2 variants failed or gave a wrong result"
-    assert {(row["variant"], row["status"]) for row in summary_rows(tmp_path)} == {
-        ("good ü", "ok"),
-        ("bad", "incorrect"),
-    }
+    found = {(row["variant"], row["status"]) for row in summary_rows(tmp_path)}
+    assert found == {("good ü", "ok"), ("<bad> {x}", "incorrect")}
     assert (tmp_path / "results/report/index.html").is_file()
 
-    record = tmp_path / "results/gemm/good ü.json"
-    before = json.loads(record.read_bytes())["results"]
+    before = results(tmp_path, "good ü")
     shutil.rmtree(tmp_path / ".snakemake")  # What is due does not rest on Snakemake's own notes.
-    done = snakemake(tmp_path, "--force", "gemm_good ü", "--configfile", "test.yaml", "--config", "cases=tall")
+    done = snakemake(tmp_path, "--force", "twice_good ü", "--configfile", "test.yaml", "--config", "cases=tall")
     assert done.returncode == 0, done.stderr
-    after = json.loads(record.read_bytes())["results"]
-    assert after[0] == before[0]
-    assert after[1]["compute"] != before[1]["compute"]
+    assert results(tmp_path, "good ü")["small"] == before["small"]
+    assert results(tmp_path, "good ü")["tall"] != before["tall"]
+
+
+def test_sweeps_and_shapes_alone_in_an_empty_folder_give_a_report(tmp_path):
+    add_variant(tmp_path, "first")
+    done = snakemake(tmp_path, "sweeps", "shapes", "first", "--configfile", "test.yaml")
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "results/sweeps/twice/first.json").is_file()
+    assert list((tmp_path / "results/report/plots").glob("twice-size*.svg"))
+    rows = summary_rows(tmp_path, "results/shapes/summary.csv")
+    assert [(row["case"], row["variant"], row["status"]) for row in rows] == [("odd", "first", "ok")]
+    assert summary_rows(tmp_path) == []
+
+
+def test_another_workflow_can_use_it_as_a_module(tmp_path):
+    add_variant(tmp_path, "mine")
+    (tmp_path / "Snakefile").write_text(PARENT.format(snakefile=str(ROOT / "workflow/Snakefile")))
+    (tmp_path / "parent.json").write_text(json.dumps({"ladder": CONFIG}))
+    settings = ["--cores", "2", "--scheduler", "greedy", "--configfile", "parent.json", "--config", "its_own=1"]
+    done = plain_snakemake(tmp_path, *settings)
+    assert done.returncode == 0, done.stderr
+    assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
+    assert int((tmp_path / "size").read_text()) == (tmp_path / "results/twice/mine.json").stat().st_size
+
+    planned = plain_snakemake(tmp_path, "--dry-run", "--force", "ladder_twice_mine", *settings).stdout
+    assert planned.count("rule ladder_benchmark:") == 1
+    assert "variant=twice/mine" in planned
 
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["mlp_tensorcore"], "did you mean 'mlp_tensor_core'"),
-        (["--config", "dataset=007"], "007"),
+        (["mlp_cpu", "--config", "dataset=007"], "007"),
         (["--configfile", "absent.yaml"], "absent.yaml: No such file"),
         (["gemm_cpu", "--config", "cases=square", "parameters={gemm: {square: {m: 0}}}"], "gemm: "),
+        (["gemm_numpy", "--config", "cases=square", "parameters={gemm: {square: {m: 1e9}}}"], "GB"),
     ],
 )
 def test_bad_input_is_one_line_and_status_2(tmp_path, arguments, message):
     done = snakemake(tmp_path, *arguments)
     assert done.returncode == 2
-    assert message in done.stderr.splitlines()[-1]
-    assert "Traceback" not in done.stderr
-    assert "Error in rule" not in done.stderr
+    [line] = [line for line in done.stderr.splitlines() if " jobs" not in line]
+    assert message in line
 
 
-@pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.opt_in)])
-def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, stop):
+@pytest.mark.opt_in
+def test_under_sdm_conda_jobs_run_in_the_environment(tmp_path):
+    if not shutil.which("conda"):
+        pytest.skip("needs conda")
     add_variant(tmp_path, "mine")
-    arguments = ["results/gemm/mine.json", "--configfile", "test.yaml", "--config", "exclusive=true"]
-    environment = {**os.environ, "TMPDIR": str(tmp_path)}
-    with (tmp_path / "kernel-ladder.lock").open("w") as lock:
-        flock(lock, LOCK_EX)
-        options = {"cwd": tmp_path, "env": environment, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen([*SNAKEMAKE, *arguments], start_new_session=True, **options) as run:
-            assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
-            jobs = psutil.Process(run.pid).children(recursive=True)
-            os.killpg(run.pid, stop)
-            run.stderr.read()
-    psutil.wait_procs(jobs, timeout=5)
-    assert not [job for job in jobs if job.is_running() and job.status() != psutil.STATUS_ZOMBIE]
-    assert not (tmp_path / "results/gemm/mine.json").exists()
-
-    done = snakemake(tmp_path, *arguments, env=environment)
+    prefix = os.environ.get("SNAKEMAKE_CONDA_PREFIX", str(tmp_path / "conda"))
+    arguments = ["mine", "--sdm", "conda", "--conda-prefix", prefix, "--configfile", "test.yaml"]
+    done = snakemake(tmp_path, *arguments)
     assert done.returncode == 0, done.stderr
-    assert json.loads((tmp_path / "results/gemm/mine.json").read_bytes())["status"] == "ok"
+    assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
+    record = json.loads((tmp_path / "results/twice/mine.json").read_bytes())
+    assert record["environment"]["python"].startswith("3.12.")
+    assert "conda" in str(record["devices"])
+    assert "Nothing to be done" in snakemake(tmp_path, *arguments).stderr
 
 
-@pytest.mark.parametrize("has_bytecode", [True, False])
-def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(tmp_path, monkeypatch, has_bytecode):
-    monkeypatch.setattr(os, "environ", {"PYTHONDONTWRITEBYTECODE": "1"})
-    monkeypatch.setattr(numpy.__spec__, "cached", __file__ if has_bytecode else str(tmp_path / "absent.pyc"))
-    session._keep_bytecode(str(tmp_path))
-    kept = {"PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode")}
-    assert os.environ == ({"PYTHONDONTWRITEBYTECODE": "1"} if has_bytecode else kept)
+def test_the_jobs_environment_has_every_dependency():
+    def names(lines):
+        return {
+            re.match(r"[\w-]+", line)[0].replace("_", "-").removeprefix("python-")
+            for line in lines
+            if isinstance(line, str)
+        }
+
+    needed = names(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    listed = names(yaml.safe_load((ROOT / "workflow/envs/jobs.yaml").read_text())["dependencies"])
+    assert needed - {name.removesuffix("-base") for name in listed} == {"snakemake"}

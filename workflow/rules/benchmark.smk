@@ -1,46 +1,65 @@
 # Check and time one variant. The job writes a record whatever the variant does.
-
-import sys
+# Its sources are not inputs: their content is in {key}, which no clock, copy or deleted .snakemake can mislead.
 
 
 rule benchmark:
     input:
-        sources=lambda wildcards: plan.sources(wildcards.variant),
-        ready=lambda wildcards: plan.preparations(wildcards.variant),
+        ready=ancient(lambda wildcards: plan.preparations(wildcards.variant)),
     output:
-        record="results/{variant}.json",
+        record="results/.state/timed/{variant}/{key}.json",
     log:
-        "results/logs/benchmark/{variant}.log",
-    priority: -3
+        "results/logs/benchmark/{variant}/{key}.log",
+    priority: -4
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     # `workflow.cores` would refuse --report and --dag, which are given no --cores.
     threads: lambda wildcards: plan.threads(wildcards.variant, workflow.resource_settings.cores or 1)
     resources:
         gpu=lambda wildcards: plan.gpus(wildcards.variant),
     params:
-        attempt=lambda wildcards: plan.benchmarks[wildcards.variant].attempt,
-        python=lambda wildcards, threads: sys.executable,
+        job=ladder_job,
+        variant=lambda wildcards: plan.arguments(wildcards.variant),
+        place=lambda wildcards, threads: plan.request.place,
+        again=lambda wildcards: wildcards.key.endswith(AGAIN),
     shell:
-        "{params.python:q} -P -m kernel_ladder.pipeline benchmark {wildcards.variant:q} > {log:q}"
+        "{params.job} benchmark {params.variant:q} {output.record:q} '{params.place}' {params.again} > {log:q}"
 
 
-# On a cluster: look at the compute nodes again, so that the next run re-times what a change there affects.
+rule record:
+    input:
+        timed=lambda wildcards: plan.timed(wildcards.record),
+    output:
+        record="results/{record}.json",
+    log:
+        "results/logs/benchmark/{record}.log",
+    wildcard_constraints:
+        record=plan.record_pattern,
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        timed_log=lambda wildcards, input: input.timed.replace(".state/timed", "logs/benchmark").removesuffix("json"),
+    shell:
+        "cp {input.timed:q} {output.record:q} && ln -sfr {params.timed_log:q}log {log:q}"
+
+
+# On a cluster or in conda: look at the machines again, so that the next run re-times what a change there affects.
 rule detect:
     input:
-        expand("results/.state/nodes/{kind}.done", kind=plan.node_kinds),
+        lambda wildcards: expand("results/.state/nodes/{kind}.done", kind=plan.node_kinds()),
 
 
 rule detect_node:
     output:
-        mark=temp("results/.state/nodes/{kind}.done"),
+        temp(touch("results/.state/nodes/{kind}.done")),
     log:
         "results/logs/detect/{kind}.log",
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     resources:
         gpu=lambda wildcards: int(wildcards.kind == "gpu"),
     params:
-        python=lambda wildcards, threads: sys.executable,
+        job=ladder_job,
+        place=lambda wildcards, threads: plan.request.place,
     shell:
-        "{params.python:q} -P -m kernel_ladder.pipeline detect {wildcards.kind:q} > {log:q} && touch {output.mark:q}"
+        "{params.job} detect {wildcards.kind:q} '{params.place}' > {log:q}"

@@ -1,12 +1,10 @@
 # A known dataset or a user's files → one-hot CSVs → arrays.
 #
-# The source file of a user's dataset has no rule: the Snakefile writes it through check_dataset.
+# The source file of a user's dataset has no rule: `plan.dataset` writes it through check_dataset.
 # Snakemake does not track a parameter that is a function of `threads`. Those here cannot change the data.
 
 import json
-import sys
 
-from kernel_ladder.data import arrays_path
 from kernel_ladder.data.known import KNOWN
 from kernel_ladder.data.stage import download_options
 
@@ -17,7 +15,7 @@ wildcard_constraints:
 
 rule data:
     input:
-        arrays_path(settings["dataset"]),
+        lambda wildcards: plan.dataset(settings["dataset"]),
 
 
 rule download:
@@ -29,19 +27,19 @@ rule download:
         dataset="|".join(KNOWN),
     localrule: True
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     params:
         force=json.dumps(settings["force_download"]),
-        python=lambda wildcards, threads: sys.executable,
+        python=python,
         options=lambda wildcards, threads: download_options(settings),
     shell:
-        "{params.python:q} -m kernel_ladder.data download {wildcards.dataset:q} {output.source:q}"
+        "{params.python} -m kernel_ladder.data download {wildcards.dataset:q} {output.source:q}"
         " --force {params.force:q} --options {params.options:q} > {log:q}"
 
 
 rule csv:
     input:
-        source="data/sources/{dataset}.json",
+        source=lambda wildcards: plan.dataset_source(wildcards.dataset),
     output:
         train_x="data/csv/{dataset}/train_x.csv",
         train_y="data/csv/{dataset}/train_y.csv",
@@ -51,13 +49,13 @@ rule csv:
     log:
         "results/logs/data/csv-{dataset}.log",
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     params:
         layout=settings["csv_layout"].lower(),
-        python=lambda wildcards, threads: sys.executable,
+        python=python,
         options=lambda wildcards, threads: download_options(settings),
     shell:
-        "{params.python:q} -m kernel_ladder.data csv {input.source:q} {output.train_x:q}"
+        "{params.python} -m kernel_ladder.data csv {input.source:q} {output.train_x:q}"
         " --layout {params.layout:q} --options {params.options:q} > {log:q}"
 
 
@@ -76,8 +74,8 @@ rule arrays:
     log:
         "results/logs/data/arrays-{dataset}.log",
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     params:
-        python=lambda wildcards, threads: sys.executable,
+        python=python,
     shell:
-        "{params.python:q} -m kernel_ladder.data arrays {input.train_x:q} {output.facts:q} > {log:q}"
+        "{params.python} -m kernel_ladder.data arrays {input.train_x:q} {output.facts:q} > {log:q}"

@@ -1,18 +1,25 @@
-# Records → summary.csv and the page. Nothing here leads back to a timed job.
+# Records → the summaries, the page and the verdict.
+# A report also shows the records of earlier runs that still hold. They are parameters, so that none is timed for it.
 
-import sys
-from pathlib import Path
 
-from kernel_ladder.paths import PACKAGE
-from kernel_ladder.report.runs import extras_sha256
-
-REPORT_CODE = sorted(str(path) for path in (PACKAGE / "report").rglob("*") if path.suffix in (".py", ".html", ".css"))
+# {key} stands for all that the report shows, and for its code.
+rule report_ready:
+    input:
+        records=lambda wildcards: plan.selected_records(),
+    output:
+        "results/.state/report/{key}.ready",
+    log:
+        "results/logs/report/{key}.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    shell:
+        "rm -f results/.state/report/* results/logs/report/????????????.log; touch {output:q} {log:q}"
 
 
 rule summary:
     input:
-        records=RECORDS,
-        code=REPORT_CODE,
+        ready=lambda wildcards: plan.report_mark(),
     output:
         report(
             "results/summary.csv",
@@ -23,18 +30,42 @@ rule summary:
         "results/logs/report/summary.log",
     localrule: True
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     params:
-        python=lambda wildcards, threads: sys.executable,
+        job=ladder_job,
+        records=lambda wildcards: plan.shown_records(),
     shell:
-        "{params.python:q} -P -m kernel_ladder.report summary {output:q} {input.records:q} > {log:q}"
+        "{params.job} summary {output:q} {params.records:q} > {log:q}"
+
+
+rule optional_summary:
+    input:
+        ready=lambda wildcards: plan.report_mark(),
+    output:
+        report(
+            "results/{target}/summary.csv",
+            caption="../report/summary.rst",
+            category="Results",
+            subcategory="{target}",
+        ),
+    log:
+        "results/logs/report/{target}-summary.log",
+    wildcard_constraints:
+        target="|".join(OPTIONAL),
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        job=ladder_job,
+        records=lambda wildcards: plan.shown_records(wildcards.target),
+    shell:
+        "{params.job} summary {output:q} {params.records:q} > {log:q}"
 
 
 rule report_page:
     input:
-        records=RECORDS,
-        sweeps=SWEEP_RECORDS,
-        code=REPORT_CODE,
+        ready=lambda wildcards: plan.report_mark(),
+        summaries=lambda wildcards: plan.optional_summaries(),
     output:
         page=report(
             "results/report/index.html",
@@ -51,10 +82,28 @@ rule report_page:
         "results/logs/report/page.log",
     localrule: True
     conda:
-        "../../envs/kernel-ladder.yaml"
+        ENVIRONMENT
     params:
-        python=lambda wildcards, threads: sys.executable,
-        # As inputs, sweeps from an earlier run would be timed again.
-        extras=lambda wildcards: extras_sha256(Path("results")),
+        job=ladder_job,
+        records=lambda wildcards: plan.shown_records(),
     shell:
-        "{params.python:q} -P -m kernel_ladder.report page {output.page:q} {input.records:q} > {log:q}"
+        "{params.job} page {output.page:q} {params.records:q} > {log:q}"
+
+
+# It comes after the report, so a variant's failure sets the exit status and costs nothing else.
+rule verdict:
+    input:
+        records=lambda wildcards: plan.selected_records(),
+        summary="results/summary.csv",
+        page="results/report/index.html",
+    output:
+        touch("results/.state/verdict.done"),
+    log:
+        "results/logs/verdict.log",
+    localrule: True
+    conda:
+        ENVIRONMENT
+    params:
+        job=ladder_job,
+    shell:
+        "{params.job} verdict {input.page:q} {input.records:q} 3>&1 > {log:q}"

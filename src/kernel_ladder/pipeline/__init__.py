@@ -1,1 +1,1 @@
-"""The logic behind the Snakefile: what was asked for, what is due, and the jobs that do it."""
+"""What the rules in workflow/ call: what is selected, the keys that results are stored under, and the jobs."""

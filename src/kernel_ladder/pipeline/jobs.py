@@ -1,91 +1,155 @@
-"""The work of the rules. Each job takes its orders from the plan. Standard output is its log."""
+"""The work of the rules. Standard output is a job's log, and standard error is the user's terminal."""
 
+import shutil
 import sys
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
+from io import StringIO
 from pathlib import Path
-from time import monotonic, time
-from typing import Any
+from time import monotonic
 
+from kernel_ladder.data import arrays_path
 from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.files import atomic_path, file_sha256
 from kernel_ladder.measure.building import build_ahead
-from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.pipeline.ledger import Ledger, copy_path, record_path
-from kernel_ladder.pipeline.machine import detect_node, lacks_gpu, machine_key
+from kernel_ladder.measure.record import Record, Result
+from kernel_ladder.measure.runner import Options, over_budget, run_variant
+from kernel_ladder.measure.task import Task
+from kernel_ladder.pipeline import keys, store
+from kernel_ladder.pipeline.selection import Benchmark, Selection, selected_cases
 from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import find_variant, list_variants
 
-Orders = dict[str, Any]
-
-
-def build(orders: Orders, name: str) -> None:
-    job = orders["benchmarks"][name]
-    spec = read_variant(Path(job["folder"]), job["workload"])
-    cases = [case for case in list_cases(orders["config"], spec.workload, job["section"]) if case.name in job["due"]]
-    print(build_ahead(spec, cases, orders["config"]))
+USERS_OUTPUT = 3  # the descriptor on which the rule `verdict` passes Snakemake's standard output
+EDITED = "its files changed while it was being timed; run again"
 
 
-def reference(orders: Orders, case_id: str) -> None:
-    """Refuse a bad case before anything is timed, and store the answers that every variant is checked against."""
-    workload, parameters = orders["cases"][case_id]
+class _Work:
+    """A benchmark as its job finds it. The keys are taken here, since files may have changed since the plan."""
+
+    def __init__(self, config: Config, section: str, workload: str, variant: str, again: bool = False) -> None:
+        self.job = Benchmark(section, find_variant(config, workload, variant))
+        cases = list_cases(config, workload, section)
+        self.selected = selected_cases(config, cases)
+        self.change_times = keys.change_times(self.job.spec, self.selected, config)
+        self.machine = keys.machine_key(self.job.spec.backend, config)
+        case_keys = keys.case_keys(cases, config, check_dataset=lambda name: None)  # The arrays are made by now.
+        self.keys = keys.result_keys(self.job.spec, case_keys, self.machine, config)
+        self.entries = store.load(self.job, self.keys)
+        self.due = self.selected if again else store.due(self.selected, self.entries)
+
+
+def reference(config: Config, section: str, workload: str, case_name: str, *variants: str) -> None:
+    """Refuse a bad case before anything is timed, and store the answers that the variants are checked against."""
+    case = next(case for case in list_cases(config, workload, section) if case.name == case_name)
+    config = _with_arrays(config, [case])
     with suppress(Unsupported):  # Each variant's record will give the reason.
-        problem = Case(workload, case_id, {}).changed(parameters).problem(orders["config"])
-        print(problem.describe())
-        for part in (*problem.probes(), problem):
-            for draw in part.solved_draws if part.is_slow_to_solve else ():
-                part.reference(draw)
+        task = Task(case, config)
+        print(task.describe())
+        users = [spec for spec in list_variants(config, workload) if spec.name in variants]
+        precisions = {spec.precision for spec in users if not over_budget(spec, task, config)}
+        if users and not precisions:
+            print("not computed: this case is over the time budget of every variant that would use it")
+        for precision in sorted(precisions) if users else [None]:
+            task.prepare(precision)
 
 
-def benchmark(orders: Orders, name: str) -> None:
-    """Time the cases that are due, and write a record of them and of those that still hold."""
-    job, config = orders["benchmarks"][name], orders["config"]
-    spec = read_variant(Path(job["folder"]), job["workload"])
-    ledger, machine = Ledger.load(name), machine_key(spec.backend, config)
-    kept = {
-        case: key
-        for case, key in job["keys"].items()
-        if ledger.machine == machine and ledger.keys.get(case) == key and case not in job["due"]
-    }
-    cases = list_cases(config, spec.workload, job["section"])
-    due = [case for case in cases if case.name in job["selected"] and case.name not in kept]
-    old_copy = copy_path(name, ledger.attempt)
-    earlier = Record.load(old_copy) if kept else None
-    replace(ledger, unfinished=True).save(name)
+def build(config: Config, section: str, workload: str, variant: str) -> None:
+    work = _Work(config, section, workload, variant)
+    if work.due:
+        print(build_ahead(work.job.spec, work.due, _with_arrays(config, work.due)))
 
-    begun = monotonic()
-    is_skipped = BACKENDS[spec.backend].needs_gpu and lacks_gpu()
-    options = Options(ceilings=True, locks=not is_skipped, on_printed=lambda printed: print(printed, end=""))
-    record = run_variant(spec, due, config, options)
-    if earlier:
-        order = [case.name for case in cases]
-        results = [*record.results, *(result for result in earlier.results if result.case in kept)]
-        record = replace(
-            record if due else earlier,
-            devices=earlier.devices | record.devices,
-            results=sorted(results, key=lambda result: order.index(result.case)),
-        )
 
-    failed = sorted({result.case for result in record.results if result.status in ("failed", "incorrect")})
-    keys = kept | {case.name: job["keys"][case.name] for case in due}
-    record.save(copy_path(name, job["attempt"]))
-    Ledger(job["attempt"], machine, time(), keys, failed, is_skipped).save(name)
-    record.save(record_path(name))
-    if job["attempt"] != ledger.attempt:
-        old_copy.unlink(missing_ok=True)
+def benchmark(config: Config, section: str, workload: str, variant: str, output: str, place: str, again: str) -> None:
+    """Time the selected cases that the store lacks, and write a record of all that it then has."""
+    begun, work = monotonic(), _Work(config, section, workload, variant, again == "True")
+    job, is_skipped = work.job, keys.lacks_gpu(work.job.spec)
+    for case in work.due:
+        if case.name not in work.entries and (path := store.entry_path(job, work.keys[case.name])).exists():
+            print(f"{path} was damaged, so {case.name} is timed again", file=sys.stderr)
+    if work.due:
+        options = Options(ceilings=True, locks=not is_skipped, on_printed=lambda printed: print(printed, end=""))
+        timed = run_variant(job.spec, work.due, _with_arrays(config, work.due), options)
+        if keys.change_times(job.spec, work.selected, config) == work.change_times:
+            for case, entry in store.split(timed).items():
+                entry.save(store.entry_path(job, work.keys[case]))
+        else:  # No key is true of these results.
+            results = [Result(case.name, case.parameters, "failed", EDITED, case.sweep) for case in work.due]
+            timed = replace(timed, results=results)
+        work.entries |= store.split(timed)
+    record = store.put_together([work.entries[case] for case in work.keys if case in work.entries])
+
+    earlier = list(store.timed_folder(job).glob("*.json"))
+    _account_for_old_record(job, record, earlier)
+    if place:
+        store.note_machine(job, place, config, work.machine)
+    record.save(Path(output))
+    for path in earlier:
+        path.unlink()
     for result in record.results:
         print(f"{result.case}: {result.status} {result.reason}")
     if not is_skipped:
-        print(f"{name}: {record.status} ({monotonic() - begun:.1f} s)", file=sys.stderr)
+        how = f"{monotonic() - begun:.1f} s" if work.due else "timed earlier"
+        print(f"{job.name}: {record.status} ({how})", file=sys.stderr)
 
 
-def detect(orders: Orders, kind: str) -> None:
-    detect_node(kind, orders["config"])
+def detect(config: Config, kind: str, place: str) -> None:
+    backends = [name for name, backend in BACKENDS.items() if backend.needs_gpu == (kind == "gpu")]
+    machines = {backend: keys.machine_key(backend, config) for backend in backends}
+    for job in Selection(config).benchmarks if place else ():
+        if job.spec.backend in machines and store.timed_folder(job).is_dir():
+            store.note_machine(job, place, config, machines[job.spec.backend])
 
 
-def verdict(orders: Orders, page: str) -> None:
+def bitstream(config: Config, workload: str, variant: str, output: str, log: str) -> None:
+    from kernel_ladder.backends.fpga import synthesise
+
+    synthesise(find_variant(config, workload, variant), config["fpga_board"] or "", Path(output), Path(log))
+
+
+def summary(config: Config, output: str, *records: str) -> None:
+    from kernel_ladder.report.__main__ import summary
+
+    summary(Path(output), [*map(Path, records)])
+
+
+def page(config: Config, output: str, *records: str) -> None:
+    from kernel_ladder.report.__main__ import page
+
+    page(Path(output), [*map(Path, records)])
+
+
+def verdict(config: Config, page: str, *records: str) -> None:
     from kernel_ladder.report.terminal import print_outcome
 
-    if failures := print_outcome(orders["records"], Path(page)):
-        raise LadderError(f"{failures} of {len(orders['records'])} variants failed or gave a wrong result")
+    with redirect_stdout(StringIO()) as outcome:
+        failures = print_outcome(records, Path(page))
+    with open(USERS_OUTPUT, "w") as terminal:
+        for stream in (terminal, sys.stdout):
+            print(outcome.getvalue(), end="", file=stream)
+    if failures:
+        raise LadderError(f"{failures} of {len(records)} variants failed or gave a wrong result")
+
+
+def _with_arrays(config: Config, cases: Sequence[Case]) -> Config:
+    names = {name for case in cases for name in keys.dataset_names(case, config)}
+    return {**config, "dataset_arrays": {name: str(arrays_path(name)) for name in names}}
+
+
+def _account_for_old_record(job: Benchmark, record: Record, earlier: Sequence[Path]) -> None:
+    """Say what the new record leaves out. Keep a copy of one that did not come from the store."""
+    if not job.record.is_file():
+        return
+    old, digest = store.read(job.record), file_sha256(job.record)
+    if digest not in map(file_sha256, earlier):
+        copy = store.STORE / "replaced" / job.id / f"{digest[:12]}.json"
+        with atomic_path(copy) as partial:
+            shutil.copyfile(job.record, partial)
+        fault = "did not come from this folder's store" if old else "was damaged"
+        print(f"{job.record} {fault}, and is replaced; a copy is in {copy}", file=sys.stderr)
+    elif old and (gone := [case for case in store.split(old) if case not in store.split(record)]):
+        why = "timed with other settings or sources; going back to those brings them back"
+        print(f"{job.name}: left out {', '.join(gone)}, {why}", file=sys.stderr)

@@ -1,233 +1,217 @@
-"""The plan of a run: for each record, the cases that it keeps and those that are due."""
+"""The input functions of the rules. A key is part of a file's name, so work is due when its file is missing."""
 
-import json
-import os
 import re
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
 
 from kernel_ladder.data import arrays_path, check_dataset
+from kernel_ladder.data.locations import folder_name
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.files import content_key, write_text
-from kernel_ladder.pipeline import selection
-from kernel_ladder.pipeline.keys import case_key, dataset_of, variant_key
-from kernel_ladder.pipeline.ledger import ORDERS, STATE, Ledger, record_path
-from kernel_ladder.pipeline.machine import lacks_gpu, machine_key, node_key, node_kind
-from kernel_ladder.pipeline.request import Request
+from kernel_ladder.files import content_key
+from kernel_ladder.measure.record import Record
+from kernel_ladder.paths import PACKAGE, ROOT
+from kernel_ladder.pipeline import keys, store
+from kernel_ladder.pipeline.selection import MAIN, OPTIONAL, Benchmark, Selection, named_by, plain, selected_cases
+from kernel_ladder.pipeline.store import STATE
+from kernel_ladder.pipeline.workarounds import Request, one_line_errors
 from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, list_cases, workload_names
+from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.sources import source_files
-from kernel_ladder.spec.variants import VariantSpec, list_variants
+
+AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
 
 
-@dataclass
-class Benchmark:
-    """The job that writes results/<name>.json."""
+@dataclass(frozen=True)
+class _Found:
+    """What the store has for a benchmark, as things stand."""
 
-    name: str
-    spec: VariantSpec
-    section: str  # of the config, where its cases are
-    cases: list[Case]  # all that the record will hold
     keys: dict[str, str]
-    selected: list[str]
-    due: list[str]
-    attempt: int
-    build_key: str
-    runs_here: bool  # False if all it can do is to record that there is no GPU
+    entries: dict[str, Record]
+    is_shown: bool  # its record holds just these entries
 
 
 class Plan:
-    def __init__(self, config: Config, request: Request) -> None:
-        self.config, self.request = config, request
-        self.specs = list_variants(config)
-        self._machine_key = cache(lambda backend: machine_key(backend, config))
-        self._cases = {
-            (section, workload): list_cases(config, workload, section)
-            for section in selection.SECTIONS
-            for workload in workload_names(config)
-        }
-        self._case_keys: dict[str, tuple[Case, str]] = {}
-        self.benchmarks: dict[str, Benchmark] = {}
-        self.records: list[str] = []  # for the report: those asked for, and all others that are up to date
-        self.sweep_records: list[str] = []
+    """`read_request` is first called while Snakemake builds its graph, when the targets are known."""
 
-        chosen = self._choose()
-        case_names = selection.chosen_cases(config)
-        self._check_datasets(chosen, case_names)
-        for section in selection.SECTIONS:
-            for spec in self.specs:
-                self._add(section, spec, case_names if (section, spec) in chosen else set())
-        if not self.benchmarks:
-            raise InputError("nothing to run: the targets, workloads, variants and cases have nothing in common")
+    def __init__(self, config: Config, read_request: Callable[[], Request]) -> None:
+        self.config, self._read_request = config, read_request
+        self.selection = Selection(config)
+        self._by_id = {job.id: job for job in self.selection.benchmarks}
+        self._by_name = {job.name: job for job in self.selection.benchmarks}
+        # Each answer must stay the same while jobs change the files that it came from.
+        self._machine_key = cache(lambda backend: keys.machine_key(backend, config))
+        self._check_dataset = cache(lambda name: None if self.request.on_node else check_dataset(name, config))
+        self._case_keys = cache(self._take_case_keys)
+        self._found = cache(self._look_up)
+        self._timed = cache(self._timed_file)
 
-    @property
-    def shortcuts(self) -> list[str]:
-        """The targets that name workloads and variants, as they were spelt."""
-        asked = [*self.request.targets, *self.request.forced]
-        named = [target for target in asked if selection.named_by([target], self.specs)]
-        return list(dict.fromkeys([*workload_names(self.config), *named]))
+    @cached_property
+    def request(self) -> Request:
+        return self._read_request()
+
+    @cached_property
+    def chosen(self) -> dict[Benchmark, None]:
+        return dict.fromkeys(self.selection.chosen(self.request.targets))
 
     @property
-    def selected_records(self) -> list[str]:
-        return [str(record_path(name)) for name in self.benchmarks]
+    def record_pattern(self) -> str:
+        workloads = {re.escape(job.name.split("/")[0]) for job in self.selection.benchmarks if job.section == MAIN}
+        return f"(?:(?:{'|'.join(OPTIONAL)})/)?(?:{'|'.join(sorted(workloads))})/[^/]+"
 
-    @property
-    def name_pattern(self) -> str:
-        """No rule can make any other record, so the report reads the others as they are."""
-        return "|".join(map(re.escape, self.benchmarks))
+    @one_line_errors()
+    def timed(self, name: str) -> str:
+        """The output of `benchmark` that results/<name>.json is a copy of."""
+        return str(self._timed(self._by_name.get(name) or self._by_name[choose("record", name, self._by_name)]))
 
-    def check_targets(self, rules: Iterable[str]) -> None:
-        names = {name for spec in self.specs for name in selection.target_names(spec)}
-        for target in [*self.request.targets, *self.request.forced]:
-            if target not in rules and not re.search(r"[/.]", target):
-                close = choose("target", target, names | {"all", "data", "sweeps"})
-                raise InputError(f"write the target {target!r} as {close!r}")
+    def arguments(self, variant: str) -> list[str]:
+        job = self._by_id[variant]
+        return [job.section, job.spec.workload, job.spec.name]
 
-    def sources(self, name: str) -> list[str]:
-        return [str(path) for path in source_files(self.benchmarks[name].spec)]
-
-    def build_data(self, name: str) -> list[str]:
-        """A variant that compiles for each shape needs the data that the shapes come from."""
-        job = self.benchmarks[name]
-        cases = job.cases if job.spec.jit else []
-        return [path for case in cases for path in self.case_data(self._case_id(job.section, case))]
-
-    def preparations(self, name: str) -> list[str]:
+    @one_line_errors()
+    def preparations(self, variant: str) -> list[str]:
         """What must be ready before the machine is handed to this benchmark."""
-        job = self.benchmarks[name]
-        if not job.runs_here:
+        job = self._by_id[variant]
+        if not self._runs(job):
             return []
-        references = [f"{STATE}/references/{self._case_id(job.section, case)}.done" for case in job.cases]
-        builds_ahead = (job.spec.source or job.spec.jit) and not self.request.on_cluster
-        return [f"{STATE}/builds/{name}.done", *references] if builds_ahead else references
+        folder = f"{STATE}/references/{job.section}/{plain(job.spec.workload)}"
+        case_keys = self._case_keys(job.section, job.spec.workload)
+        ready = [f"{folder}/{plain(case.name)}/{case_keys[case.name][:12]}.done" for case in self._held(job)]
+        if (job.spec.source or job.spec.jit) and not self.request.on_cluster:
+            ready.append(f"{STATE}/builds/{variant}.done")
+        return [*ready, *self.variant_data(variant)]
 
-    def gpus(self, name: str) -> int:
-        return int(BACKENDS[self.benchmarks[name].spec.backend].needs_gpu)
+    @one_line_errors()
+    def variant_data(self, variant: str) -> list[str]:
+        return self._arrays(self._held(self._by_id[variant]))
 
-    def threads(self, name: str, cores: int) -> int:
+    @one_line_errors()
+    def case_data(self, section: str, workload: str, case: str) -> list[str]:
+        return self._arrays([self._case(section, workload, case)])
+
+    def case_arguments(self, section: str, workload: str, case: str) -> list[str]:
+        """They end with the variants that are waiting for this reference."""
+        found = self._case(section, workload, case)
+        users = [] if self.request.on_node else self._users.get((section, found.workload), [])
+        return [section, found.workload, found.name, *users]
+
+    @one_line_errors()
+    def dataset(self, name: str) -> str:
+        """The file that stands for a dataset's arrays. A user's dataset is checked first."""
+        self._check_dataset(name)
+        return str(arrays_path(name))
+
+    def dataset_source(self, folder: str) -> str:
+        if folder == folder_name(self.config["dataset"]):
+            self.dataset(self.config["dataset"])
+        return f"data/sources/{folder}.json"
+
+    def threads(self, variant: str, cores: int) -> int:
         """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that."""
-        return cores if self.benchmarks[name].runs_here and not self.request.on_cluster else 1
+        return cores if self._runs(self._by_id[variant]) and not self.request.on_cluster else 1
 
-    @property
+    def gpus(self, variant: str) -> int:
+        return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)
+
+    def compiles_late(self, variant: str) -> bool:
+        return self._by_id[variant].spec.jit
+
+    @one_line_errors()
     def node_kinds(self) -> list[str]:
-        return sorted({node_kind(job.spec.backend) for job in self.benchmarks.values()})
+        return sorted({"gpu" if self.gpus(job.id) else "cpu" for job in self.chosen})
 
-    def case_key(self, case_id: str) -> str:
-        return self._case_keys[case_id][1]
+    @one_line_errors()
+    def selected_records(self) -> list[str]:
+        return [str(job.record) for job in self.chosen]
 
-    def case_data(self, case_id: str) -> list[str]:
-        dataset = dataset_of(self._case_keys[case_id][0], self.config)
-        return [str(arrays_path(dataset))] if dataset else []
+    @one_line_errors()
+    def timed_files(self) -> list[str]:
+        return [str(self._timed(job)) for job in self.chosen]
 
-    def backdate_due_records(self) -> None:
-        """Snakemake overlooks a changed parameter once .snakemake is deleted, but never an outdated file."""
-        for name, job in self.benchmarks.items():
-            if job.due and record_path(name).is_file():
-                os.utime(record_path(name), (1, 1))
+    def shown_records(self, section: str = MAIN) -> list[str]:
+        return [str(job.record) for job in self._shown if job.section == section]
 
-    def write_orders(self, forced_outputs: Iterable[str]) -> None:
-        """Jobs read this file, so none of the user's text passes through a shell."""
-        forced = set(forced_outputs)
-        datasets = {dataset_of(case, self.config) for job in self.benchmarks.values() for case in job.cases}
-        orders: dict[str, Any] = {
-            "config": {**self.config, "dataset_arrays": {name: str(arrays_path(name)) for name in datasets if name}},
-            "request": asdict(self.request),
-            "records": self.selected_records,
-            "cases": {case_id: [case.workload, case.parameters] for case_id, (case, _) in self._case_keys.items()},
-            "benchmarks": {
-                name: {
-                    "folder": str(job.spec.folder),
-                    "workload": job.spec.workload,
-                    "section": job.section,
-                    "keys": job.keys,
-                    "selected": job.selected,
-                    "due": job.selected if str(record_path(name)) in forced else job.due,
-                    "attempt": job.attempt,
-                }
-                for name, job in self.benchmarks.items()
-            },
-        }
-        write_text(ORDERS, json.dumps(orders, indent=1))
+    @one_line_errors()
+    def optional_summaries(self) -> list[str]:
+        ran = {job.section for job in self.chosen}
+        return [f"results/{name}/summary.csv" for name in OPTIONAL if name in ran or Path("results", name).is_dir()]
 
-    def _choose(self) -> list[tuple[str, VariantSpec]]:
-        targets = self.request.targets
-        offered = selection.chosen_variants(self.config, self.specs)
-        is_named = bool(selection.named_by(targets, self.specs))
-        named = selection.named_by(targets, offered) if is_named else offered
-        chosen = []
-        if "sweeps" in targets:
-            swept = selection.swept_variants(self.config, self.specs)
-            asked = named if self.config["variants"] else [spec for spec in named if spec in swept]
-            chosen += [("sweeps", spec) for spec in asked]
-        if "all" in targets or "sweeps" not in targets:
-            chosen += [("parameters", spec) for spec in (offered if "all" in targets else named)]
-        files = {Path(target) for target in targets}
-        by_file = [
-            (section, spec)
-            for section in selection.SECTIONS
-            for spec in self.specs
-            if record_path(_job_name(section, spec)) in files
-        ]
-        return chosen + by_file
+    @one_line_errors()
+    def report_mark(self) -> str:
+        return f"{STATE}/report/{self._report_key}.ready"
 
-    def _check_datasets(self, chosen: list[tuple[str, VariantSpec]], case_names: set[str]) -> None:
-        cases = [case for section, spec in chosen for case in self._cases[section, spec.workload]]
-        names = [dataset_of(case, self.config) for case in cases if case.name in case_names]
-        if "data" in self.request.targets:
-            names.append(self.config["dataset"])
-        for name in dict.fromkeys(filter(None, names)):
-            check_dataset(name, self.config)
+    @cached_property
+    def _report_key(self) -> str:
+        others = [job.record for job in self._shown if job not in self.chosen]
+        code = [path for path in sorted((PACKAGE / "report").rglob("*")) if "__pycache__" not in path.parts]
+        folders = (Path("results/profiles"), ROOT / "results" / "published")
+        extras = [path for folder in folders for path in sorted(folder.rglob("*.json"))]
+        return content_key(self.timed_files(), others, keys.files_key([*others, *code, *extras]))[:12]
 
-    def _add(self, section: str, spec: VariantSpec, case_names: set[str]) -> None:
-        name, cases = _job_name(section, spec), self._cases[section, spec.workload]
-        selected = [case.name for case in cases if case.name in case_names]
-        exists = record_path(name).is_file()
-        if not selected and not exists:
-            return
-        ledger, own_key = Ledger.load(name), variant_key(spec, self.config)
-        keys = {case.name: content_key(own_key, self.case_key(self._case_id(section, case))) for case in cases}
-        machine = node_key(spec.backend, ledger) if self.request.on_cluster else self._machine_key(spec.backend)
-        is_usable = (exists or ledger.unfinished) and ledger.machine == machine
-        kept = [case for case, key in keys.items() if is_usable and ledger.keys.get(case) == key]
-        is_whole = bool(kept) and set(kept) == set(ledger.keys)
-        if section == "parameters" and (selected or is_whole):
-            self.records.append(str(record_path(name)))
-        if not selected:
-            return
-        if section == "sweeps":
-            self.sweep_records.append(str(record_path(name)))
-        # Braces mark a wildcard, and a cluster's executor pastes the name into a shell command.
-        if unusable := re.search(r"[^\w.+-]" if self.request.on_cluster else "[{}]", spec.name):
-            raise InputError(f"{spec.folder}: Snakemake cannot take {unusable[0]!r} in a variant's name; rename it")
+    @cached_property
+    def _shown(self) -> list[Benchmark]:
+        """For the report: those asked for, and all others whose records still hold."""
+        return [job for job in self.selection.benchmarks if job in self.chosen or self._still_holds(job)]
 
-        again = selection.named_by(self.request.forced, [spec]) or (ledger.lacks_gpu and self.config["require_gpu"])
-        due = [case for case in selected if again or case not in kept or case in ledger.failed]
-        held = [case for case in cases if case.name in selected or case.name in kept]
-        self.benchmarks[name] = Benchmark(
-            name=name,
-            spec=spec,
-            section=section,
-            cases=held,
-            keys={case.name: keys[case.name] for case in held},
-            selected=selected,
-            due=due,
-            attempt=ledger.attempt + bool(due or not is_whole),
-            build_key=content_key(own_key, machine),
-            runs_here=self.request.on_cluster or not (BACKENDS[spec.backend].needs_gpu and lacks_gpu()),
-        )
+    @cached_property
+    def _forced(self) -> set[Benchmark]:
+        return set(self.chosen if self.request.forces_all else named_by(self.request.forced, self.chosen))
 
-    def _case_id(self, section: str, case: Case) -> str:
-        """A name for the case that is safe in a path."""
-        readable = re.sub(r"[^A-Za-z0-9_]+", "-", case.name)[:40]
-        case_id = f"{case.workload}-{readable}-{content_key(section, case.name)[:6]}"
-        if case_id not in self._case_keys:
-            self._case_keys[case_id] = case, case_key(case, self.config)
-        return case_id
+    @cached_property
+    def _users(self) -> dict[tuple[str, str], list[str]]:
+        users: dict[tuple[str, str], list[str]] = {}
+        for job in filter(self._runs, self.chosen):
+            users.setdefault((job.section, job.spec.workload), []).append(job.spec.name)
+        return users
 
+    def _timed_file(self, job: Benchmark) -> Path:
+        """The last one while it holds. Otherwise a new one, whose job finds in the store what it need not time."""
+        folder, found, selected = store.timed_folder(job), self._found(job), self._selected(job)
+        if not selected and not found.entries:
+            raise InputError(f"nothing to run: `cases` selects no case of {job.name}")
+        last = max(folder.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns, default=None)
+        again = job in self._forced or (last and not job.record.exists())
+        if last and found.is_shown and not again and not store.due(selected, found.entries):
+            return last
+        return folder / f"{content_key(found.keys, last)[:12]}{AGAIN if again else ''}.json"
 
-def _job_name(section: str, spec: VariantSpec) -> str:
-    return f"{'sweeps/' if section == 'sweeps' else ''}{spec.workload}/{spec.name}"
+    def _look_up(self, job: Benchmark) -> _Found:
+        place = self.request.place
+        machine = store.noted_machine(job, place, self.config) if place else self._machine_key(job.spec.backend)
+        wanted = keys.result_keys(job.spec, self._case_keys(job.section, job.spec.workload), machine, self.config)
+        entries = store.load(job, wanted)
+        is_shown = bool(entries) and store.read(job.record) == store.put_together(list(entries.values()))
+        return _Found(wanted, entries, is_shown)
+
+    def _still_holds(self, job: Benchmark) -> bool:
+        with suppress(InputError):
+            return job.record.is_file() and self._found(job).is_shown
+        return False
+
+    def _take_case_keys(self, section: str, workload: str) -> dict[str, str]:
+        return keys.case_keys(self.selection.cases(section, workload), self.config, self._check_dataset)
+
+    def _selected(self, job: Benchmark) -> list[Case]:
+        return selected_cases(self.config, self.selection.cases(job.section, job.spec.workload))
+
+    def _held(self, job: Benchmark) -> list[Case]:
+        """All that its record will hold. These, unlike the cases that are due, are the same on the next run."""
+        selected, stored = self._selected(job), self._found(job).entries
+        cases = self.selection.cases(job.section, job.spec.workload)
+        return [case for case in cases if case in selected or case.name in stored]
+
+    def _case(self, section: str, workload: str, case: str) -> Case:
+        cases = self.selection.cases(section, self._workloads_by_id[workload])
+        return next(found for found in cases if plain(found.name) == case)
+
+    @cached_property
+    def _workloads_by_id(self) -> dict[str, str]:
+        return {plain(name): name for name in self.selection.ladders}
+
+    def _arrays(self, cases: list[Case]) -> list[str]:
+        return sorted({self.dataset(name) for case in cases for name in keys.dataset_names(case, self.config)})
+
+    def _runs(self, job: Benchmark) -> bool:
+        return bool(self.request.place) or not keys.lacks_gpu(job.spec)

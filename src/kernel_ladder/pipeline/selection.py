@@ -1,53 +1,132 @@
 """Which variants and cases the config and the targets choose."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import quote
 
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.spec.cases import Case, list_cases, workload_names
+from kernel_ladder.files import content_key
+from kernel_ladder.spec.cases import SECTIONS, Case, list_cases, section_variants
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.spec.ladders import Ladder, list_ladders
+from kernel_ladder.spec.variants import VariantSpec, list_variants
 
-SECTIONS = ("parameters", "sweeps")
+MAIN, *OPTIONAL = SECTIONS  # The optional sections are targets, and folders under results/.
+
+
+@dataclass(frozen=True, eq=False)
+class Benchmark:
+    """One variant on the cases of one section of the config."""
+
+    section: str
+    spec: VariantSpec
+
+    @cached_property
+    def name(self) -> str:
+        """As in results/<name>.json. What Snakemake would take for a wildcard or a path variable is escaped."""
+        name = "/".join([*section_folder(self.section), self.spec.workload, self.spec.name])
+        return re.sub(r"[{}]|<[a-z][a-z0-9_]*>", lambda found: quote(found[0]), name)
+
+    @cached_property
+    def id(self) -> str:
+        return "/".join(map(plain, [*section_folder(self.section), self.spec.workload, self.spec.name]))
+
+    @property
+    def record(self) -> Path:
+        return Path("results", f"{self.name}.json")
+
+
+def section_folder(section: str) -> list[str]:
+    return [] if section == MAIN else [section]
+
+
+def plain(name: str) -> str:
+    """The name, or a stand-in where it is not safe in a wildcard, which a cluster's executor pastes into a shell."""
+    kept = re.sub(r"[^A-Za-z0-9_+-]+", "-", name).strip("-")[:60]
+    return name if kept == name else f"{kept}_{content_key(name)[:6]}"
 
 
 def target_names(spec: VariantSpec) -> list[str]:
     return [name.casefold() for name in (spec.workload, spec.name, f"{spec.workload}_{spec.name}")]
 
 
-def named_by(targets: Iterable[str], specs: Sequence[VariantSpec]) -> list[VariantSpec]:
-    wanted = {target.casefold() for target in targets}
-    return [spec for spec in specs if wanted.intersection(target_names(spec))]
+def named_by(words: Iterable[str], benchmarks: Iterable[Benchmark]) -> list[Benchmark]:
+    """Those whose workload, variant, pair of both, or record is among the words."""
+    words = list(words)
+    names, files = {word.casefold() for word in words}, {Path(word) for word in words}
+    return [job for job in benchmarks if names.intersection(target_names(job.spec)) or job.record in files]
 
 
-def chosen_workloads(config: Config) -> list[str]:
-    return [choose("workload", name, workload_names(config)) for name in config["workloads"]] or workload_names(config)
+def selected_cases(config: Config, cases: Sequence[Case]) -> list[Case]:
+    names = {name.strip().casefold() for name in config["cases"]}
+    return [case for case in cases if not names or _family(case).casefold() in names]
 
 
-def chosen_variants(config: Config, specs: Sequence[VariantSpec]) -> list[VariantSpec]:
-    workloads = chosen_workloads(config)
-    offered = [spec for spec in specs if spec.workload in workloads]
-    names = [choose("variant", name, {spec.name for spec in offered}).casefold() for name in config["variants"]]
-    return [spec for spec in offered if not names or spec.name.casefold() in names]
+class Selection:
+    """All that could run. A workload is imported only once its cases are asked for."""
 
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.ladders: dict[str, Ladder] = list_ladders(config)
+        self.specs = list_variants(config)
+        self.benchmarks = [Benchmark(section, spec) for section in SECTIONS for spec in self.specs]
+        self._cases: dict[tuple[str, str], list[Case]] = {}
 
-def chosen_cases(config: Config) -> set[str]:
-    """The names of the cases, and of the points of sweeps, that `cases` selects."""
-    workloads = chosen_workloads(config)
-    cases = [case for section in SECTIONS for workload in workloads for case in list_cases(config, workload, section)]
-    names = {choose("case", name, {_family(case) for case in cases}) for name in config["cases"]}
-    return {case.name for case in cases if not names or _family(case) in names}
+        names = [choose("workload", name, self.ladders) for name in config["workloads"]]
+        self._workloads = dict.fromkeys(names or self.ladders)
+        offered = {spec.name for spec in self.specs if spec.workload in self._workloads}
+        self._variants = {choose("variant", name, offered).casefold() for name in config["variants"]}
 
+    @property
+    def targets(self) -> set[str]:
+        return {*self.ladders, *(name for spec in self.specs for name in target_names(spec))}
 
-def swept_variants(config: Config, specs: Sequence[VariantSpec]) -> list[VariantSpec]:
-    """Those that `sweep_variants` lists."""
-    found = []
-    for workload, names in config["sweep_variants"].items():
-        offered = {spec.name: spec for spec in specs if spec.workload == workload}
+    @property
+    def rule_files(self) -> list[str]:
+        """The ladders' own rules."""
+        folders = filter(None, (ladder.folder for ladder in self.ladders.values()))
+        return [str(path) for folder in folders for path in sorted(folder.glob("*.smk"))]
+
+    def cases(self, section: str, workload: str) -> list[Case]:
+        if (section, workload) not in self._cases:
+            self._cases[section, workload] = list_cases(self.config, self.ladders[workload], section)
+        return self._cases[section, workload]
+
+    def chosen(self, targets: Sequence[str]) -> list[Benchmark]:
+        """The config narrows the run, and then the targets do. A record's own path is always granted."""
+        self._check_case_names()
+        words = [target for target in targets if "/" not in target]
+        offered = [job for job in self.benchmarks if self._is_offered(job.spec)]
+        named = named_by(words, offered) if named_by(words, self.benchmarks) else offered
+        found = [job for job in named if job.section in targets and job.section != MAIN and self._is_listed(job)]
+        if "all" in targets or not set(OPTIONAL).intersection(targets):
+            found = [job for job in (offered if "all" in targets else named) if job.section == MAIN] + found
+        found += named_by(set(targets) - set(words), self.benchmarks)
+        found = [job for job in found if selected_cases(self.config, self.cases(job.section, job.spec.workload))]
+        if not found:
+            raise InputError("nothing to run: the targets, workloads, variants and cases have nothing in common")
+        return list(dict.fromkeys(found))
+
+    def _is_offered(self, spec: VariantSpec) -> bool:
+        return spec.workload in self._workloads and (not self._variants or spec.name.casefold() in self._variants)
+
+    def _is_listed(self, job: Benchmark) -> bool:
+        """Whether an optional section runs this variant. The key `variants` takes the place of its own list."""
+        workload = job.spec.workload
+        names = [] if self._variants else section_variants(self.config, self.ladders[workload], job.section)
+        offered = [spec.name for spec in self.specs if spec.workload == workload] if names else []
         try:
-            found += [offered[choose(f"{workload} variant", name, offered)] for name in names]
+            return not names or job.spec.name in [choose(f"{workload} variant", name, offered) for name in names]
         except InputError as error:
-            raise InputError(f"sweep_variants: {error}") from None
-    return found
+            raise InputError(f"{SECTIONS[job.section][1]}: {error}") from None
+
+    def _check_case_names(self) -> None:
+        for name in self.config["cases"]:
+            cases = (case for section in SECTIONS for each in self._workloads for case in self.cases(section, each))
+            choose("case", name, {_family(case) for case in cases})
 
 
 def _family(case: Case) -> str:

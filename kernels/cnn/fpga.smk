@@ -1,0 +1,24 @@
+# An optional target: cnn's FPGA kernels synthesised for `fpga_board`. It needs Intel's aoc and takes hours.
+
+from urllib.parse import quote
+
+from kernel_ladder.pipeline.keys import files_key
+from kernel_ladder.spec.sources import kernel_files
+from kernel_ladder.spec.variants import find_variant
+
+BOARD_FOLDER = quote(settings["fpga_board"] or "no-board", safe="")
+
+
+rule fpga_bitstream:
+    output:
+        bitstream=f"results/fpga/{BOARD_FOLDER}/cnn.aocx",
+    log:
+        job=f"results/logs/fpga/{BOARD_FOLDER}-job.log",
+        aoc=f"results/logs/fpga/{BOARD_FOLDER}.log",
+    conda:
+        ENVIRONMENT
+    params:
+        job=ladder_job,
+        sources=lambda wildcards: files_key(kernel_files(find_variant(settings, "cnn", "fpga"))),
+    shell:
+        "{params.job} bitstream cnn fpga {output.bitstream:q} {log.aoc:q} > {log.job:q}"

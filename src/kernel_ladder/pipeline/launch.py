@@ -1,0 +1,38 @@
+"""The start of each job's command line."""
+
+import json
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import numpy
+
+from kernel_ladder.paths import PACKAGE
+from kernel_ladder.pipeline.store import STATE
+from kernel_ladder.spec.config import Config
+
+
+def python_command(config: Config, in_conda: bool, *folders: Path) -> str:
+    """A Python that can import kernel_ladder, and whatever is in `folders`."""
+    paths = [*map(str, folders), str(_package_alone()) if in_conda else os.environ.get("PYTHONPATH", "")]
+    variables = [f"PYTHONPATH={os.pathsep.join(filter(None, paths))}"] if any(paths) else []
+    if not in_conda and not Path(numpy.__spec__.cached or "").is_file():
+        # Some containers have libraries without bytecode, and write none. Each job would compile PyTorch anew.
+        prefix = os.environ.get("PYTHONPYCACHEPREFIX") or Path(config["cache_dir"]).resolve() / "bytecode"
+        variables += ["PYTHONDONTWRITEBYTECODE=", f"PYTHONPYCACHEPREFIX={prefix}"]
+    return shlex.join(["env", *variables, "python" if in_conda else sys.executable, "-P"])
+
+
+def job_command(config: Config, in_conda: bool) -> str:
+    return f"{python_command(config, in_conda)} -m kernel_ladder.pipeline {shlex.quote(json.dumps(config))}"
+
+
+def _package_alone() -> Path:
+    """A folder with only this package in it. Its own may be site-packages, which would hide conda's libraries."""
+    link = STATE / "python" / PACKAGE.name
+    if link.resolve() != PACKAGE:
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(PACKAGE)
+    return link.parent.resolve()

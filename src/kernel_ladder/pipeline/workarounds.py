@@ -1,0 +1,139 @@
+"""What users are promised and Snakemake has no public way to give. Each function says what is missing.
+
+Nothing else in the project touches Snakemake's `workflow` object beyond its rules, and nothing here makes a job due.
+"""
+
+import json
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from fcntl import LOCK_EX, LOCK_NB, flock
+from pathlib import Path
+from typing import Any, NoReturn
+
+from kernel_ladder.errors import InputError, LadderError, choose
+from kernel_ladder.files import write_text
+from kernel_ladder.pipeline.store import STATE, STORE
+from kernel_ladder.spec.config import Config, load_config, split_assignments
+
+LOCK = STATE / "lock"
+CAUSE = re.compile(r"^kernel-ladder: (.*)\nexit status (\d+)\n\Z", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Request:
+    targets: list[str] = field(default_factory=list)
+    forced: list[str] = field(default_factory=list)
+    forces_all: bool = False
+    on_cluster: bool = False
+    on_node: bool = False  # this is the Snakemake that a cluster started for one job
+    in_conda: bool = False
+
+    @property
+    def place(self) -> str:
+        """Where jobs run, if they see another machine or toolchain than Snakemake does."""
+        return "-".join(["cluster"] * self.on_cluster + ["conda"] * self.in_conda)
+
+
+def read_settings(workflow: Any, config: Mapping[str, Any]) -> Config:
+    """Snakemake reads the path 007 as the number 7, so values of --config are taken as they were typed."""
+    given, typed = workflow.config_settings.config, split_assignments(workflow.config_settings.config_args or [])
+    # A module has a config of its own, and the parent's keys are none of its business.
+    typed = {key: text for key, text in typed.items() if key in config and config[key] == given.get(key)}
+    return load_config({key: value for key, value in config.items() if key not in typed}, typed)
+
+
+def read_request(workflow: Any, rules: Mapping[str, Any]) -> Request:
+    """The report is of what was asked for, and -f on a target times it again, but a rule is told neither."""
+    asked, own_names = workflow.dag_settings, {proxy.rule.name: name for name, proxy in rules.items()}
+
+    def own(words: Iterable[str]) -> list[str]:  # A module's rules may have been renamed.
+        return [own_names.get(word) or os.path.relpath(word) for word in words]
+
+    forced = own([*asked.forcerun, *(asked.targets if asked.forcetargets else [])])
+    if workflow.executor_plugin and not workflow.dryrun and not workflow.remote_exec:
+        _take_folder(workflow)
+    return Request(
+        targets=own(asked.targets or asked.forcerun),
+        forced=forced,
+        forces_all=asked.forceall or "benchmark" in forced,
+        on_cluster=workflow.non_local_exec or workflow.remote_exec,
+        on_node=workflow.remote_exec,
+        in_conda=any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method),
+    )
+
+
+def spellings(names: set[str]) -> list[str]:
+    """Targets take any letter case, but a rule has one name, and is defined before the targets are known."""
+    return sorted({*names, *(word for word in sys.argv[1:] if word.casefold() in names)})
+
+
+def refuse_target(word: str, names: Iterable[str]) -> NoReturn:
+    """Snakemake's own refusal offers no choices, and its exit status is that of a failed variant."""
+    with one_line_errors():
+        raise InputError(f"write the target {word!r} as {choose('target', word, names)!r}")
+
+
+def keep_config_out_of_shell(workflow: Any, config: Config) -> None:
+    """A cluster's executor pastes --config into a shell command, which would run a $(…) in a path."""
+    if workflow.non_local_exec:
+        write_text(STATE / "config.json", json.dumps(config))
+        workflow.config_settings.config_args = []
+        workflow.config_settings.configfiles = [(STATE / "config.json").absolute()]
+
+
+@contextmanager
+def one_line_errors() -> Iterator[None]:
+    """Snakemake would show a traceback, and exit with 1 whatever the cause."""
+    try:
+        yield
+    except (LadderError, OSError) as error:
+        _exit(getattr(error, "exit_status", 1), str(error))
+
+
+def leave_cause(status: int, message: str) -> int:
+    """End a job's log with why it failed, for `exit_with_cause`. If the disk is full, say it now."""
+    try:
+        print(f"kernel-ladder: {' '.join(message.splitlines())}\nexit status {status}", flush=True)
+    except OSError:
+        print(f"kernel-ladder: {message}", file=sys.stderr, flush=True)
+        os._exit(status)  # Python would try to flush the log again, and complain.
+    return status
+
+
+def exit_with_cause() -> None:
+    """Snakemake's status is 1 whatever a job's was, and `onerror` is not told which job failed."""
+    begun = LOCK.stat().st_mtime_ns if LOCK.is_file() else 0
+    logs = [path for path in Path("results/logs").rglob("*.log") if path.lstat().st_mtime_ns >= begun]
+    for log in sorted(logs, key=lambda path: path.lstat().st_mtime_ns):
+        if not log.is_symlink() and (cause := CAUSE.search(log.read_text(errors="replace"))):
+            _exit(int(cause[2]), cause[1])
+
+
+def _take_folder(workflow: Any) -> None:
+    """Snakemake's lock refuses a second run, and after a kill it stays, as do its temporary folders."""
+    STATE.mkdir(parents=True, exist_ok=True)
+    lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o666)  # Never closed: it goes when this process does.
+    try:
+        flock(lock, LOCK_EX | LOCK_NB)
+    except BlockingIOError:
+        print("Waiting: another kernel-ladder run is using this folder.", file=sys.stderr, flush=True)
+        flock(lock, LOCK_EX)
+    temporary = [workflow.snakemake_tmp_dir, Path(workflow.sourcecache.runtime_cache_path)]
+    with suppress(ValueError):
+        process, *names = LOCK.read_text().split()
+        for ours, name in () if Path("/proc", process).exists() else zip(temporary, names, strict=True):
+            if re.fullmatch(r"(snakemake|tmp)\w{8}", name):
+                shutil.rmtree(ours.with_name(name), ignore_errors=True)
+    for partial in [*STATE.rglob(".partial-*"), *STORE.rglob(".partial-*")]:
+        partial.unlink()
+    LOCK.write_text(" ".join([str(os.getpid()), *(path.name for path in temporary)]))
+
+
+def _exit(status: int, message: str) -> NoReturn:
+    print(f"kernel-ladder: {message}", file=sys.stderr, flush=True)
+    sys.exit(status)

@@ -1,0 +1,144 @@
+"""Runs that are killed, that meet a bad disk, or whose files change under them."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+from fcntl import LOCK_EX, flock
+
+import psutil
+import pytest
+from pipeline.folders import (
+    BROKEN,
+    LADDER,
+    RIGHT,
+    SNAKEMAKE,
+    WRONG,
+    WRONG_IF_TALL,
+    add_variant,
+    results,
+    snakemake,
+    statuses,
+    summary_rows,
+)
+
+MINE = ["results/twice/mine.json", "--configfile", "test.yaml"]
+HEADERS = [RIGHT, RIGHT + "\n", WRONG, WRONG_IF_TALL, BROKEN]
+CONFIGS = [[], ["cases=small"], ["cases=tall"], ["seed=1"], ["parameters={twice: {tall: {count: 150}}}"]]
+
+
+def start(folder, *arguments, env=None):
+    options = {"cwd": folder, "env": env, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([*SNAKEMAKE, *arguments], start_new_session=True, **options)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.opt_in)])
+def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, stop):
+    add_variant(tmp_path, "mine")
+    arguments, temporary = [*MINE, "--config", "exclusive=true"], tmp_path / "tmp"
+    temporary.mkdir()
+    environment = {**os.environ, "TMPDIR": str(temporary)}
+    with (temporary / "kernel-ladder.lock").open("w") as lock:
+        flock(lock, LOCK_EX)
+        with start(tmp_path, *arguments, env=environment) as run:
+            assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
+            jobs = psutil.Process(run.pid).children(recursive=True)
+            os.killpg(run.pid, stop)
+            run.stderr.read()
+    psutil.wait_procs(jobs, timeout=5)
+    assert not [job for job in jobs if job.is_running() and job.status() != psutil.STATUS_ZOMBIE]
+    assert not (tmp_path / "results/twice/mine.json").exists()
+
+    done = snakemake(tmp_path, *arguments, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
+    assert [path.name for path in temporary.iterdir() if path.is_dir()] == []
+
+
+def test_a_damaged_build_or_reference_heals(tmp_path):
+    add_variant(tmp_path, "mine")
+    assert snakemake(tmp_path, *MINE).returncode == 0
+    before, cached = results(tmp_path, "mine"), list((tmp_path / "results/.cache").rglob("*.*"))
+    assert any(path.suffix == ".so" for path in cached)
+    for path in filter(os.path.isfile, cached):
+        os.truncate(path, path.stat().st_size // 2)
+    done = snakemake(tmp_path, "--force", *MINE)
+    assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}, done.stderr
+    assert results(tmp_path, "mine") != before
+
+
+@pytest.mark.parametrize(
+    ("folder", "options", "cause"),
+    [
+        ("results", "size=48k", "No space left on device"),
+        ("results/.cache", "ro", "Read-only file system"),
+        pytest.param(".snakemake", "size=4k", "No space left on device", marks=pytest.mark.opt_in),
+        pytest.param("results", "ro", "Read-only file system", marks=pytest.mark.opt_in),
+        pytest.param(".snakemake", "ro", "Read-only file system", marks=pytest.mark.opt_in),
+    ],
+)
+def test_a_bad_disk_gets_one_line_and_no_variant_is_blamed(tmp_path, folder, options, cause):
+    add_variant(tmp_path, "mine")
+    (tmp_path / folder).mkdir(parents=True)
+    # The mount is seen by this command alone, and ends with it.
+    mounted = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o {options} tmpfs {folder} && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], cwd=tmp_path).returncode:
+        pytest.skip("needs a mount namespace")
+    done = snakemake(tmp_path, *MINE, under=mounted)
+    assert done.returncode == 1
+    [line] = [line for line in done.stderr.splitlines() if " jobs" not in line and "mine: ok" not in line]
+    assert line.startswith("kernel-ladder: ")
+    assert cause in line
+    assert not (tmp_path / "results/twice/mine.json").exists()
+
+
+def fresh_statuses(header, config):
+    """What a run in an empty folder gives, for the cases that it selects."""
+    is_tall = not any("150" in word for word in config)
+    small = {WRONG: "incorrect", BROKEN: "failed"}.get(header, "ok")
+    found = {"small": small, "tall": "incorrect" if header == WRONG_IF_TALL and is_tall else small}
+    return found, [word.removeprefix("cases=") for word in config if "cases" in word] or list(found)
+
+
+@pytest.mark.parametrize(
+    ("seed", "rounds", "target"),
+    [
+        (0, 3, "results/twice/mine.json"),
+        *(pytest.param(seed, 8, "results/twice/mine.json", marks=pytest.mark.opt_in) for seed in (1, 2)),
+        *(pytest.param(seed, 8, "mine", marks=pytest.mark.opt_in) for seed in (3, 4)),
+    ],
+)
+def test_any_history_ends_with_the_statuses_of_a_fresh_run(tmp_path, seed, rounds, target):
+    """Each round has a run that an edit or a kill breaks into, perhaps some damage, and then a whole run."""
+    choose, header = random.Random(seed), add_variant(tmp_path, "mine") / "term.h"
+    for number in range(rounds):
+        planned, config = choose.choice(HEADERS), choose.choice(CONFIGS)
+        arguments = [target, "--configfile", "test.yaml", "--config", "exclusive=false"]
+        header.write_text(planned)
+        with start(tmp_path, *arguments, *config) as run:
+            run.stderr.readline()  # The plan is made by now.
+            header.write_text(choose.choice(HEADERS))
+            delay_s = choose.uniform(0, 3)
+            if number % 2:
+                time.sleep(delay_s)
+                os.killpg(run.pid, signal.SIGKILL)
+            run.stderr.read()
+
+        damage = choose.choice(["results/twice", "results/.store", "results/.state/timed", "nothing"])
+        for path in (tmp_path / damage).rglob("*.json"):
+            os.truncate(path, 100)
+        if target == "mine" and choose.random() < 0.3:
+            shutil.rmtree(tmp_path / ".snakemake")
+        final = choose.choice([planned, planned, *HEADERS[:2]])
+        config = choose.choice([config, choose.choice(CONFIGS)])
+        (tmp_path / LADDER / "mine/term.h").write_text(final)
+        done = snakemake(tmp_path, *arguments, *config)
+
+        expected, selected = fresh_statuses(final, config)
+        found = statuses(tmp_path, "mine")
+        assert found == {case: expected[case] for case in {*found, *selected}}, (number, done.stderr)
+        if target == "mine":
+            assert {row["case"]: row["status"] for row in summary_rows(tmp_path)} == found
+            assert done.returncode == (set(found.values()) != {"ok"}), done.stderr

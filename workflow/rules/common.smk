@@ -1,0 +1,33 @@
+# Names that all rules use, a ladder's own too.
+
+from pathlib import Path
+
+from kernel_ladder.pipeline import launch
+from kernel_ladder.pipeline.plan import AGAIN
+from kernel_ladder.pipeline.selection import OPTIONAL
+
+ENVIRONMENT = str(Path(workflow.snakefile).parents[1] / "envs" / "jobs.yaml")
+MAIN_TARGETS = ["all", "data", "detect", *OPTIONAL]
+
+
+wildcard_constraints:
+    key=r"[0-9a-f]{12}" f"(?:{AGAIN})?",
+
+
+# Snakemake does not track a parameter that takes `threads`. All that matters in these is in the keys.
+def python(wildcards, threads):
+    return launch.python_command(settings, plan.request.in_conda)
+
+
+def ladder_job(wildcards, threads):
+    return launch.job_command(settings, plan.request.in_conda)
+
+
+def finished_run(wildcards):
+    """Snakemake makes a missing file only for a job that is to run, so a target names all that has a key."""
+    return [*plan.timed_files(), plan.report_mark(), "results/.state/verdict.done"]
+
+
+def target_rules():
+    names = [*MAIN_TARGETS, "benchmark", *SHORTCUTS]
+    return {name: getattr(rules, name) for name in names if rules.has(name)}

@@ -1,0 +1,37 @@
+# What can be done side by side, before anything is timed. Both rules fill the cache, and leave a mark.
+# Priorities put the longest chains first: data (0), builds for each shape, references, other builds, the timed jobs.
+
+
+# TERM keeps the spinners of many references off a terminal where the run's progress already shows them.
+rule reference:
+    input:
+        data=lambda wildcards: plan.case_data(wildcards.section, wildcards.workload, wildcards.case),
+    output:
+        touch("results/.state/references/{section}/{workload}/{case}/{key}.done"),
+    log:
+        "results/logs/reference/{section}/{workload}/{case}/{key}.log",
+    priority: -2
+    conda:
+        ENVIRONMENT
+    params:
+        job=ladder_job,
+        case=lambda wildcards, threads: plan.case_arguments(wildcards.section, wildcards.workload, wildcards.case),
+    shell:
+        "TERM=dumb {params.job} reference {params.case:q} > {log:q}"
+
+
+rule build:
+    input:
+        data=ancient(lambda wildcards: plan.variant_data(wildcards.variant)),
+    output:
+        temp(touch("results/.state/builds/{variant}.done")),
+    log:
+        "results/logs/build/{variant}.log",
+    priority: lambda wildcards: -1 if plan.compiles_late(wildcards.variant) else -3
+    conda:
+        ENVIRONMENT
+    params:
+        job=ladder_job,
+        variant=lambda wildcards: plan.arguments(wildcards.variant),
+    shell:
+        "{params.job} build {params.variant:q} > {log:q}"
