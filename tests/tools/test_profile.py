@@ -4,10 +4,40 @@ import shutil
 import pytest
 from support import QUICK, REPOSITORY, gpu_absence, run_cli
 
-from kernel_ladder.backends.cuda.compiler import cuda_tool
-from kernel_ladder.measure.profiling import MissingTool, kernels, ncu, require_tool, sanitizer
+from kernel_ladder.backends.cuda.target import cuda_tool
+from kernel_ladder.measure.profiling import MissingTool, kernels, loops, ncu, require_tool, sanitizer
+from kernel_ladder.spec.variants import read_variant
 
-SMALL = ["--set=m=200", "--set=n=200", "--set=k=200", *(f"--config={key}={value}" for key, value in QUICK.items())]
+SETTINGS = [f"--config={key}={value}" for key, value in QUICK.items()]
+SMALL = ["--set=m=200", "--set=n=200", "--set=k=200", *SETTINGS]
+RUNNING_SUM = """from dataclasses import dataclass
+import kernel_ladder as kl
+
+@dataclass(frozen=True)
+class Running(kl.Workload):
+    rows: int = 64
+    columns: int = 500
+    flops = property(lambda self: 2 * self.rows * self.columns)
+
+    def inputs(self, rng):
+        return {"x": rng.random((self.rows, self.columns), "float32")}
+
+    def reference(self, x):
+        return (2 * x).cumsum(axis=1)
+"""
+RUNNING_SUM_IN_C = """void solve(const float* x, float* output, int rows, int columns) {
+    for (long row = 0; row < (long)rows * columns; row += columns) {
+        for (int i = 0; i < columns; ++i) output[row + i] = x[row + i] * 2;
+        for (int i = 1; i < columns; ++i) output[row + i] += output[row + i - 1];
+    }
+}
+"""
+RUNNING_SUM_IN_CUDA = """template <int FACTOR> __global__ void scan(const float* x, float* output, int columns) {
+    float sum = 0;
+    for (int i = blockIdx.x * columns; i < (blockIdx.x + 1) * columns; ++i) output[i] = sum += FACTOR * x[i];
+}
+void solve(const float* x, float* output, int rows, int columns) { scan<2><<<rows, 1>>>(x, output, columns); }
+"""
 needs_tools = pytest.mark.skipif(not (cuda_tool("ncu") and cuda_tool("compute-sanitizer")), reason="needs both tools")
 COMPILER_LOG = "Function properties for busy\n    8 bytes stack frame, 24 bytes spill stores, 24 bytes spill loads"
 
@@ -49,8 +79,55 @@ def test_only_a_summary_of_zero_is_clean():
     assert sanitizer.first_finding("") != sanitizer.CLEAN
 
 
-def test_a_cpu_variant_is_bad_input():
-    assert run_cli("profile", "gemm", "cpu").returncode == 2
+def test_a_template_instance_gets_its_name_and_its_own_spills():
+    symbol = "_Z4copyILi4EEvPf"
+    launches = ncu.read_launches(ncu_output(**{symbol: (9000, 16, 900, 90, 8, 8, 2)}))
+    (kernel,) = kernels.summarise(launches, COMPILER_LOG.replace("busy", symbol), 132)
+    assert (kernel.name, kernel.spill_bytes) == ("copy<4>", 24)
+
+
+def test_a_library_variant_is_bad_input():
+    assert run_cli("profile", "gemm", "numpy").returncode == 2
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_the_innermost_loops_are_told_apart(tmp_path, monkeypatch, compiler):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    monkeypatch.setenv("CC", compiler)
+    (tmp_path / "mine.c").write_text(RUNNING_SUM_IN_C)
+    found = loops.vectorisation(read_variant(tmp_path / "mine.c", "gemm"), str(tmp_path / "cache"))
+    assert [(loop.line, bool(loop.reason)) for loop in found if not loop.vectorised] == [(4, True)]
+    assert 3 in (loop.line for loop in found if loop.vectorised)
+
+
+def test_profiles_a_c_file_on_a_users_workload(tmp_path):
+    (tmp_path / "running.py").write_text(RUNNING_SUM)
+    (tmp_path / "mine.c").write_text(RUNNING_SUM_IN_C)
+    done = run_cli("profile", "running.py", "mine.c", *SETTINGS, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "vectorised 1 of 2" in done.stdout
+    (rate,) = json.loads((tmp_path / "results/profiles/running/mine.json").read_text())["kernels"]
+    assert rate["gflops"] == pytest.approx(2 * 64 * 500 / rate["time_ms"] / 1e6)
+    assert rate["compute_share"] > 0 and rate["memory_share"] > 0
+
+
+@pytest.mark.parametrize(("old", "new", "said"), [("* 2", "* 3", "(incorrect)"), ("* 2;", "* ;", "does not compile")])
+def test_a_wrong_c_file_gets_no_rate(tmp_path, old, new, said):
+    (tmp_path / "running.py").write_text(RUNNING_SUM)
+    (tmp_path / "mine.c").write_text(RUNNING_SUM_IN_C.replace(old, new))
+    done = run_cli("profile", "running.py", "mine.c", *SETTINGS, cwd=tmp_path)
+    assert (done.returncode, said in done.stderr, "GFLOP/s" in done.stdout) == (1, True, False)
+
+
+@pytest.mark.gpu
+@needs_tools
+def test_profiles_a_cuda_file_on_a_users_workload(tmp_path):
+    (tmp_path / "running.py").write_text(RUNNING_SUM)
+    (tmp_path / "mine.cu").write_text(RUNNING_SUM_IN_CUDA)
+    done = run_cli("profile", "running.py", "mine.cu", *SETTINGS, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "scan<2>: " in done.stdout and "memcheck: clean" in done.stdout
 
 
 @pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")

@@ -2,23 +2,24 @@
 
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from kernel_ladder.backends import cuda
-from kernel_ladder.backends.cuda.compiler import compile_variant
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError, Unsupported
-from kernel_ladder.files import write_text
+from kernel_ladder.files import scratch_folder, write_text
 from kernel_ladder.measure.isolation import machine_to_itself
-from kernel_ladder.measure.profiling import kernels, ncu, sanitizer
+from kernel_ladder.measure.profiling import kernels, loops, ncu, rates, sanitizer
+from kernel_ladder.measure.task import Task
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.sources import source_hash
 from kernel_ladder.spec.variants import VariantSpec, find_variant
-from kernel_ladder.workloads import Problem
+
+Profile = dict[str, Any]
 
 
 def command(
@@ -26,52 +27,60 @@ def command(
     variant: options.VariantName,
     case_name: options.CaseName = None,
     settings: options.Settings = None,
-    sanitize: Annotated[bool, typer.Option(help="Also run memcheck and racecheck, on small shapes.")] = True,
+    precision: options.PrecisionName = None,
+    sanitize: Annotated[bool, typer.Option(help="For CUDA, also run memcheck and racecheck on small shapes.")] = True,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
-    """Say what limits each kernel of a CUDA variant, and look for bad accesses and races."""
-    config = options.command_config(changes, configfile)
+    """Say what limits a CUDA or C variant. Look for bad accesses and races in CUDA, and scalar loops in C."""
+    config = options.command_config(changes, configfile, workload)
     case = options.command_case(config, workload, case_name, settings)
-    spec = find_variant(config, case.workload, variant)
-    if spec.backend != "cuda":
-        raise InputError(f"profile takes CUDA variants, and {spec.name} uses the {spec.backend} back end")
-    cuda.require_gpu()
-    problem = case.problem(config)
-    profile: dict[str, Any] = {"format_version": 1, "workload": spec.workload, "variant": spec.name, "case": case.name}
+    spec = find_variant(config, case.ladder, variant, precision)
+    if spec.backend == "cuda":
+        cuda.require_gpu()
+        stages = [_add_findings, _add_counters] if sanitize else [_add_counters]
+    elif spec.backend == "c":
+        stages = [_add_loops, _add_rate]
+    else:
+        raise InputError(f"profile takes CUDA and C variants, and {spec.name} uses the {spec.backend} back end")
+    task = Task(case, config)
+    profile: Profile = {"format_version": 1, "workload": spec.workload, "variant": spec.name, "case": case.name}
     profile |= {"device": "", "source_sha256": source_hash(spec), "kernels": [], "sanitizer": {}}
 
-    is_whole = True
+    failures: list[str] = []
     with machine_to_itself(config):
-        for stage in (_add_findings, _add_counters) if sanitize else (_add_counters,):
+        for stage in stages:
             try:
-                stage(profile, spec, problem, config)
+                stage(profile, spec, task, config)
             except LadderError as error:  # The other tool may still have something to say.
-                print(f"kernel-ladder: {error}", file=sys.stderr)
-                is_whole = False
+                if str(error) not in failures:
+                    print(f"kernel-ladder: {error}", file=sys.stderr)
+                failures.append(str(error))
     if profile["kernels"] or profile["sanitizer"]:
         path = Path("results/profiles") / spec.workload / f"{spec.name}.json"
         write_text(path, json.dumps(profile, indent=1) + "\n")
         print(f"Saved {path}, which the report will include.")
-    raise typer.Exit(0 if is_whole and set(profile["sanitizer"].values()) <= {sanitizer.CLEAN} else 1)
+    raise typer.Exit(0 if not failures and set(profile["sanitizer"].values()) <= {sanitizer.CLEAN} else 1)
 
 
-def _add_findings(profile: dict[str, Any], spec: VariantSpec, problem: Problem, config: Config) -> None:
+def _add_findings(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
+    small = [part for part in task.check_shapes() if part.workload.applies_to(spec.precision)]
     for tool in sanitizer.TOOLS:
         try:
-            finding = sanitizer.sanitize(spec, problem.probes() or [problem], config, tool)
+            finding = sanitizer.sanitize(spec, small or [task], config, tool)
         except Unsupported:
-            finding = sanitizer.sanitize(spec, [problem], config, tool)
+            finding = sanitizer.sanitize(spec, [task], config, tool)
         profile["sanitizer"][tool] = finding
         print(f"{tool}: {finding}")
 
 
-def _add_counters(profile: dict[str, Any], spec: VariantSpec, problem: Problem, config: Config) -> None:
-    device, launches = ncu.profile_launches(spec, [problem], config, kernels.METRICS)
-    facts = device["facts"]
-    major, minor = map(int, facts["capability"].split("."))
-    cubin = compile_variant(replace(spec, defines=facts["defines"]), (major, minor), config["cache_dir"])
-    found = kernels.summarise(launches, cubin.with_suffix(".log").read_text("utf-8"), facts["multiprocessors"])
+def _add_counters(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
+    # In a cache of their own, the compiler's reports are those of just the builds that this case used.
+    with scratch_folder() as cache:
+        device, launches = ncu.profile_launches(spec, [task], {**config, "cache_dir": str(cache)}, kernels.METRICS)
+        logs = sorted(cache.glob("build/*.log"), key=lambda log: log.stat().st_mtime_ns)
+        compiler_log = "".join(log.read_text("utf-8") for log in logs)
+    found = kernels.summarise(launches, compiler_log, device["facts"]["multiprocessors"])
     profile |= {"device": device["name"], "kernels": [asdict(kernel) for kernel in found]}
     for kernel in found:
         print(
@@ -79,3 +88,22 @@ def _add_counters(profile: dict[str, Any], spec: VariantSpec, problem: Problem, 
             f"  {kernel.registers} registers, {kernel.spill_bytes} bytes spilled, occupancy {kernel.occupancy:.0%}; "
             f"{kernel.memory_share:.0%} of the memory ceiling, {kernel.compute_share:.0%} of the compute ceiling"
         )
+
+
+def _add_loops(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
+    found = loops.vectorisation(spec, config["cache_dir"])
+    profile["loops"] = [asdict(loop) for loop in found]
+    print(f"The compiler vectorised {sum(loop.vectorised for loop in found)} of {len(found)} innermost loops.")
+    for loop in found:
+        outcome = "vectorised" if loop.vectorised else f"not vectorised: {loop.reason or 'no reason was given'}"
+        print(f"  {loop.file}:{loop.line}: {loop.source}\n    {outcome}")
+
+
+def _add_rate(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
+    # The machine is ours already.
+    device, rate = rates.against_ceilings(spec, task, {**config, "exclusive": False})
+    profile |= {"device": device, "kernels": [asdict(rate)]}
+    print(f"{spec.name}: {rate.time_ms:.4g} ms on {rate.threads} thread(s) of {device}, {rate.verdict}")
+    print(f"  {rate.gb_s:.3g} GB/s of inputs and outputs: {rate.memory_share:.0%} of a large copy's rate")
+    if rate.compute_share is not None:
+        print(f"  {rate.gflops:.3g} GFLOP/s: {rate.compute_share:.0%} of a float32 BLAS product's rate")

@@ -1,6 +1,6 @@
 """Running a CUDA variant under NVIDIA's tools, and saying what they found."""
 
-from kernel_ladder.backends.cuda.compiler import cuda_tool
+from kernel_ladder.backends.cuda.target import cuda_tool
 from kernel_ladder.errors import LadderError
 
 

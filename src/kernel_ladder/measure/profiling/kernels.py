@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from statistics import median
 
+from kernel_ladder.backends.cuda.entries import short_name
 from kernel_ladder.measure.profiling.ncu import DURATION, Launch
 
 REGISTERS = "launch__registers_per_thread"
@@ -15,7 +16,7 @@ COMPUTE = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
 METRICS = (DURATION, REGISTERS, BLOCKS, OCCUPANCY, MEMORY, DRAM, COMPUTE)
 # A unit that is busy for this share of the time is what the kernel waits for.
 BUSY = 0.6
-SPILLS = re.compile(r"Function properties for (\w+)\s+\d+ bytes stack frame, (\d+) bytes spill stores")
+SPILLS = re.compile(r"Function properties for (\S+)\s+\d+ bytes stack frame, (\d+) bytes spill stores")
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def summarise(launches: list[Launch], compiler_log: str, multiprocessors: int) -
         spilled = spills.get(name, 0)
         profiles.append(
             KernelProfile(
-                name,
+                short_name(name),
                 len(own),
                 typical[DURATION] / 1e6,
                 int(typical[REGISTERS]),

@@ -1,40 +1,40 @@
 """Nsight Compute: hardware counters for each launch of a variant's kernels."""
 
 import csv
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from kernel_ladder.errors import LadderError
+from kernel_ladder.files import scratch_folder
 from kernel_ladder.measure.profiling import MissingTool, require_tool
+from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
-from kernel_ladder.workloads import Problem
 
 DURATION = "gpu__time_duration.sum"  # in nanoseconds
 MAX_LAUNCHES = 24
-Launch = tuple[str, dict[str, float]]  # the kernel's name, and its metrics
+Launch = tuple[str, dict[str, float]]  # the kernel's symbol, and its metrics
 
 
 def profile_launches(
-    spec: VariantSpec, problems: Sequence[Problem], config: Config, metrics: Sequence[str], passes: int = 1
+    spec: VariantSpec, tasks: Sequence[Task], config: Config, metrics: Sequence[str], passes: int = 1
 ) -> tuple[dict[str, Any], list[Launch]]:
-    """The device, and the first launches of checked passes over each problem: cold caches, clocks left alone."""
-    with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder) / "ncu.csv"
+    """The device, and the first launches of checked passes over each task: cold caches, clocks left alone."""
+    with scratch_folder() as folder:
+        log = folder / "ncu.csv"
         log.touch()
         launcher = [require_tool("ncu", "Nsight Compute"), "--csv", "--print-units", "base", "--log-file", str(log)]
         launcher += ["--force-overwrite", "--clock-control", "none", "--cache-control", "all"]
         launcher += ["--kernel-name", "regex:^(?!harness_)", "--launch-count", str(MAX_LAUNCHES)]
+        launcher += ["--print-kernel-base", "mangled"]
         try:
             with Worker(spec, config, [*launcher, "--metrics", ",".join(metrics)]) as worker:
                 worker.open()
-                device = worker.ask("build", ceilings=False)
-                for problem in problems:
-                    trial = Trial(worker, problem)
+                device = worker.ask("build", ceilings=False, shape=tasks[0].shape)
+                for task in tasks:
+                    trial = Trial(worker, task)
                     for _ in range(passes):
                         trial.run_pass()
         except LadderError:
@@ -56,7 +56,7 @@ def read_launches(printed: str) -> list[Launch]:
     lines = printed.splitlines()
     launches: dict[str, Launch] = {}
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
-        _, values = launches.setdefault(row["ID"], (row["Kernel Name"].partition("(")[0], {}))
+        _, values = launches.setdefault(row["ID"], (row["Kernel Name"], {}))
         if row["Metric Value"] != "n/a":
             values[row["Metric Name"]] = float(row["Metric Value"].replace(",", ""))
     if not launches:

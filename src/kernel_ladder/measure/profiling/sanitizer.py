@@ -6,11 +6,11 @@ from itertools import takewhile
 
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.profiling import MissingTool, require_tool
+from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
-from kernel_ladder.workloads import Problem
 
 TOOLS = ("memcheck", "racecheck")
 CLEAN = "clean"
@@ -18,8 +18,8 @@ PREFIX = "========="
 NOTHING_FOUND = re.compile(r"SUMMARY: 0 (errors|hazards displayed \(0 errors, 0 warnings\))")
 
 
-def sanitize(spec: VariantSpec, problems: Sequence[Problem], config: Config, tool: str) -> str:
-    """CLEAN, or the tool's first finding. Raises `Unsupported` if the variant declines every problem."""
+def sanitize(spec: VariantSpec, tasks: Sequence[Task], config: Config, tool: str) -> str:
+    """CLEAN, or the tool's first finding. Raises `Unsupported` if the variant declines every task."""
     launcher = [require_tool("compute-sanitizer", "compute-sanitizer"), "--tool", tool, "--print-limit", "3"]
     launcher += ["--kernel-name-exclude", "kns=harness_", "--report-api-errors", "no", "--show-backtrace", "no"]
     declined: list[Unsupported] = []
@@ -29,9 +29,9 @@ def sanitize(spec: VariantSpec, problems: Sequence[Problem], config: Config, too
         try:
             worker.open()
             worker.ask("build", ceilings=False)
-            for problem in problems:
+            for task in tasks:
                 try:
-                    trial = Trial(worker, problem)
+                    trial = Trial(worker, task)
                 except Unsupported as error:
                     declined.append(error)
                     continue
@@ -40,7 +40,7 @@ def sanitize(spec: VariantSpec, problems: Sequence[Problem], config: Config, too
                     trial.overlapped()
         except (VariantError, WrongResult) as error:
             failure = str(error)
-    if declined and len(declined) == len(problems):
+    if declined and len(declined) == len(tasks):
         raise declined[0]
     return first_finding(worker.printed, failure)
 
