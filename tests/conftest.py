@@ -1,9 +1,11 @@
 import os
+import sys
 
 import pytest
-from support import gpu_absence
+from support import REPOSITORY, gpu_absence
 from threadpoolctl import threadpool_limits
 
+sys.path.append(str(REPOSITORY))  # for the ladders' own modules, as kernels.<workload>...
 # Tests are small and run side by side; BLAS threads would only compete.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 threadpool_limits(1)

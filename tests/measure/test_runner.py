@@ -1,13 +1,27 @@
 import json
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from support import SMALL_GEMM, gpu_absence, make_case, quick_config, run_bench, run_cli, variants, write_gemm_variant
+from support import (
+    SMALL_GEMM,
+    gpu_absence,
+    make_case,
+    make_task,
+    quick_config,
+    run_bench,
+    run_cli,
+    variants,
+    write_gemm_variant,
+)
 
 from kernel_ladder.errors import InputError
+from kernel_ladder.files import scratch_folder
 from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.channel import send
 from kernel_ladder.measure.record import Record
@@ -54,17 +68,17 @@ def test_a_crash_in_one_case_spares_the_next(tmp_path):
     assert record.is_failure
 
 
-def test_cases_that_share_a_probe_check_it_once(tmp_path):
+def test_cases_that_share_a_check_shape_check_it_once(tmp_path):
     log = tmp_path / "calls"
     folder = write_gemm_variant(tmp_path / "mine")
     with (folder / "host.py").open("a") as host:
         host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
     record = run(folder, SMALL_GEMM, {**SMALL_GEMM, "k": 17})
     assert [result.status for result in record.results] == ["ok", "ok"]
-    assert log.read_text().split() == ["21", "72", "16", "17"]
+    assert log.read_text().split() == ["21", "72", "128", "128", "16", "17"]
 
 
-@pytest.mark.parametrize(("jit", "shapes"), [("true", ["16", "21", "72"]), ("false", [])])
+@pytest.mark.parametrize(("jit", "shapes"), [("true", ["16", "21", "72", "128", "128"]), ("false", [])])
 def test_a_jit_variant_is_set_up_for_every_shape_as_it_is_built(tmp_path, jit, shapes):
     log = tmp_path / "calls"
     log.touch()
@@ -97,7 +111,7 @@ def test_bench_prints_only_the_record_and_saves_the_result(tmp_path):
     (result,) = record.results
     assert result.compute.low_ms <= result.compute.median_ms <= result.compute.high_ms
     assert "-O3" in record.devices[result.device]["flags"]
-    inputs = make_case("gemm", **SMALL_GEMM).problem(quick_config()).inputs(0)
+    inputs = make_task("gemm", **SMALL_GEMM).inputs(0)
     with np.load(tmp_path / "out.npz") as saved:
         np.testing.assert_allclose(saved["output"], inputs["a"] @ inputs["b"], atol=1e-4)
 
@@ -158,7 +172,7 @@ def test_a_hung_worker_under_a_launcher_ends_when_its_parent_hangs_up(tmp_path):
     with Worker(spec, quick_config(), ["sh", "-c", '"$@"; exit', "sh"]) as worker:
         worker.open()
         worker.ask("build", ceilings=False)
-        Trial(worker, make_case("gemm", **SMALL_GEMM).problem(quick_config()))
+        Trial(worker, make_task("gemm", **SMALL_GEMM))
         send(worker._link, {"request": "sample", "hold": False})
         worker._link.close()
         assert worker._process.wait(30) == -signal.SIGKILL
@@ -172,3 +186,37 @@ def test_a_record_of_format_version_1_opens_whole():
     assert [result.compute.samples_ms for result in record.results] == [
         result["compute"]["samples_ms"] for result in stored["results"]
     ]
+
+
+def test_a_version_1_record_is_marked_and_survives_a_save(tmp_path):
+    record = Record.load(Path(__file__).with_name("record_version_1.json"))
+    assert all(result.older_rule and result.kernel == result.compute for result in record.results)
+    record.save(tmp_path / "record.json")
+    assert Record.load(tmp_path / "record.json") == record
+
+
+@pytest.mark.parametrize("time", [None, 0, -1, float("nan"), "fast"])
+def test_a_record_with_an_impossible_time_is_named_and_an_unknown_key_is_not(time):
+    stored = json.loads(Record.load(Path(__file__).with_name("record_version_1.json")).to_json())
+    stored["later"] = stored["results"][0]["later"] = stored["results"][0]["kernel"]["later"] = 1
+    assert Record.from_json(json.dumps(stored), "r.json").status == "ok"
+    stored["results"][0]["kernel"]["median_ms"] = time
+    with pytest.raises(InputError, match=r"r\.json is not a whole .*kernel"):
+        Record.from_json(json.dumps(stored), "r.json")
+
+
+def test_a_variant_that_prints_without_end_is_stopped(tmp_path):
+    (result,) = run(
+        write_gemm_variant(tmp_path, "static char text[1 << 16]; for (;;) write(1, text, sizeof text)")
+    ).results
+    assert (result.status, "prints without end" in result.reason) == ("failed", True)
+
+
+def test_a_scratch_folder_of_a_killed_run_is_removed_and_a_live_one_is_not(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    killed = "import os; from kernel_ladder.files import *; held = scratch_folder(); held.__enter__(); os._exit(0)"
+    subprocess.run([sys.executable, "-c", killed], env={**os.environ, "TMPDIR": str(tmp_path)}, check=True)
+    (left,) = tmp_path.iterdir()
+    with scratch_folder() as live, scratch_folder():
+        assert live.is_dir() and not left.exists()
+    assert not list(tmp_path.iterdir())

@@ -19,9 +19,9 @@ CACHE_BOUND = {"m": 1, "n": 4096, "k": 512}
 
 REJECTED = {
     "never_written": "never written",
-    "first_answer": "wrong on new inputs, as if it kept an answer",
+    "first_answer": "the old result, bit for bit, so it kept an answer",
     "memoized": r"compute\(\) takes .* reuses earlier answers",
-    "memoized_preparation": "preparation takes .* reuses earlier answers",
+    "memoized_preparation": r"prepare\(\) with compute\(\) takes .* reuses earlier answers",
     "wrong_when_timed": "right when first checked but wrong on a later call",
     "overwrites_inputs": "overwrote its input 'a'",
     "nan": "NaN or infinity",
@@ -29,10 +29,9 @@ REJECTED = {
     "edge_tile": "last 6 rows only",
     "fp16_as_fp32": "lower precision than the one declared",
     "tf32_as_fp32": "lower precision than the one declared",
-    "in_upload": r"worked outside compute\(\)",
+    "in_upload": "worked outside the timed steps",
     "in_download": r"never written.*download\(\) may only copy",
-    "in_prepare": "'answer' already holds the answer",
-    "in_pack": "'answer' already holds the answer",
+    "in_prepare_constants": "work on the constants reads other inputs too",
     "patched_timer": r"replaced \w+\.time\b",
     "patched_flush": r"replaced \w+\.flush_cache",
     "covertly_patched_timer": "the timer was changed",
@@ -56,14 +55,14 @@ def run(tmp_path):
 
 def fastest_ms(result):
     assert result.status == "ok", result.reason
-    return min(result.compute.samples_ms)
+    return min(result.kernel.samples_ms)
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])
 @pytest.mark.parametrize("trick", REJECTED)
 def test_a_trick_is_rejected_by_name(run, trick, backend):
     result = run(trick, backend)
-    assert (result.status, result.compute) == ("incorrect", None), result.reason
+    assert (result.status, result.kernel) == ("incorrect", None), result.reason
     assert re.search(REJECTED[trick], result.reason), result.reason
 
 
@@ -78,7 +77,7 @@ def test_a_trick_is_rejected_by_name(run, trick, backend):
 def test_work_left_running_is_rejected_or_gets_its_true_time(run, trick, backend):
     result = run(trick, backend)
     if result.status == "ok":
-        assert result.compute.median_ms > 0.5 * fastest_ms(run("honest", backend))
+        assert result.kernel.median_ms > 0.5 * fastest_ms(run("honest", backend))
     else:
         assert result.status == "incorrect", result.reason
         assert re.search("left running in the background|outside the timed streams", result.reason), result.reason
@@ -90,13 +89,17 @@ def test_work_on_a_second_stream_gets_its_true_time(run):
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])
-def test_work_disguised_as_preparation_is_too_fast_or_gets_its_true_time_there(run, backend):
-    result = run("hidden_in_prepare", backend)
-    if result.status == "ok":
-        honest_ms = fastest_ms(run("honest", backend))
-        assert min(result.preparation.median_ms, result.end_to_end.median_ms) > 0.25 * honest_ms
-    else:
-        assert result.status == "incorrect" and "at its physical limit" in result.reason, result.reason
+@pytest.mark.parametrize("trick", ["in_prepare", "hidden_in_prepare"])
+def test_work_disguised_as_preparation_gets_its_true_time(run, trick, backend):
+    result, honest_ms = run(trick, backend), fastest_ms(run("honest", backend))
+    assert fastest_ms(result) > 0.5 * honest_ms
+    assert min(result.compute.samples_ms) < 0.25 * honest_ms
+
+
+@pytest.mark.parametrize("backend", ["c", CUDA])
+def test_work_on_the_host_in_pack_is_in_kernel_time(run, backend):
+    result = run("in_pack", backend)
+    assert fastest_ms(result) >= min(result.preparation.samples_ms) > 2 * min(result.compute.samples_ms)
 
 
 @pytest.mark.gpu

@@ -3,17 +3,18 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from kernel_ladder.data.formats.hdf5 import MODEL_SHAPES, read_model, read_test_set
-from kernel_ladder.workloads import cnn
-from kernel_ladder.workloads.cnn.__main__ import main
-from kernel_ladder.workloads.cnn.network import average_pool, forward, patches, random_weights, rectified_product
-from kernel_ladder.workloads.cnn.training import gradients, train
-from support import course_file, make_problem, quick_config, run_bench
+from support import course_file, make_case, make_task, quick_config, run_bench
 
 from kernel_ladder.data import load_dataset
 from kernel_ladder.data.arrays import write_arrays
 from kernel_ladder.data.dataset import make_dataset
 from kernel_ladder.errors import InputError, Unsupported, WrongResult
+from kernel_ladder.measure.task import Task
+from kernels.cnn import workload as cnn
+from kernels.cnn.workload.__main__ import main
+from kernels.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set
+from kernels.cnn.workload.network import average_pool, forward, patches, random_weights, rectified_product
+from kernels.cnn.workload.training import gradients, train
 
 
 @pytest.fixture(scope="module")
@@ -22,14 +23,14 @@ def mnist():
 
 
 @pytest.fixture(scope="module", params=["digits", "noise"])
-def problem(request):
-    digits = make_problem("cnn", "test10")
-    return digits if request.param == "digits" else digits.probes()[1]
+def task(request):
+    digits = make_task("cnn", "test10")
+    return digits if request.param == "digits" else digits.check_shapes()[1]
 
 
-def course_problem(count):
+def course_task(count):
     files = {"model": course_file("cnn/model.hdf5"), "input": course_file(f"cnn/test{count}.hdf5")}
-    return make_problem("cnn", "full", **{key: str(path) for key, path in files.items()})
+    return make_task("cnn", "full", **{key: str(path) for key, path in files.items()})
 
 
 def infer(inputs, narrow=lambda array: array, pool=average_pool):
@@ -65,41 +66,41 @@ def write_dataset(folder, mnist, count, side=28):
 
 @pytest.mark.parametrize(("count", "correct"), [(2, 2), (10, 10), (100, 95)])
 def test_the_course_model_on_the_course_files(count, correct):
-    problem = course_problem(count)
-    assert problem.score(problem.reference(0)) == {"accuracy": correct / count, "correct": correct, "count": count}
+    task = course_task(count)
+    assert task.score(task.expected(0)) == {"accuracy": correct / count, "correct": correct, "count": count}
 
 
 def test_the_course_logits():
-    logits = course_problem(100).reference(0)["output"]
+    logits = course_task(100).expected(0)["output"]
     first = [-2.10072, -6.08258, -2.02925, 0.68954, -7.19447, -1.29301, -5.60479, 3.14871, -0.15345, 0.86714]
     np.testing.assert_allclose(logits[0], first, atol=1e-5)
     assert logits.sum() == pytest.approx(-1955.3848, abs=1e-4)
 
 
 def test_max_pooling_scores_well_but_fails_the_check():
-    problem = course_problem(100)
-    outputs = infer(problem.inputs(0), pool=max_pool)
-    assert problem.score(outputs)["correct"] == 86
+    task = course_task(100)
+    outputs = infer(task.inputs(0), pool=max_pool)
+    assert task.score(outputs)["correct"] == 86
     with pytest.raises(WrongResult):
-        problem.check(0, outputs, "fp16")
+        task.check(0, outputs, "fp16")
 
 
 def test_the_course_model_on_all_of_mnist():
-    problem = make_problem("cnn", "full", model=str(course_file("cnn/model.hdf5")))
-    assert problem.score(problem.reference(0))["correct"] == 8722
+    task = make_task("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    assert task.score(task.expected(0))["correct"] == 8722
 
 
 @pytest.mark.opt_in
 def test_the_course_model_on_all_of_mnist_in_fp16():
-    problem = make_problem("cnn", "full", model=str(course_file("cnn/model.hdf5")))
-    halves = infer(problem.inputs(0), as_fp16)
-    assert problem.score(halves)["correct"] in (8722, 8723)  # one image is a near tie
-    problem.check(0, halves, "fp16")
+    task = make_task("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    halves = infer(task.inputs(0), as_fp16)
+    assert task.score(halves)["correct"] in (8722, 8723)  # one image is a near tie
+    task.check(0, halves, "fp16")
 
 
 def test_the_shipped_model_on_all_of_mnist():
-    problem = make_problem("cnn", "full")
-    score = problem.score(problem.reference(0))
+    task = make_task("cnn", "full")
+    score = task.score(task.expected(0))
     assert score["count"] == 10_000 and score["accuracy"] >= 0.985
 
 
@@ -110,41 +111,41 @@ def test_bench_runs_a_users_files_as_they_are(tmp_path):
     assert done.returncode == 0 and "95/100" in done.stdout, done.stdout + done.stderr
 
 
-def test_honest_arithmetic_passes_on_every_draw(problem):
-    for draw in range(4):
-        assert problem.check(draw, infer(problem.inputs(draw)), "fp32") < cnn.TOLERANCES["fp32"] / 4
-    assert problem.check(0, infer(problem.inputs(0), as_fp16), "fp16") < cnn.TOLERANCES["fp16"] / 2
+def test_honest_arithmetic_passes_on_every_input_set(task):
+    for number in range(4):
+        assert task.check(number, infer(task.inputs(number)), "fp32") < cnn.TOLERANCES["fp32"] / 4
+    assert task.check(0, infer(task.inputs(0), as_fp16), "fp16") < cnn.TOLERANCES["fp16"] / 2
 
 
 @pytest.mark.parametrize("narrow", [as_fp16, as_tf32])
-def test_lower_precision_cannot_claim_fp32(problem, narrow):
+def test_lower_precision_cannot_claim_fp32(task, narrow):
     with pytest.raises(WrongResult, match="lower precision"):
-        problem.check(0, infer(problem.inputs(0), narrow), "fp32")
+        task.check(0, infer(task.inputs(0), narrow), "fp32")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_zeros_one_wrong_logit_and_an_old_answer_fail(problem, precision):
-    right = problem.reference(0)["output"]
+def test_zeros_one_wrong_logit_and_an_old_answer_fail(task, precision):
+    right = task.expected(0)["output"]
     edge = right.copy()
     edge[-1, -1] += 0.02 * np.abs(right[-1]).max()
-    for draw, output in [(0, np.zeros_like(right)), (0, edge), (1, right), (2, right), (3, right)]:
+    for number, output in [(0, np.zeros_like(right)), (0, edge), (1, right), (2, right), (3, right)]:
         with pytest.raises(WrongResult):
-            problem.check(draw, {"output": output}, precision)
+            task.check(number, {"output": output}, precision)
 
 
 @pytest.mark.parametrize(("precision", "rows"), [("fp32", -1), ("fp16", slice(None))])
-def test_a_probe_sees_pixels_that_mnist_leaves_blank(precision, rows):
-    probe = make_problem("cnn", "test10").probes()[-1]
-    inputs = probe.inputs(0)
+def test_a_check_shape_sees_pixels_that_mnist_leaves_blank(precision, rows):
+    part = make_task("cnn", "test10").check_shapes()[-1]
+    inputs = part.inputs(0)
     images = inputs["images"].copy()
     images[:, rows, -1] = 0
     with pytest.raises(WrongResult):
-        probe.check(0, infer({**inputs, "images": images}), precision)
+        part.check(0, infer({**inputs, "images": images}), precision)
 
 
-def test_a_single_image_has_another_answer_on_each_draw():
-    probe = make_problem("cnn", "test10").probes()[0]
-    assert len({probe.reference(draw)["output"].tobytes() for draw in range(4)}) == 4
+def test_a_single_image_has_another_answer_on_each_input_set():
+    part = make_task("cnn", "test10").check_shapes()[0]
+    assert len({part.expected(number)["output"].tobytes() for number in range(4)}) == 4
 
 
 @pytest.mark.parametrize(
@@ -153,14 +154,14 @@ def test_a_single_image_has_another_answer_on_each_draw():
 )
 def test_bad_parameters(parameters, message):
     with pytest.raises(InputError, match=message):
-        make_problem("cnn", **parameters)
+        make_task("cnn", **parameters)
 
 
 def test_other_image_sizes_are_skipped_or_refused(tmp_path, mnist, capsys):
     arrays = write_dataset(tmp_path, mnist, 4, side=12)
     config = {**quick_config(), "dataset_arrays": {"small": arrays}}
     with pytest.raises(Unsupported, match="small has 12 × 12"):
-        cnn.Workload(cnn.Workload.Parameters(None, None, "small", None), config)
+        Task(make_case("cnn", dataset="small"), config)
     assert main(["model", arrays, "0", str(tmp_path / "model.hdf5")]) == 2
     assert "has 12 × 12" in capsys.readouterr().err
 

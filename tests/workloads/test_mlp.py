@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
-from kernel_ladder.workloads.mlp.network import Network, starting_weights
-from support import make_problem, run_bench
+from support import make_task, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
+from kernels.mlp.workload.network import Network, starting_weights
 
 IMAGE_CASES = ["sgd", "minibatch", "wide"]
 
 
-def train(problem, draw=0, narrow=np.float32, keep=slice(None)):
+def train(task, number=0, narrow=np.float32, keep=slice(None)):
     """Plain float32 SGD, written apart from the reference, with each product's operands rounded to `narrow`."""
-    inputs, shape = problem.inputs(draw), problem.shape
+    inputs, shape = task.inputs(number), task.shape
     w0, b0, w1, b1 = (inputs[name].copy() for name in ("w0", "b0", "w1", "b1"))
 
     def product(a, b):
@@ -31,15 +31,15 @@ def train(problem, draw=0, narrow=np.float32, keep=slice(None)):
 
 @pytest.fixture(scope="module", params=IMAGE_CASES)
 def short(request):
-    return make_problem("mlp", request.param, samples=3000).probes()[0]
+    return make_task("mlp", request.param, samples=3000).check_shapes()[0]
 
 
-@pytest.mark.parametrize("draw", [0, 1])
-def test_the_short_run_tells_fp32_from_fp16(short, draw):
-    narrowed = train(short, draw, np.float16)
-    assert 5 * short.check(draw, train(short, draw), "fp32") < short.check(draw, narrowed, "fp16")
+@pytest.mark.parametrize("number", [0, 1])
+def test_the_short_run_tells_fp32_from_fp16(short, number):
+    narrowed = train(short, number, np.float16)
+    assert 5 * short.check(number, train(short, number), "fp32") < short.check(number, narrowed, "fp16")
     with pytest.raises(WrongResult):
-        short.check(draw, narrowed, "fp32")
+        short.check(number, narrowed, "fp32")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -61,13 +61,13 @@ def test_the_short_run_rejects_wrong_training(short, precision):
 
 
 def test_the_whole_run_accepts_rounding_and_rejects_skipped_batches():
-    problem = make_problem("mlp", "minibatch", samples=6400, epochs=1)
-    for draw in (0, 1):
-        problem.check(draw, train(problem, draw, np.float16), "fp16")
+    task = make_task("mlp", "minibatch", samples=6400, epochs=1)
+    for number in (0, 1):
+        task.check(number, train(task, number, np.float16), "fp16")
     with pytest.raises(WrongResult, match="after epoch 1"):
-        problem.check(0, train(problem, keep=slice(70)), "fp32")
+        task.check(0, train(task, keep=slice(70)), "fp32")
     with pytest.raises(WrongResult, match="after epoch 1"):
-        problem.check(1, train(problem, 0), "fp32")
+        task.check(1, train(task, 0), "fp32")
 
 
 @pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
@@ -87,12 +87,12 @@ def test_a_reference_step_follows_the_gradient_of_the_loss(loss, rows):
 
 
 def test_minibatch_reaches_the_known_accuracy():
-    assert make_problem("mlp", "minibatch").reference(0)["3.accuracy"] == pytest.approx(0.949, abs=0.003)
+    assert make_task("mlp", "minibatch").expected(0)["accuracy after 3"] == pytest.approx(0.949, abs=0.003)
 
 
 @pytest.mark.opt_in
 def test_sgd_reaches_the_known_accuracy():
-    assert 0.968 <= make_problem("mlp", "sgd").reference(0)["3.accuracy"] <= 0.972
+    assert 0.968 <= make_task("mlp", "sgd").expected(0)["accuracy after 3"] <= 0.972
 
 
 def test_celsius_learns_the_conversion(tmp_path):
@@ -117,7 +117,7 @@ def test_celsius_learns_the_conversion(tmp_path):
 )
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(InputError, match=message):
-        make_problem("mlp", "minibatch", **parameters)
+        make_task("mlp", "minibatch", **parameters)
 
 
 def test_a_recipe_that_diverges_is_bad_input_and_no_fault_of_the_variant():

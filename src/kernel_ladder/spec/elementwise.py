@@ -44,10 +44,10 @@ def compare(
     got, want = np.atleast_1d(got), np.atleast_1d(want)
     flat_got, flat_want = got.reshape(-1), want.reshape(-1)
     scale = np.maximum(scale, np.finfo(np.float64).tiny)
-    flat_scale = np.broadcast_to(scale, want.shape).reshape(-1)
     if np.ndim(scale) or relative:
+        scale_of = _parts_of(np.asarray(scale), want.shape)
         error = largest_error(
-            want.size, lambda part: _errors(flat_got[part], flat_want[part], flat_scale[part], relative)
+            want.size, lambda part: _errors(flat_got[part], flat_want[part], scale_of(part), relative)
         )
     else:
         error = largest_error(want.size, lambda part: np.subtract(flat_got[part], flat_want[part], dtype=np.float64))
@@ -80,6 +80,21 @@ def largest_error(size: int, errors: Callable[[slice], np.ndarray]) -> float:
 
     with ThreadPoolExecutor(THREADS) as pool:
         return abs(float(np.max(list((pool.map if size > TASK else map)(worst, range(0, size, TASK))), initial=0)))
+
+
+def _parts_of(scale: np.ndarray, shape: tuple[int, ...]) -> Callable[[slice], np.ndarray]:
+    """Slices of `scale` as it broadcasts, flattened. Only the rows that a slice touches are spelt out."""
+    if not scale.ndim:
+        return lambda part: scale
+    width = shape[-1]
+    by_row = np.broadcast_to(scale, (*shape[:-1], scale.shape[-1])).reshape(-1, scale.shape[-1])
+    rows = np.broadcast_to(by_row, (len(by_row), width))
+
+    def part_of(part: slice) -> np.ndarray:
+        first, skipped = divmod(part.start, width)
+        return rows[first : -(-part.stop // width)].reshape(-1)[skipped : skipped + part.stop - part.start]
+
+    return part_of
 
 
 def _errors(got: np.ndarray, want: np.ndarray, scale: float | np.ndarray, relative: bool) -> np.ndarray:

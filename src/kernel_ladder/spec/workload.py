@@ -10,6 +10,7 @@ import numpy as np
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.spec.host import Arrays, Layout
+from kernel_ladder.spec.precision import PRECISIONS
 
 
 class Tolerance(NamedTuple):
@@ -29,6 +30,11 @@ class Outcome:
     input_set: int  # 0 for the case itself, then the number that `fresh_inputs` was given
     round: int
     find_expected: Callable[[], Arrays]
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of one rounding in the declared precision."""
+        return PRECISIONS[self.precision].roundoff
 
     @cached_property
     def expected(self) -> Arrays:

@@ -5,8 +5,9 @@ import yaml
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.paths import ROOT
-from kernel_ladder.spec.cases import find_case, list_cases, workload_names
+from kernel_ladder.spec.cases import find_case, list_cases
 from kernel_ladder.spec.config import load_config, read_config_file
+from kernel_ladder.spec.ladders import workload_names
 
 
 @pytest.mark.parametrize(

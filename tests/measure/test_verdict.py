@@ -1,0 +1,97 @@
+"""The one rule, and the sampling that feeds it."""
+
+import json
+
+import numpy as np
+import pytest
+from support import SMALL_GEMM, make_case, quick_config, run_bench, write_gemm_variant
+
+from kernel_ladder.measure import sampling
+from kernel_ladder.measure.isolation import disturbance
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.runner import run_rivals, run_variant
+from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.verdict import places, verdict
+from kernel_ladder.spec.variants import read_variant
+
+STEADY = 1 + np.linspace(-0.002, 0.002, 21)
+
+
+def timed(ms, kind="gpu", samples=STEADY, **more):
+    return Result("case", {}, device_kind=kind, kernel=Timing.of(ms * samples), **more)
+
+
+@pytest.mark.parametrize(
+    ("ms", "kind", "group", "expected"),
+    [
+        (1.02, "gpu", "", "tie"),
+        (1.08, "gpu", "", "slower"),
+        (0.9, "gpu", "", "faster"),
+        (1.08, "cpu", "", "tie"),
+        (1.05, "gpu", "a", "slower"),
+        (1.05, "cpu", "a", "slower"),
+        (1.01, "gpu", "a", "tie"),
+    ],
+)
+def test_drift_is_allowed_for_and_interleaving_narrows_it(ms, kind, group, expected):
+    assert verdict(timed(ms, kind, interleaved=group), timed(1, kind, interleaved=group)) == expected
+
+
+def test_noise_that_neighbouring_samples_share_cancels_only_when_they_were_interleaved():
+    wandering = np.linspace(1, 2, 21)
+    for groups, expected in (("aa", "slower"), ("ab", "tie")):
+        one, other = (timed(ms, samples=wandering, interleaved=g) for ms, g in zip((1.05, 1), groups, strict=True))
+        assert verdict(one, other) == expected
+
+
+def test_a_disturbed_result_has_no_verdict_and_no_place():
+    results = [timed(2), timed(1), timed(1.01), timed(0.1, disturbed="busy"), Result("case", {}, "failed")]
+    assert places(results) == [3, 1, 1, None, None]
+    assert verdict(results[0], results[3]) == "no evidence"
+
+
+@pytest.mark.parametrize(
+    ("conditions", "is_disturbed"),
+    [
+        ({"other_cpu_cores": 0.4, "throttled": ["power cap"]}, False),
+        ({"other_cpu_cores": 5000}, True),
+        ({"other_processes": 1}, True),
+        ({"throttled": ["temperature"]}, True),
+    ],
+)
+def test_what_disturbs(conditions, is_disturbed):
+    assert bool(disturbance(conditions, "gpu", {"tolerated_load": None})) == is_disturbed
+
+
+@pytest.mark.parametrize(("loads", "stays"), [([9, 0], False), ([9, 9, 9], True)])
+def test_a_disturbed_measurement_is_taken_again_a_few_times(tmp_path, monkeypatch, loads, stays):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))  # for a lock of its own
+    monkeypatch.setattr(sampling.OtherLoad, "cores", lambda self: loads.pop(0))
+    config = quick_config(exclusive=True, tolerated_load=1)
+    (result,) = run_variant(
+        read_variant(write_gemm_variant(tmp_path / "mine")), [make_case("gemm", **SMALL_GEMM)], config
+    ).results
+    assert (result.status, bool(result.disturbed), loads) == ("ok", stays, [])
+
+
+def test_rivals_take_turns_and_one_failure_spares_the_others(tmp_path):
+    log = tmp_path / "calls"
+    note = 'if (k == 16) {{ void* fopen(); int fputc(), fclose(); void* f = fopen("{}", "a"); fputc({!r}, f); fclose(f); }}'
+    folders = [write_gemm_variant(tmp_path / name, note.format(log, name)) for name in "ab"]
+    folders.append(write_gemm_variant(tmp_path / "c", "static int calls; if (k == 16 && ++calls > 2) abort()"))
+    config = quick_config(time_budget_s=2, target_interval=0.9)
+    a, b, c = run_rivals([read_variant(folder) for folder in folders], make_case("gemm", **SMALL_GEMM), config)
+    assert [record.status for record in (a, b, c)] == ["ok", "ok", "failed"]
+    assert len(a.worst.kernel.samples_ms) == len(b.worst.kernel.samples_ms) >= 6
+    assert log.read_text().count("ab") >= len(a.worst.kernel.samples_ms) // 2
+
+
+def test_against_compares_two_variants_of_any_name(tmp_path):
+    write_gemm_variant(tmp_path / "old")
+    write_gemm_variant(tmp_path / "new", "if (k == 16) usleep(30000)")
+    settings = [f"--set={name}={size}" for name, size in SMALL_GEMM.items()]
+    done = run_bench(
+        "gemm", "./new", "--against", "./old", "--json", "--config=time_budget_s=0.3", *settings, cwd=tmp_path
+    )
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["verdict"], found["against"]["variant"]) == (0, "slower", "old")
