@@ -137,7 +137,10 @@ class Host(Variant):
 def write_gemm_variant(folder, before="", toml=""):
     """A right gemm in C, but for the statement `before` that it starts with."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "kernel.c").write_text("#include <stdlib.h>\n#include <unistd.h>\n" + GEMM_IN_C.replace("BEFORE", before))
+    (folder / "kernel.c").write_text(
+        "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "unistd"))
+        + GEMM_IN_C.replace("BEFORE", before)
+    )
     (folder / "host.py").write_text(GEMM_HOST)
     (folder / "variant.toml").write_text(f'workload = "gemm"\nbackend = "c"\nprecision = "fp32"\n{toml}')
     return folder

@@ -43,7 +43,7 @@ def run(folder, *sizes, **config):
     ("before", "status", "reason"),
     [
         ("return", "incorrect", "never written"),
-        ("not C", "failed", "does not compile: kernel.c:5:"),
+        ("not C", "failed", "does not compile: kernel.c:6:"),
         ("*(volatile int*)0 = 1", "failed", "crashed: Segmentation fault"),
         ("exit(3)", "failed", "exit status 3"),
         ("void missing(void); missing()", "failed", "undefined symbol: missing"),

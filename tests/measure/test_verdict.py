@@ -76,7 +76,7 @@ def test_a_disturbed_measurement_is_taken_again_a_few_times(tmp_path, monkeypatc
 
 def test_rivals_take_turns_and_one_failure_spares_the_others(tmp_path):
     log = tmp_path / "calls"
-    note = 'if (k == 16) {{ void* fopen(); int fputc(), fclose(); void* f = fopen("{}", "a"); fputc({!r}, f); fclose(f); }}'
+    note = 'if (k == 16) {{ FILE* f = fopen("{}", "a"); fputc({!r}, f); fclose(f); }}'
     folders = [write_gemm_variant(tmp_path / name, note.format(log, name)) for name in "ab"]
     folders.append(write_gemm_variant(tmp_path / "c", "static int calls; if (k == 16 && ++calls > 2) abort()"))
     config = quick_config(time_budget_s=2, target_interval=0.9)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from support import course_file, make_task, run_cli
 
-from kernel_ladder.data.formats import slices
 from kernel_ladder.errors import InputError
-from kernel_ladder.formats.conv_files import read_filters, read_input, write_coo, write_dense
+from kernels.conv.workload import slices
+from kernels.conv.workload.files import read_filters, read_input, write_coo, write_dense
 
 MAPS = [[[0, -4, -100], [7, 0, 0], [0, 0, 9]], [[0, 0, 0], [0, 0, 0], [0, 0, 0]]]
 DENSE = "FM0\n0 -4 -100\n7 0 0\n0 0 9\nFM1\n0 0 0\n0 0 0\n0 0 0\n"

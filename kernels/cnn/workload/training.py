@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernel_ladder import Arrays, ceil_div
+from kernel_ladder.variant import Arrays, ceil_div
 
 from .hdf5 import MODEL_SHAPES
 from .network import TAPS, forward, random_weights, scale_pixels

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, get_origin, get_type_hints
 
@@ -151,7 +152,11 @@ def _lists_several(hint: Any, value: Any) -> bool:
 
 
 def _hints(ladder: Ladder) -> dict[str, Any]:
-    kind = ladder.kind
+    return _hints_of(ladder.kind)
+
+
+@cache
+def _hints_of(kind: type[Workload]) -> dict[str, Any]:
     if not is_dataclass(kind):
         if any("ClassVar" not in str(hint) for hint in vars(kind).get("__annotations__", {}).values()):
             raise InputError(f"{kind.__name__} has fields, so write @dataclass(frozen=True) above it")
