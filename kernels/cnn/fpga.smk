@@ -2,7 +2,6 @@
 
 from urllib.parse import quote
 
-from kernel_ladder.pipeline.keys import files_key
 from kernel_ladder.spec.sources import kernel_files
 from kernel_ladder.spec.variants import find_variant
 
@@ -10,6 +9,8 @@ BOARD_FOLDER = quote(settings["fpga_board"] or "no-board", safe="")
 
 
 rule fpga_bitstream:
+    input:
+        sources=lambda wildcards: kernel_files(find_variant(settings, "cnn", "fpga")),
     output:
         bitstream=f"results/fpga/{BOARD_FOLDER}/cnn.aocx",
     log:
@@ -19,6 +20,5 @@ rule fpga_bitstream:
         ENVIRONMENT
     params:
         job=ladder_job,
-        sources=lambda wildcards: files_key(kernel_files(find_variant(settings, "cnn", "fpga"))),
     shell:
         "{params.job} bitstream cnn fpga {output.bitstream:q} {log.aoc:q} > {log.job:q}"

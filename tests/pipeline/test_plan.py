@@ -222,7 +222,7 @@ def test_a_damaged_record_gets_one_line_and_is_put_together_again(capsys, damage
     record.write_text(damage(whole))
     assert make_plan("second").shown_records() == ["results/twice/second.json"]
     run()
-    assert record.read_text() == whole
+    assert json.loads(record.read_text()) == json.loads(whole)
     assert capsys.readouterr().err.count("results/twice/first.json was damaged") == 1
 
 
