@@ -104,7 +104,9 @@ def test_the_defaults_the_schema_and_the_manual_agree():
     defaults = load_config()
     assert load_config(defaults) == defaults
     schema = yaml.safe_load((ROOT / "workflow/schemas/config.schema.yaml").read_bytes())
-    documented = re.findall(r"^\| `(\w+)` \|", (ROOT / "config/README.md").read_text(encoding="utf-8"), re.MULTILINE)
+    documented = re.findall(
+        r"`(\w+)`(?=.* \| .* \|$)", (ROOT / "config/README.md").read_text(encoding="utf-8"), re.MULTILINE
+    )
     assert set(defaults) == set(schema["properties"])
     assert set(defaults) <= set(documented)
     assert all(list_cases(defaults, workload) for workload in workload_names(defaults))

@@ -2,9 +2,11 @@
 
 import io
 import linecache
+import marshal
 import pickle
 import sys
 from importlib import import_module
+from types import CodeType
 from typing import Any
 
 import cloudpickle
@@ -19,6 +21,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if type(value).__name__ == "JITFunction":  # A Triton kernel holds locks, and is made again from its source.
             return _triton_kernel, (value.fn,)
+        if isinstance(value, CodeType):  # Whole, with the name of its file, which cloudpickle may leave out.
+            return marshal.loads, (marshal.dumps(value),)
         return super().reducer_override(value)
 
 
