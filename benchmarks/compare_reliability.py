@@ -9,30 +9,31 @@ longer, recorded under the original case. The exit status is 1 if either target 
 import argparse
 from functools import cache
 
-from kernel_ladder.workloads import Problem
-
 from kernel_ladder.measure.runner import Options, run_variant
+from kernel_ladder.measure.task import Task
 from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, Change, compare_runs
 from kernel_ladder.report.runs import Run
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.ladders import find_ladder
 from kernel_ladder.spec.variants import find_variant
 
 # (m, n, k). Both k and 1.1 k are whole tiles of 32.
 SHAPES = [(64 * (2 + place % 4), 128 * (1 + place % 3), 320 * (3 + place % 5)) for place in range(10)]
-CASES = [Case("gemm", f"{m}x{n}x{k}", {"batch": 1, "m": m, "n": n, "k": k}) for m, n, k in SHAPES]
 MOST_FALSE_ALARMS = 0.05
 CONFIG = {**load_config({"time_budget_s": 0.1}), "cache_references": False}
+GEMM = find_ladder(CONFIG, "gemm")
+CASES = [Case(GEMM, f"{m}x{n}x{k}", {"batch": 1, "m": m, "n": n, "k": k}) for m, n, k in SHAPES]
 
 
 @cache
-def problem(place: int, work: float) -> Problem:
+def task(place: int, work: float) -> Task:
     case = CASES[place]
-    return case.changed({"k": round(case.parameters["k"] * work)}).problem(CONFIG)
+    return Task(case.changed({"k": round(case.parameters["k"] * work)}), CONFIG)
 
 
 def run(variant: str, work: float = 1.0) -> Run:
-    options = Options(make_problem=lambda case, _: problem(CASES.index(case), work))
+    options = Options(make_task=lambda case, _: task(CASES.index(case), work))
     record = run_variant(find_variant(CONFIG, "gemm", variant), CASES, CONFIG, options)
     for result in record.results:
         if result.status != "ok":
@@ -66,13 +67,13 @@ def main() -> None:
             planted += shown("planted", compare_runs(first, run(variant, work=1.1)), arguments.rows)
         unchanged += shown("unchanged", compare_runs(first, run(variant)), arguments.rows)
 
-    alarms = sum(change.verdict != "no evidence" for change in unchanged)
-    apart = sum(not c.old.compute.ties_with(c.new.compute) for c in unchanged if c.old and c.new)
+    alarms = sum(change.verdict in ("faster", "slower") for change in unchanged)
+    disturbed = sum(change.verdict == "no evidence" for change in unchanged + planted)
     caught = sum(change.is_regression(DEFAULT_THRESHOLD) for change in planted)
     print(f"On {unchanged[0].row.result.device}:")
     print(f"  unchanged, called different: {alarms} of {len(unchanged)}, {spread(unchanged)}")
-    print(f"  unchanged, but with intervals that do not overlap: {apart} of {len(unchanged)}")
     print(f"  10% more work, called a regression: {caught} of {len(planted)}, {spread(planted)}")
+    print(f"  disturbed, and so no evidence: {disturbed} of {len(unchanged + planted)}")
     raise SystemExit(alarms > MOST_FALSE_ALARMS * len(unchanged) or caught < len(planted))
 
 

@@ -29,6 +29,8 @@ def result(ms, case="square", spread=0.005, transfer_ms=0.0, **changes):
     timed = Result(
         case,
         {"batch": 1, "m": 64, "n": 64, "k": 64},
+        sizes={"m": 64, "n": 64, "k": 64},
+        kernel=timing(ms, spread),
         compute=timing(ms, spread),
         transfer=timing(transfer_ms),
         end_to_end=timing(ms + transfer_ms),
@@ -37,6 +39,14 @@ def result(ms, case="square", spread=0.005, transfer_ms=0.0, **changes):
         bytes=1e7,
     )
     return replace(timed, **changes)
+
+
+def disturbed(ms, **changes):
+    return result(ms, disturbed="2 cores were busy", flags=["disturbed: 2 cores were busy"], **changes)
+
+
+def shape(ms, m):
+    return result(ms, f"{m}x64x64", parameters={"m": m}, sizes={"m": m})
 
 
 def untimed(status, reason, case="square"):
@@ -60,7 +70,7 @@ def record(variant, *results, device=GPU, rung=20, **changes):
         environment={"python": "3.11.7"},
         config={"seed": 0, "dataset": "mnist"},
         devices={device: FACTS[device]} if device else {},
-        results=[replace(each, device=device) for each in results],
+        results=[replace(each, device=device, device_kind=FACTS[device]["kind"] if device else "") for each in results],
     )
     return replace(made, **changes)
 
@@ -101,8 +111,8 @@ def profile(variant, **changes):
     return found | {"source_sha256": "5" * 64, "kernels": [kernel], "sanitizer": {"memcheck": "0 errors"}} | changes
 
 
-def save_run(folder, records, sweeps=(), profiles=()):
-    for root, group in ((folder, records), (folder / "sweeps", sweeps)):
+def save_run(folder, records, sweeps=(), profiles=(), shapes=()):
+    for root, group in ((folder, records), (folder / "sweeps", sweeps), (folder / "shapes", shapes)):
         for each in group:
             each.save(root / each.workload / f"{each.variant}.json")
     for each in profiles:

@@ -23,6 +23,7 @@ from kernel_ladder.report.result_lines import against_line, print_record
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.ladders import Ladder
 from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 
@@ -73,7 +74,7 @@ def command(
     if as_json:
         print(_comparison_json(*records) if against else records[0].to_json(), end="")
     else:
-        _print(records, is_users, bool(against))
+        _print(records, ladder, is_users, bool(against))
     raise typer.Exit(1 if any(record.is_failure for record in records[: 2 if against else 1]) else 0)
 
 
@@ -118,13 +119,13 @@ def _comparison_json(own: Record, rival: Record) -> str:
     return json.dumps({**json.loads(own.to_json()), **comparison}, indent=1) + "\n"
 
 
-def _print(records: list[Record], is_users: bool, was_asked: bool) -> None:
+def _print(records: list[Record], ladder: Ladder, is_users: bool, was_asked: bool) -> None:
     own = records[0]
     for record in records if was_asked else records[:1]:
         print_record(record)
     if len(records) > 1 and (was_asked or (own.worst.kernel and records[1].worst.kernel)):
         print(f"{own.variant}: {against_line(own.worst, records[1])}.")
     if is_users and own.status == "ok" and not was_asked:
-        from kernel_ladder.cli.standing import print_standing
+        from kernel_ladder.cli.ranking import print_ranking
 
-        print_standing(own)
+        print_ranking(own, ladder)

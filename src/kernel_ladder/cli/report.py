@@ -5,7 +5,10 @@ from typing import Annotated
 
 import typer
 
-from kernel_ladder.report.runs import load_runs, with_reference
+from kernel_ladder.errors import InputError
+from kernel_ladder.report.runs import PARTS, load_runs, with_reference
+
+ONLY = f"A workload, or one of {', '.join(PARTS)}; may be repeated."
 
 
 def command(
@@ -15,9 +18,14 @@ def command(
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="Where the page and its plots go.")] = Path(
         "results/report"
     ),
+    only: Annotated[list[str] | None, typer.Option(metavar="PART", help=ONLY)] = None,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Also write report.pdf, to hand in.")] = False,
 ) -> None:
-    """Build the report from records alone, with several machines side by side."""
+    """Build the report from stored results, with several machines side by side."""
     from kernel_ladder.report.page import write_report
 
-    runs = load_runs(folders or [Path("results")])
-    print(f"Report: {write_report(runs if folders else with_reference(runs[0]), out)}")
+    runs = [run.only(only or []) for run in load_runs(folders or [Path("results")])]
+    if empty := [run.name for run in runs if not run.all_records]:
+        raise InputError(f"{empty[0]} has no records of what --only chose")
+    for path in write_report(runs if folders else with_reference(runs[0]), out, pdf=pdf):
+        print(f"Report: {path}")

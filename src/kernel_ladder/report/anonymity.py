@@ -6,21 +6,31 @@ import re
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from pygments.token import Comment, String
+
 from kernel_ladder.paths import ROOT
+from kernel_ladder.report.sources import stretches
+from kernel_ladder.spec.cases import SECTIONS, list_cases
 from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.ladders import workload_names
 from kernel_ladder.spec.variants import list_variants
 
 # These name nobody, and are ordinary words in source code.
 COMMON_NAMES = {"root", "user", "admin", "ubuntu", "runner", "localhost", "host", "cpu", "gpu", "cuda", "test"}
 # Fields that the harness fills from a fixed vocabulary or from the hardware.
-FIXED_FIELDS = {"workload", "backend", "precision", "status", "kind", "created", "device"}
-PART = r"""/[^\s/'"`:;,()\[\]<>*]+"""
+FIXED_FIELDS = {"backend", "precision", "status", "kind", "created", "device", "device_kind"}
+WORD = r"""[^\s/\\'"`:;,()\[\]<>*]+"""
+# Up to four more words belong to a folder's name if a slash follows them, unless it is the slash of a rate.
+FOLDER = rf"{WORD}(?:(?: +\(?|'){WORD}\)?){{1,4}}(?=[/\\](?!s\b)[^\s/*])"
+PART = rf"/(?:{FOLDER}|{WORD})"
+WINDOWS_PATH = rf"\b[A-Za-z]:(?:(?:\\{{1,2}}|/)(?:{FOLDER}|{WORD})){{2,}}"
 # Not after a word, as in GB/s, unless that word is a compiler's -I or -L.
-PATH_START = r"(?:(?<![\w./)\]*<])|(?<=-[IL])|(?<=file://))"
+PATH_START = r"(?:(?<![\w./)\]*<])|(?<=-[IL])|(?<=file://)|(?<=/\*)|(?<=[^:/]//)|(?<=^//)|(?<=include <))"
 HOME = r"/(?:home|Users)/([\w.-]+)"
+QUOTED = r"""(?<=['"])~?/[\w.][^'"\n]*/[^'"/\n]+/?(?=['"])"""
 
 
 class Anonymiser:
@@ -29,18 +39,23 @@ class Anonymiser:
     def __init__(self, documents: Iterable[dict[str, Any]]) -> None:
         documents = list(documents)
         defaults = load_config()
-        self._shipped = {spec.name for spec in list_variants(defaults)} | set(_texts(defaults))
-        self._shipped |= {case for cases in defaults["parameters"].values() for case in cases}
+        workloads = workload_names(defaults)
+        self._shipped = {spec.name for spec in list_variants(defaults)} | {*workloads, *_texts(defaults)}
+        self._shipped |= {
+            case.name for name in workloads for section in SECTIONS for case in list_cases(defaults, name, section)
+        }
 
-        # The paths that a run was given are known whole, so they are found even with spaces in them.
+        # The paths that a run was given are known whole, so they are found even if they are relative.
         given = {text for document in documents for text in _texts(_settings(document)) if "/" in text}
         folders = {str(Path.home()), str(Path.cwd()), str(ROOT)}
         known = {path.rstrip("/") for path in (given - self._shipped) | folders} - {"", ".", ".."}
         literals = [re.escape(path) + r"(?![\w-])" for path in sorted(known, key=len, reverse=True)]
-        # In source code a slash is a division or a comment, so only the paths above and homes count there.
-        self._in_source = re.compile(rf"{PATH_START}(?:{'|'.join([*literals, HOME])})(?:{PART})*")
-        quoted = r"""(?<=['"])~?/[^'"\n]+(?=['"])"""
-        self._in_text = re.compile(rf"{self._in_source.pattern}|{quoted}|{PATH_START}(?:~[\w-]*|\.\.?)?(?:{PART})+")
+        # In code a slash is a division, so only the paths above, homes and quoted paths count there.
+        code = rf"{QUOTED}|{PATH_START}(?:{'|'.join([*literals, HOME])})(?:{PART})*|{WINDOWS_PATH}"
+        self._in_code = re.compile(code)
+        # In a comment one slash may still be a division, and a relative path is the project's own.
+        self._in_comment = re.compile(rf"{code}|{PATH_START}(?:~[\w-]*(?:{PART})+|(?=/[^\W\d])(?:{PART}){{2,}})")
+        self._in_text = re.compile(rf"{code}|{PATH_START}(?:~[\w-]*|\.\.?)?(?:{PART})+")
 
         # A home folder tells the user's name even in records that come from another machine.
         users = set(re.findall(HOME, json.dumps(documents, ensure_ascii=False)))
@@ -54,14 +69,20 @@ class Anonymiser:
         if isinstance(value, list | tuple):
             return [self.clean(item, field) for item in value]
         if isinstance(value, dict) and field == "sources":
-            return {
-                self._text(name, self._in_source): self._text(text, self._in_source) for name, text in value.items()
-            }
+            return {self._text(name, self._in_code): self._source(name, text) for name, text in value.items()}
         if isinstance(value, dict):
             return {key: self.clean(item, key) for key, item in value.items()}
         if not isinstance(value, str) or field in FIXED_FIELDS or value in self._shipped:
             return value
         return self._text(value, self._in_text)
+
+    def _source(self, name: str, text: str) -> str:
+        if self._in_comment.search(text):
+            parts = stretches(
+                text, name, lambda token: token in String or (token in Comment and token != Comment.Preproc)
+            )
+            text = "".join(self._in_comment.sub(_last_part, part) if is_prose else part for is_prose, part in parts)
+        return self._text(text, self._in_code)
 
     def _text(self, text: str, paths: re.Pattern[str]) -> str:
         text = paths.sub(_last_part, text)
@@ -71,7 +92,8 @@ class Anonymiser:
 
 
 def _last_part(path: re.Match[str]) -> str:
-    return "URL" if "://" in path[0] else PurePosixPath(path[0]).name
+    """Windows' rules take either kind of slash."""
+    return "URL" if "://" in path[0] else PureWindowsPath(path[0]).name
 
 
 def _word_pattern(names: set[str]) -> re.Pattern[str]:

@@ -1,18 +1,15 @@
-"""Two runs, row by row: faster, slower or no evidence. docs/report.md gives the method."""
+"""Two runs, row by row. measure/verdict.py has the rule."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from math import exp, hypot, log
+from dataclasses import dataclass, replace
 
-from kernel_ladder.report.rows import Ratio, Row, grouped
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.verdict import Ratio, time_ratio, verdict
+from kernel_ladder.report.rows import Row, grouped
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.tables import TextTable
-from kernel_ladder.report.units import MISSING, duration, listed
+from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.units import MISSING, duration, first_few, listed
 
-# A run's samples share one process, memory layout and clock state, so their interval cannot show how far the
-# median moves in the next run. This is the allowance for that: a share of the time, and a few clock ticks in ms.
-GPU_DRIFT = (0.02, 0.0005)
-OTHER_DRIFT = (0.10, 0.005)
 DEFAULT_THRESHOLD = 0.05
 BROKEN = ("failed", "incorrect")
 
@@ -32,7 +29,7 @@ class Change:
 
     @property
     def label(self) -> str:
-        return f"{self.row.record.workload}/{self.row.name} ({self.row.result.case})"
+        return f"{self.row.workload}/{self.row.name} ({self.row.result.case})"
 
     def is_regression(self, threshold: float) -> bool:
         if self.old and self.new and self.old.ok and self.new.result.status in BROKEN:
@@ -42,19 +39,31 @@ class Change:
 
 def compare_runs(old: Run, new: Run, drift: float | None = None) -> list[Change]:
     """`drift` replaces the share of the time that is allowed for noise between runs."""
-    olds, news = grouped(old.all_rows, _key), grouped(new.all_rows, _key)
+    olds, news = grouped(old.distinct_rows, _key), grouped(new.distinct_rows, _key)
     pairs = (pair for key in {**news, **olds} for pair in _paired(olds.get(key, []), news.get(key, [])))
-    return [_change(before, after, drift) for before, after in pairs]
+    return [change_between(before, after, drift) for before, after in pairs]
 
 
-def time_ratio(old: Row, new: Row, drift: float | None = None) -> Ratio:
-    """Three independent errors, added in quadrature on a logarithmic scale: each run's own, and the drift."""
-    share, ticks_ms = GPU_DRIFT if old.kind == new.kind == "gpu" else OTHER_DRIFT
-    between = log(1 + (share if drift is None else drift) + ticks_ms / min(old.ms, new.ms))
-    down = hypot(log(new.ms / new.compute.low_ms), log(old.compute.high_ms / old.ms), between)
-    up = hypot(log(new.compute.high_ms / new.ms), log(old.ms / old.compute.low_ms), between)
-    value = new.ms / old.ms
-    return Ratio(value, value * exp(-down), value * exp(up))
+def change_between(old: Row | None, new: Row | None, drift: float | None = None) -> Change:
+    if old is None or new is None:
+        return Change(old, new, "only in OLD" if old else "only in NEW")
+    if not (old.ok and new.ok):
+        changed = old.result.status != new.result.status
+        return Change(old, new, f"{'now' if changed else 'still'} {new.result.status}")
+    if changed_parameters(old, new):
+        return Change(old, new, "not comparable")
+    before, after = old.result, new.result
+    if before.older_rule != after.older_rule:
+        before, after = _with_preparation(before), _with_preparation(after)
+    ratio = time_ratio(after, before, drift=drift)
+    return Change(old, new, verdict(after, before, drift=drift) if old.is_timed and new.is_timed else "emulated", ratio)
+
+
+def changed_parameters(old: Row, new: Row) -> list[str]:
+    """One that only a later version of the records has is no change."""
+    before, after = old.result.parameters, new.result.parameters
+    keys = before.keys() & after if old.result.older_rule != new.result.older_rule else before.keys() | after
+    return sorted(key for key in keys if before.get(key) != after.get(key))
 
 
 def cautions(changes: Sequence[Change]) -> list[str]:
@@ -63,12 +72,12 @@ def cautions(changes: Sequence[Change]) -> list[str]:
     lines = []
     for text, entries in grouped(found, lambda entry: entry[0]).items():
         labels = [label for _, label in entries]
-        lines.append(f"{text}: {listed(labels[:3] + ([f'{len(labels) - 3} more'] if len(labels) > 3 else []))}")
+        lines.append(f"{text}: {first_few(labels, 3)}")
     return lines
 
 
 def changes_table(changes: Sequence[Change], threshold: float) -> TextTable:
-    numeric = ("Old", "New", "New/old", "95% interval")
+    numeric = ("Old", "New", "New/old", "Interval")
     several = grouped(changes, lambda change: _key(change.row))
     lines = []
     for change in changes:
@@ -76,15 +85,13 @@ def changes_table(changes: Sequence[Change], threshold: float) -> TextTable:
         name = row.name + (f" on {row.result.device}" if len(several[_key(row)]) > 1 else "")
         sides = [side and (duration(side.ms) if side.ok else side.result.status) for side in (change.old, change.new)]
         figures = [f"{ratio.value:.3f}", f"{ratio.low:.3f}–{ratio.high:.3f}"] if ratio else [MISSING, MISSING]
-        verdict = change.verdict + (": REGRESSION" if change.is_regression(threshold) else "")
-        lines.append(
-            [row.record.workload, row.result.case, name, *(side or MISSING for side in sides), *figures, verdict]
-        )
+        word = change.verdict + (": REGRESSION" if change.is_regression(threshold) else "")
+        lines.append([row.workload, row.result.case, name, *(side or MISSING for side in sides), *figures, word])
     return TextTable(("Workload", "Case", "Variant", *numeric, "Verdict"), numeric, lines)
 
 
 def _key(row: Row) -> tuple[str, str, str]:
-    return row.record.workload, row.result.case, row.name
+    return row.workload, row.result.case, row.name
 
 
 def _paired(olds: list[Row], news: list[Row]) -> Iterator[tuple[Row | None, Row | None]]:
@@ -102,18 +109,11 @@ def _paired(olds: list[Row], news: list[Row]) -> Iterator[tuple[Row | None, Row 
     yield from ((row, None) for row in by_device.values())
 
 
-def _change(old: Row | None, new: Row | None, drift: float | None) -> Change:
-    if old is None or new is None:
-        return Change(old, new, "only in OLD" if old else "only in NEW")
-    if not (old.ok and new.ok):
-        changed = old.result.status != new.result.status
-        return Change(old, new, f"{'now' if changed else 'still'} {new.result.status}")
-    if old.result.parameters != new.result.parameters:
-        return Change(old, new, "not comparable")
-    ratio = time_ratio(old, new, drift)
-    if not (old.is_ranked and new.is_ranked):
-        return Change(old, new, "emulated", ratio)
-    return Change(old, new, "no evidence" if ratio.is_tie else "slower" if ratio.value > 1 else "faster", ratio)
+def _with_preparation(result: Result) -> Result:
+    """The older rule left preparation out. Today some of that work is free and some counts, so allow for either."""
+    if not (result.older_rule and result.kernel and result.preparation):
+        return result
+    return replace(result, kernel=replace(result.kernel + result.preparation, low_ms=result.kernel.low_ms))
 
 
 def _differences(change: Change) -> Iterator[str]:
@@ -127,14 +127,15 @@ def _differences(change: Change) -> Iterator[str]:
             yield f"devices differ, {old.result.device} against {new.result.device}"
         if old.result.data_sha256 != new.result.data_sha256 or _seed(old) != _seed(new):
             yield "the data differs"
-        before, after = old.result.parameters, new.result.parameters
-        if keys := [key for key in {**before, **after} if before.get(key) != after.get(key)]:
+        if old.result.older_rule != new.result.older_rule:
+            yield "one side is from version 1, so its preparation is added and the interval allows for none of it"
+        if keys := changed_parameters(old, new):
             yield f"cases differ in {listed(keys)}"
         if old.record.precision != new.record.precision:
             yield "precisions differ"
         if old.facts.get("threads") != new.facts.get("threads"):
             yield "thread counts differ"
-        for cause in dict.fromkeys(flag.partition(":")[0] for flag in old.result.flags + new.result.flags):
+        for cause in dict.fromkeys(old.flag_causes + new.flag_causes):
             yield f"flagged for {cause}"
 
 

@@ -1,41 +1,33 @@
-"""Where one side of a sweep overtakes the other."""
+"""Where one variant of a sweep overtakes another. Only the swept variants are spoken of, and by name."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from math import log
 
-from kernel_ladder.report.rows import Ratio, Row, fastest, grouped
-from kernel_ladder.report.units import figure
+from kernel_ladder.measure.verdict import verdict
+from kernel_ladder.report.rows import Row, fastest, grouped
+from kernel_ladder.report.units import figure, first_few, listed
+from kernel_ladder.spec.precision import PRECISIONS, satisfies
+
+NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
-class Contest:
-    challenger: str
-    holder: str
-    points: list[tuple[float, Ratio]]  # the swept value, and the challenger's speed-up there
+class Lead:
+    """The variants that are fastest in turn, in one precision class."""
 
-    @property
-    def crossings(self) -> list[float]:
-        """Where the lead changes, interpolated on logarithmic axes between the nearest points that are no tie."""
-        decided = [(value, log(ratio.value)) for value, ratio in self.points if not ratio.is_tie]
-        found = []
-        for (left, before), (right, after) in pairwise(decided):
-            if before * after < 0:
-                part = before / (before - after)
-                found.append(left * (right / left) ** part if left > 0 else left + (right - left) * part)
-        return found
+    precision: str
+    field: list[str]
+    leaders: list[str]
+    crossings: list[float]  # where each later leader takes over
 
     def sentence(self, parameter: str) -> str:
-        leaders = [self.challenger if ratio.value > 1 else self.holder for _, ratio in self.points if not ratio.is_tie]
-        if not leaders:
-            return f"{self.challenger} and {self.holder} tie over the whole sweep."
-        other = self.holder if leaders[0] == self.challenger else self.challenger
+        opening = f"Of {listed(self.field)} ({self.precision})"
         if not self.crossings:
-            return f"{leaders[0]} is never behind {other} in this sweep."
-        first, *later = map(figure, self.crossings)
-        again = f" The lead changes again near {', '.join(later)}." if later else ""
-        return f"{leaders[0]} leads below {parameter} ≈ {first}, and {other} above it.{again}"
+            return f"{opening}, {self.leaders[0]} is never behind."
+        turns = zip(self.leaders[1:], self.crossings, strict=True)
+        later = "".join(f", then {name} from {parameter} ≈ {figure(value)}" for name, value in turns)
+        return f"{opening}, {self.leaders[0]} leads first{later}."
 
 
 def swept_value(row: Row) -> float | None:
@@ -44,31 +36,66 @@ def swept_value(row: Row) -> float | None:
     return float(value) if isinstance(value, int | float) else None
 
 
-def contests(points: Sequence[Row]) -> list[Contest]:
-    """The questions that one sweep can answer, each between the best variants of two sides. Peers stay out."""
+def by_sweep(rows: Sequence[Row]) -> dict[tuple[str, str], list[Row]]:
+    return grouped(rows, lambda row: (row.workload, (row.result.sweep or {})["name"]))
+
+
+def swept_parameter(points: Sequence[Row]) -> str:
+    return str((points[0].result.sweep or {})["parameter"])
+
+
+def leads(points: Sequence[Row]) -> list[Lead]:
+    """One for each class in which several variants compete. Peers stay out."""
     own = [row for row in points if row.is_ranked and not row.record.peer and swept_value(row) is not None]
-    gpu = [row for row in own if row.kind == "gpu"]
-    cpu = [row for row in own if row.kind == "cpu"]
-    sparse, dense = _split(gpu or cpu, lambda row: "sparse" in row.name)
-    found = [_contest("sparse", sparse, "dense", dense)] if sparse else []
-    found = found or [_contest("the GPU", gpu, "the CPU", cpu)]
-    naive, higher = _split(gpu, lambda row: row.name == "naive")
-    if naive and higher and not sparse:
-        found.append(_contest("naive on the GPU", naive, "the CPU", cpu))
-        alike = [row for row in higher if row.record.precision == naive[0].record.precision]
-        found.append(_contest(f"a higher {naive[0].record.precision} rung", alike, "naive", naive))
-    return [contest for contest in found if len(contest.points) > 1]
+    found = []
+    for precision in (name for name in PRECISIONS if any(row.record.precision == name for row in own)):
+        field = [row for row in own if satisfies(row.record.precision, precision)]
+        if len({row.name for row in field}) > 1 and len(set(map(swept_value, field))) > 1:
+            found.append(_lead(precision, field))
+    return found
 
 
-def _split(rows: Sequence[Row], test: Callable[[Row], bool]) -> tuple[list[Row], list[Row]]:
-    return [row for row in rows if test(row)], [row for row in rows if not test(row)]
+def sweep_text(points: Sequence[Row], ladder: Sequence[Row]) -> str:
+    """Who leads where, who has no time at some points, and which of the ladder's variants took no part."""
+    parameter = swept_parameter(points)
+    sentences = [lead.sentence(parameter) for lead in leads(points)]
+    for name, own in grouped(points, lambda row: row.name).items():
+        if missed := [row for row in own if not row.ok]:
+            values = listed([str((row.result.sweep or {})["value"]) for row in missed])
+            where = f" at {parameter} = {values}" if len(missed) < len(own) else ""
+            reason = missed[0].result.reason.partition("\n")[0].rstrip(".")
+            sentences.append(f"{name} has no time{where}: {reason}.")
+    swept = {row.name for row in points}
+    absent = dict.fromkeys(row.name for row in reversed(ladder) if row.is_timed and not row.record.peer)
+    if names := [name for name in absent if name not in swept]:
+        sentences.append(f"Not swept, and perhaps faster: {first_few(names, NAMES_SHOWN)}.")
+    return " ".join(sentences)
 
 
-def _contest(challenger: str, its_rows: Sequence[Row], holder: str, their_rows: Sequence[Row]) -> Contest:
-    theirs = grouped(their_rows, lambda row: row.job)
-    points = []
-    for job, rows in grouped(its_rows, lambda row: row.job).items():
-        best, rival = fastest(rows), fastest(theirs.get(job, []))
-        if best and rival:
-            points.append((swept_value(best) or 0.0, Ratio.of(rival.compute, best.compute)))
-    return Contest(challenger, holder, sorted(points, key=lambda point: point[0]))
+def _lead(precision: str, field: Sequence[Row]) -> Lead:
+    """A leader keeps its place until another is faster, so ties make no crossing."""
+    points = sorted(grouped(field, lambda row: swept_value(row) or 0.0).items())
+    leaders: list[str] = []
+    crossings: list[float] = []
+    passed: list[tuple[float, dict[str, Row]]] = []
+    for value, rows in points:
+        best = fastest(rows)
+        assert best is not None
+        here = {row.name: row for row in sorted(rows, key=lambda row: -row.ms)}
+        holder = here.get(leaders[-1]) if leaders else None
+        if holder is None or verdict(best.result, holder.result) == "faster":
+            if leaders:
+                crossings.append(_crossing(passed, value, best, holder))
+            leaders.append(best.name)
+        passed.append((value, here))
+    return Lead(precision, list(dict.fromkeys(row.name for row in field)), leaders, crossings)
+
+
+def _crossing(passed: Sequence[tuple[float, dict[str, Row]]], right: float, best: Row, holder: Row | None) -> float:
+    """Interpolated on logarithmic axes from the last point. Where one of the two lacks a point, it is `right`."""
+    left, before = passed[-1]
+    if holder is None or best.name not in before:
+        return right
+    behind, ahead = max(0.0, log(before[best.name].ms / before[holder.name].ms)), log(holder.ms / best.ms)
+    part = behind / (behind + ahead)
+    return float(left * (right / left) ** part) if left > 0 else left + (right - left) * part

@@ -10,39 +10,58 @@ from pathlib import Path
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.paths import ROOT
-from kernel_ladder.report.findings import best_by_precision, headlines
-from kernel_ladder.report.looks import assign_looks
+from kernel_ladder.report.crossings import by_sweep, sweep_text
+from kernel_ladder.report.findings import against_peers, overview, scores
+from kernel_ladder.report.plots import verdicts
 from kernel_ladder.report.plots.gallery import render
-from kernel_ladder.report.plots.ladders import against_peers
+from kernel_ladder.report.rows import by_workload
 from kernel_ladder.report.runs import REFERENCE_RUN, Run, load_run
-from kernel_ladder.report.tables import findings_table, markdown_text
+from kernel_ladder.report.tables import FLAG, FLAG_NOTE, OLDER_RULE, findings_table, scores_table
+from kernel_ladder.report.text_table import markdown_text
 
 PLOT = "docs/headline.svg"
 
 
 def generated_files(run: Run, root: Path) -> dict[Path, str]:
     """What each file under `root` must hold to agree with `run`."""
-    found = headlines(run.rows)
-    origin = f"Median compute times on {markdown_text(' and '.join(run.hardware))}, {run.date}."
-    headline = f"![The best variants against the best libraries]({PLOT})\n\n{findings_table(found).markdown()}"
-    headline += f"\n{origin} Each workload's first case is shown.\n"
-    tuned = f"{findings_table(best_by_precision(run.rows)).markdown()}\n{origin}\n"
-    looks = assign_looks(run.records + run.sweeps)
-    svg, _ = render(partial(against_peers, f"Against the libraries on {run.hardware[0]}", found, looks))
-    return {
-        root / "README.md": _with_block(root / "README.md", "headline", headline),
-        root / "docs/performance.md": _with_block(root / "docs/performance.md", "tuned", tuned),
-        root / PLOT: svg.decode(),
+    found = overview(run)
+    origin = f"Kernel times on {markdown_text(' and '.join(run.hardware))}, {run.date}."
+    origin += f" {OLDER_RULE}" if run.uses_older_rule else ""
+    picture = f"![The best variant of every case and shape against the best library]({PLOT})"
+    shapes = against_peers(run.shape_rows)
+    moved = [each for each in against_peers(run.rows, "with_transfers") if each.row.moves_data]
+    ladders = by_workload(run.rows)
+    sweeps = [
+        "- " + markdown_text(f"{workload}, by {name}. {sweep_text(points, ladders.get(workload, []))}") + "\n"
+        for (workload, name), points in by_sweep(run.sweep_rows).items()
+    ]
+    blocks = {
+        "README.md": {"headline": f"{picture}\n\n{scores_table(scores(found)).markdown()}\n{origin}\n"},
+        "docs/performance.md": {
+            "origin": f"{origin}\n",
+            "cases": findings_table(against_peers(run.rows), whole_names=True).markdown(),
+            "shapes": scores_table(scores(shapes, by_precision=True)).markdown(),
+            "each-shape": findings_table(shapes, whole_names=True, sizes=False).markdown(),
+            "transfers": findings_table(moved, whole_names=True, sizes=False).markdown(),
+            "sweeps": "".join(sweeps),
+        },
     }
+    title = f"Against the libraries on {run.hardware[0]}"
+    files = {root / PLOT: render(partial(verdicts.overview, title, scores(found, by_precision=True)))[0].decode()}
+    for file, own in blocks.items():
+        text = (root / file).read_text(encoding="utf-8")
+        for name, block in own.items():
+            note = f"\n{FLAG_NOTE}\n" if FLAG in block else ""
+            text = _with_block(text, file, name, (block or "The published run has none.\n") + note)
+        files[root / file] = text
+    return files
 
 
-def _with_block(path: Path, name: str, block: str) -> str:
+def _with_block(text: str, file: str, name: str, block: str) -> str:
     start, end = f"<!-- {name}:start -->", f"<!-- {name}:end -->"
-    text, count = re.subn(
-        f"{start}.*?{end}", lambda _: f"{start}\n{block}{end}", path.read_text(encoding="utf-8"), flags=re.DOTALL
-    )
+    text, count = re.subn(f"{start}.*?{end}", lambda _: f"{start}\n{block}{end}", text, flags=re.DOTALL)
     if count != 1:
-        raise InputError(f"{path} must hold {start} and {end} once")
+        raise InputError(f"{file} must hold {start} and {end} once")
     return text
 
 

@@ -1,20 +1,17 @@
 """Filling the HTML templates. Every value is escaped, so users' text stays text."""
 
+import re
 from collections.abc import Callable
 from functools import cache
-from itertools import groupby
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from pygments.lexers import CudaLexer, PythonLexer
 from pygments.token import Comment, Keyword, String
 
 from kernel_ladder import __version__
-from kernel_ladder.report import units
-from kernel_ladder.report.provenance import settings_text
-from kernel_ladder.report.rows import by_device
-from kernel_ladder.report.tables import speedup
+from kernel_ladder.report import findings, provenance, tables, units
+from kernel_ladder.report.sources import stretches
 
 STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "keyword"), (String, "string"))
 
@@ -23,19 +20,22 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
+def anchor(*place: str) -> str:
+    """An id such as rung-gemm-naive. Other characters in a name are spelt as numbers, so no two places share one."""
+    return "-".join(re.sub(r"\W", lambda found: f"~{ord(found[0]):x}~", part, flags=re.ASCII) for part in place)
+
+
+@cache
+def _style_of(token: Any) -> str:
+    return next((style for family, style in STYLES if token in family), "")
+
+
 @cache
 def _highlighted(source: str, name: str) -> Markup:
     """Three classes only: Pygments' own formatter wraps every token, which makes a page several times larger."""
-
-    def style_of(token: tuple[Any, str]) -> str:
-        return next((style for family, style in STYLES if token[0] in family), "")
-
-    lexer = PythonLexer() if name.endswith(".py") else CudaLexer()  # CUDA's also reads C and OpenCL C.
-    stretches = (
-        (style, "".join(text for _, text in tokens)) for style, tokens in groupby(lexer.get_tokens(source), style_of)
-    )
     return Markup().join(
-        Markup('<span class="{}">{}</span>').format(style, text) if style else text for style, text in stretches
+        Markup('<span class="{}">{}</span>').format(style, text) if style else text
+        for style, text in stretches(source, name, _style_of)
     )
 
 
@@ -51,12 +51,14 @@ def _environment() -> Environment:
     filters: tuple[Callable[..., str], ...] = (
         units.duration,
         units.figure,
+        units.first_few,
         units.listed,
         units.percent,
+        units.sizes_text,
         units.span,
         units.times,
     )
-    filters += (settings_text, speedup)
     environment.filters.update({function.__name__: function for function in filters}, highlighted=_highlighted)
-    environment.globals.update(version=__version__, missing=units.MISSING, by_device=by_device)
+    environment.globals.update(version=__version__, missing=units.MISSING, anchor=anchor)
+    environment.globals.update(findings=findings, provenance=provenance, tables=tables)
     return environment

@@ -8,17 +8,28 @@ import yaml
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import grouped
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.units import duration, figure
+from kernel_ladder.report.units import duration, figure, memory, settings_text
 
 # What belongs to a variant and not to its device.
 BUILD_FACTS = ("compiler", "runtime", "flags", "libraries", "defines", "threads", "pinned")
+TERMS = {
+    "Kernel time": "All the work that each new input needs, from inputs that are on the device. It includes "
+    "preparation, such as repacking them. Work on constants, such as weights, is done once and shown apart. "
+    "Only a result that passed its checks has a time.",
+    "Peer": "A variant that calls someone else's library. The best peer is the fastest on the same device that keeps "
+    "the precision's promise. The variant named cpu is sequential C.",
+    "Win, tie and loss": "A difference that a second run might not repeat is a tie. A time that was disturbed by "
+    "other work is no evidence, and stays out of ranks and means.",
+    "Of limit": "The least time that the device's peak arithmetic and memory rates allow, over the kernel time.",
+    "†": "The figure rests on a flagged time: throttled, disturbed or with few samples.",
+}
 CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
 
 
 def devices(run: Run) -> dict[str, dict[str, str]]:
     """Each device's facts as text. Of ceilings and timer floors that several variants measured, the best."""
     found = {}
-    opened = [entry for record in run.records + run.sweeps for entry in record.devices.items()]
+    opened = [entry for record in run.all_records for entry in record.devices.items()]
     for name, entries in grouped(opened, lambda entry: entry[0]).items():
         every = [facts for _, facts in entries]
         merged = {key: value for facts in reversed(every) for key, value in facts.items() if key not in BUILD_FACTS}
@@ -34,7 +45,7 @@ def devices(run: Run) -> dict[str, dict[str, str]]:
 
 def versions(run: Run) -> dict[str, list[str]]:
     pairs: list[tuple[str, Any]] = []
-    for record in run.records + run.sweeps:
+    for record in run.all_records:
         pairs += record.environment.items()
         for facts in record.devices.values():
             pairs += [(name, version) for name, version in facts.get("libraries", {}).items() if version]
@@ -52,23 +63,35 @@ def build_facts(record: Record) -> dict[str, str]:
 def data_hashes(run: Run) -> dict[str, list[str]]:
     groups = grouped((row for row in run.rows if row.result.data_sha256), lambda row: str(row.result.data_sha256))
     return {
-        digest: list(dict.fromkeys(f"{row.record.workload}/{row.result.case}" for row in rows))
+        digest: list(dict.fromkeys(f"{row.workload}/{row.result.case}" for row in rows))
         for digest, rows in groups.items()
     }
 
 
 def resolved_config(run: Run) -> str:
     """A config file that selects these variants and cases, with the settings of the newest record."""
-    config = dict(max(run.records or run.sweeps, key=lambda record: record.created).config)
-    parameters, sweeps = _cases(run.records), _cases(run.sweeps)
-    config["workloads"] = list(parameters | sweeps)
+    config = dict(max(run.records or run.all_records, key=lambda record: record.created).config)
+    sections: dict[str, dict[str, Any]] = {
+        "parameters": _cases(run.records),
+        "sweeps": _cases(run.sweeps),
+        "shapes": _cases(run.shapes),
+    }
+    config["workloads"] = run.workloads
     config["variants"] = list(dict.fromkeys(record.variant for record in run.records))
-    config["cases"] = list(dict.fromkeys(name for cases in [*parameters.values(), *sweeps.values()] for name in cases))
-    swept = grouped(run.sweeps, lambda record: record.workload)
-    sweep_variants = {workload: [record.variant for record in records] for workload, records in swept.items()}
-    sections = {"parameters": parameters, "sweeps": sweeps, "sweep_variants": sweep_variants}
+    names = (name for section in sections.values() for cases in section.values() for name in cases)
+    config["cases"] = list(dict.fromkeys(names))
+    for key, records in (("sweep_variants", run.sweeps), ("shape_variants", run.shapes)):
+        ladders = grouped(records, lambda record: record.workload)
+        sections[key] = {workload: [record.variant for record in own] for workload, own in ladders.items()}
     config |= {key: section for key, section in sections.items() if section}
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+
+
+def commands(run: Run) -> list[str]:
+    """What runs it all again, once the resolved config is saved as again.yaml."""
+    optional = [target for target in ("shapes", "sweeps") if getattr(run, target)]
+    lines = ["kernel-ladder run --configfile again.yaml"] if run.records else []
+    return lines + [f"kernel-ladder run {target} --configfile again.yaml --config 'variants=[]'" for target in optional]
 
 
 def mixed_settings(run: Run) -> list[str]:
@@ -76,14 +99,6 @@ def mixed_settings(run: Run) -> list[str]:
     pairs = (pair for record in run.records for pair in record.config.items())
     differing = [key for key, same in grouped(pairs, lambda pair: pair[0]).items() if any(p != same[0] for p in same)]
     return [key for key in differing if key not in ("workloads", "variants", "cases")]
-
-
-def settings_text(value: Any) -> str:
-    if isinstance(value, dict):
-        return ", ".join(f"{key}={settings_text(item)}" for key, item in value.items() if item is not None)
-    if isinstance(value, list | tuple):
-        return "-".join("auto" if item is None else str(item) for item in value)
-    return "yes" if value is True else str(value)
 
 
 def _cases(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
@@ -118,8 +133,7 @@ def _described(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         elif key.endswith("_ms"):
             yield label.removesuffix(" ms"), duration(value)
         elif key.endswith("_bytes"):
-            size = f"{figure(value / 2**30)} GiB" if value >= 2**30 else f"{value / 2**10:,.0f} KiB"
-            yield label.removesuffix(" bytes"), size
+            yield label.removesuffix(" bytes"), memory(value)
         elif key.endswith("_mhz"):
             yield label.removesuffix(" mhz"), f"{value:,.0f} MHz"
         else:

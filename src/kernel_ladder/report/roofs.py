@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from kernel_ladder.report.rows import Row
+from kernel_ladder.spec.precision import PRECISIONS, satisfies
 
 CEILING_TEST = "the ceiling test"
-FLOAT_PRECISIONS = ("fp32", "tf32", "fp16")
 
 
 @dataclass(frozen=True, order=True)
@@ -28,7 +27,7 @@ def measured_roofs(rows: Sequence[Row], device: str) -> Roofs:
     rates: dict[str, list[Roof]] = {}
     for row in rows:
         if row.ok and row.result.device == device:
-            source = f"{row.record.workload}/{row.name} on {row.result.case}"
+            source = f"{row.workload}/{row.name} on {row.result.case}"
             bandwidths.append(Roof((row.result.bytes or 0) / row.ms / 1e6, source))
             rates.setdefault(row.record.precision, []).append(Roof(row.gflops, source))
             for name, rate in row.facts.get("ceilings", {}).items():
@@ -36,6 +35,10 @@ def measured_roofs(rows: Sequence[Row], device: str) -> Roofs:
                     bandwidths.append(Roof(rate, CEILING_TEST))
                 elif name.endswith("_gflops"):
                     rates.setdefault(name.removesuffix("_gflops"), []).append(Roof(rate, CEILING_TEST))
-    for better, lower in pairwise(FLOAT_PRECISIONS):  # Arithmetic in one precision serves the lower ones too.
-        rates[lower] = rates.get(lower, []) + rates.get(better, [])
-    return Roofs(max(bandwidths), {precision: max(found) for precision, found in rates.items() if found})
+    # Arithmetic in one floating-point class serves the looser ones too. Whole numbers have units of their own.
+    roofs = {}
+    for wanted in PRECISIONS:
+        serving = [name for name in rates if name in PRECISIONS and name != "exact" and satisfies(name, wanted)]
+        if found := [roof for name in {wanted, *serving} for roof in rates.get(name, [])]:
+            roofs[wanted] = max(found)
+    return Roofs(max(bandwidths), roofs)

@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record, Result
-from kernel_ladder.measure.statistics import NO_TIME, Timing
+from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.verdict import Clock, Verdict, is_evidence, time_ratio, verdict
 from kernel_ladder.spec.precision import satisfies
 
 BASELINE = "cpu"
@@ -16,20 +18,14 @@ Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
-class Ratio:
-    """A speed-up. Its interval sets the ends of one time's interval against the opposite ends of the other's."""
+class Speedup:
+    """A rival's time over a row's own. It carries the flags of both, so that none is shown without them."""
 
     value: float
     low: float
     high: float
-
-    @classmethod
-    def of(cls, reference: Timing, own: Timing) -> "Ratio":
-        return cls(reference.median_ms / own.median_ms, reference.low_ms / own.high_ms, reference.high_ms / own.low_ms)
-
-    @property
-    def is_tie(self) -> bool:
-        return self.low <= 1 <= self.high
+    verdict: Verdict
+    flags: tuple[str, ...]
 
 
 @dataclass(eq=False)
@@ -39,6 +35,10 @@ class Row:
     baseline: "Row | None" = None
     best_peer: "Row | None" = None
     rung_below: "Row | None" = None
+
+    @property
+    def workload(self) -> str:
+        return self.record.workload
 
     @property
     def name(self) -> str:
@@ -55,33 +55,41 @@ class Row:
     @property
     def kind(self) -> str:
         """`cpu`, `gpu`, `emulator` and so on; empty if no device was opened."""
-        return str(self.facts.get("kind", ""))
+        return self.result.device_kind
+
+    @property
+    def is_timed(self) -> bool:
+        """An emulator's time says nothing about the hardware that it stands for."""
+        return self.ok and self.kind != "emulator"
 
     @property
     def is_ranked(self) -> bool:
-        """An emulator's time says nothing about the hardware that it stands for."""
-        return self.ok and self.kind != "emulator"
+        return self.is_timed and is_evidence(self.result)
 
     @property
     def device_label(self) -> str:
         return (self.result.device or "no device") + (" (emulated, not ranked)" if self.kind == "emulator" else "")
 
     @property
-    def compute(self) -> Timing:
-        assert self.result.compute is not None, "only an ok result has times"
-        return self.result.compute
+    def flag_causes(self) -> list[str]:
+        return list(dict.fromkeys(flag.partition(":")[0] for flag in self.result.flags))
+
+    def timing(self, clock: Clock = "kernel") -> Timing:
+        timing: Timing | None = getattr(self.result, clock)
+        assert timing is not None, "only an ok result has times"
+        return timing
 
     @property
     def ms(self) -> float:
-        return self.compute.median_ms
+        return self.timing().median_ms
 
     @property
-    def with_transfer(self) -> Timing:
-        return self.compute + (self.result.transfer or NO_TIME)
+    def with_transfers_ms(self) -> float:
+        return self.timing("with_transfers").median_ms
 
     @property
     def moves_data(self) -> bool:
-        return self.with_transfer.median_ms > self.ms
+        return self.with_transfers_ms > self.ms
 
     @property
     def gflops(self) -> float:
@@ -89,24 +97,30 @@ class Row:
 
     @property
     def share_of_limit(self) -> float | None:
-        return self.result.limit_ms / self.ms if self.is_ranked and self.result.limit_ms else None
+        return self.result.limit_ms / self.ms if self.is_timed and self.result.limit_ms else None
+
+    @cached_property
+    def work(self) -> str:
+        """The same for rows that had the same parameters and data, whatever their case is called."""
+        return content_key(self.workload, self.result.parameters, self.result.data_sha256)
 
     @property
-    def job(self) -> str:
-        """Rows may be set against each other only if they did the same work on the same data."""
-        return content_key(self.record.workload, self.result.case, self.result.parameters, self.result.data_sha256)
+    def job(self) -> tuple[str, str]:
+        """Rows may be set against each other only if this is equal."""
+        return self.result.case, self.work
 
-    def speedup_over(self, other: "Row | None") -> Ratio | None:
-        return Ratio.of(other.compute, self.compute) if other else None
+    def speedup_over(self, other: "Row", clock: Clock = "kernel") -> Speedup:
+        flags = tuple(f"{row.name}: {cause}" for row in (self, other) for cause in row.flag_causes)
+        return Speedup(*time_ratio(other.result, self.result, clock), verdict(self.result, other.result, clock), flags)
 
 
 def make_rows(records: Iterable[Record]) -> list[Row]:
     """By workload, then by case, then in the order of `records`."""
     rows = [Row(record, result) for record in records for result in record.results]
-    for rivals in grouped((row for row in rows if row.is_ranked), lambda row: row.job).values():
+    for rivals in grouped((row for row in rows if row.is_timed), lambda row: row.job).values():
         for row in rivals:
             row.baseline = next((other for other in rivals if other.name == BASELINE), None)
-            row.best_peer = _best_peer(row, rivals)
+            row.best_peer = best_peer(rivals, row.record.precision, row.result.device)
             row.rung_below = _rung_below(row, rivals)
     return [row for case in by_case(rows).values() for row in case]
 
@@ -118,8 +132,12 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     return dict(groups)
 
 
+def by_workload(rows: Iterable[Row]) -> dict[str, list[Row]]:
+    return grouped(rows, lambda row: row.workload)
+
+
 def by_case(rows: Iterable[Row]) -> dict[tuple[str, str], list[Row]]:
-    return grouped(rows, lambda row: (row.record.workload, row.result.case))
+    return grouped(rows, lambda row: (row.workload, row.result.case))
 
 
 def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
@@ -129,22 +147,24 @@ def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
     )
 
 
-def fastest(rows: Iterable[Row]) -> Row | None:
-    return min((row for row in rows if row.is_ranked), key=lambda row: row.ms, default=None)
+def fastest(rows: Iterable[Row], clock: Clock = "kernel") -> Row | None:
+    """A disturbed row is chosen only for want of any other, and then gives no evidence."""
+    timed = (row for row in rows if row.is_timed)
+    return min(timed, key=lambda row: (not row.is_ranked, row.timing(clock).median_ms), default=None)
 
 
-def _best_peer(row: Row, rivals: Sequence[Row]) -> Row | None:
-    return fastest(other for other in rivals if other.record.peer and _is_fair_rival(other, row))
+def best_peer(rivals: Iterable[Row], precision: str, device: str, clock: Clock = "kernel") -> Row | None:
+    """A disturbed peer stays the best if it is still the fastest, since passing it over would flatter."""
+    peers = (row for row in rivals if row.record.peer and serves(row, precision, device))
+    return min(peers, key=lambda row: row.timing(clock).median_ms, default=None)
 
 
-def _is_fair_rival(other: Row, row: Row) -> bool:
-    """On the same device, in the same precision or a better one."""
-    is_as_precise = satisfies(other.record.precision, row.record.precision)
-    return is_as_precise and other.result.device == row.result.device
+def serves(row: Row, precision: str, device: str) -> bool:
+    return row.is_timed and row.result.device == device and satisfies(row.record.precision, precision)
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
-    """The next fair rival down on the same back end. A back end's first rung stands on the baseline."""
+    """The next rung down on the same back end and device that is as precise. The first stands on the baseline."""
     if row.record.peer or row is row.baseline:
         return None
     lower = [
@@ -153,6 +173,6 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         if not other.record.peer
         and other.record.rung < row.record.rung
         and other.record.backend == row.record.backend
-        and _is_fair_rival(other, row)
+        and serves(other, row.record.precision, row.result.device)
     ]
     return max(lower, key=lambda other: other.record.rung, default=row.baseline)

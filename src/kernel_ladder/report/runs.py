@@ -1,4 +1,4 @@
-"""A run: the records, sweeps and profiles in one results folder."""
+"""A run: the records, shapes, sweeps and profiles in one results folder."""
 
 import json
 import sys
@@ -8,18 +8,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.errors import InputError
-from kernel_ladder.files import file_sha256
+from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.record import Record
-from kernel_ladder.paths import ROOT
-from kernel_ladder.report.rows import Row, by_case, make_rows
-from kernel_ladder.spec.config import load_config
+from kernel_ladder.paths import KERNELS, ROOT
+from kernel_ladder.report.rows import Row, grouped, make_rows
+from kernel_ladder.spec.ladders import ladder_order
+from kernel_ladder.spec.precision import PRECISIONS
 
 PUBLISHED = Path("results/published")
 REFERENCE_RUN = ROOT / PUBLISHED / "h100"
 # The pipeline's list of the records that are up to date. Earlier runs may have left others beside them.
 CURRENT = ".current"
+# Each part of a run by the name that `--only` takes, with its folder.
+PARTS = {"cases": "", "shapes": "shapes", "sweeps": "sweeps", "profiles": "profiles"}
 PROFILE_KEYS = {"workload", "variant", "case", "device", "source_sha256", "kernels"}
+Profile = dict[str, Any]
 
 
 @dataclass
@@ -27,7 +30,8 @@ class Run:
     name: str
     records: list[Record]
     sweeps: list[Record] = field(default_factory=list)
-    profiles: list[dict[str, Any]] = field(default_factory=list)
+    profiles: list[Profile] = field(default_factory=list)
+    shapes: list[Record] = field(default_factory=list)
     is_reference: bool = False  # shipped with the project, and not measured by the reader
 
     @cached_property
@@ -35,13 +39,35 @@ class Run:
         return make_rows(self.records)
 
     @cached_property
-    def sweep_rows(self) -> list[Row]:
-        """The points of the `sweeps` target, and those of ordinary cases that list several values."""
-        return [row for row in self.all_rows if row.result.sweep]
+    def shape_rows(self) -> list[Row]:
+        return make_rows(self.shapes)
 
     @cached_property
+    def sweep_rows(self) -> list[Row]:
+        """The points of the `sweeps` target, and those of ordinary cases that list several values."""
+        return [row for row in self.rows if row.result.sweep] + self._swept
+
+    @cached_property
+    def _swept(self) -> list[Row]:
+        return make_rows(self.sweeps)
+
+    @property
     def all_rows(self) -> list[Row]:
-        return self.rows + make_rows(self.sweeps)
+        return self.rows + self.shape_rows + self._swept
+
+    @property
+    def distinct_rows(self) -> list[Row]:
+        """Without the shapes that repeat a case under its own name."""
+        alike = grouped(self.all_rows, lambda row: (row.workload, row.name, row.result.case, row.result.device))
+        return [rows[0] for rows in alike.values()]
+
+    @property
+    def all_records(self) -> list[Record]:
+        return self.records + self.shapes + self.sweeps
+
+    @property
+    def workloads(self) -> list[str]:
+        return sorted({record.workload for record in self.all_records}, key=ladder_order)
 
     @property
     def label(self) -> str:
@@ -49,33 +75,59 @@ class Run:
 
     @property
     def has_gpu(self) -> bool:
-        return any(row.kind == "gpu" for row in self.rows)
+        return any(row.kind == "gpu" for row in self.all_rows)
 
     @property
+    def uses_older_rule(self) -> bool:
+        return any(row.result.older_rule for row in self.all_rows)
+
+    @cached_property
     def hardware(self) -> list[str]:
         """The devices that ran, the CPU last."""
-        rows = sorted((row for row in self.all_rows if row.is_ranked), key=lambda row: row.kind == "cpu")
+        rows = sorted((row for row in self.all_rows if row.is_timed), key=lambda row: row.kind == "cpu")
         return list(dict.fromkeys(row.result.device for row in rows))
 
     @property
+    def created(self) -> str:
+        return max(record.created for record in self.all_records)
+
+    @property
     def date(self) -> str:
-        return max(record.created for record in self.records + self.sweeps)[:10]
+        return self.created[:10]
+
+    def only(self, names: Sequence[str]) -> "Run":
+        """The named workloads and parts. Where none of one kind is named, all of that kind stay."""
+        known = [*PARTS, *self.workloads]
+        chosen = {choose("workload or part", name, known) for name in names}
+        parts, workloads = chosen & set(PARTS) or set(PARTS), chosen - set(PARTS) or set(self.workloads)
+
+        def kept(part: str, records: list[Record]) -> list[Record]:
+            return [record for record in records if part in parts and record.workload in workloads]
+
+        return replace(
+            self,
+            records=kept("cases", self.records),
+            shapes=kept("shapes", self.shapes),
+            sweeps=kept("sweeps", self.sweeps),
+            profiles=[each for each in self.profiles if "profiles" in parts and each["workload"] in workloads],
+        )
 
 
 def load_run(path: Path, record_paths: Sequence[Path] | None = None) -> Run:
     """The run in a results folder, or in one record. `record_paths` stands in for the folder's own records."""
     if path.is_file():
-        return Run(path.stem, [Record.load(path)])
+        return Run(path.stem, load_records([path]))
     if not path.is_dir():
         raise InputError(f"{path}: no such folder")
     run = Run(
         name=path.resolve().name,
         records=load_records(_current_files(path) if record_paths is None else record_paths),
-        sweeps=load_records(_files(path / "sweeps")),
-        profiles=[_load_profile(file) for file in _files(path / "profiles")],
+        shapes=load_records(_current_files(path / "shapes")),
+        sweeps=load_records(_current_files(path / "sweeps")),
+        profiles=[_load_profile(file) for file in sorted((path / "profiles").glob("[!.]*/[!.]*.json"))],
     )
-    if not run.records and not run.sweeps:
-        raise InputError(f"{path} holds no records: expected files such as {path / 'gemm' / 'naive.json'}")
+    if not run.all_records:
+        raise InputError(f"{path} holds no records: expected files such as {path / 'WORKLOAD' / 'VARIANT.json'}")
     return run
 
 
@@ -91,54 +143,52 @@ def load_runs(folders: Sequence[Path]) -> list[Run]:
 
 def load_records(paths: Iterable[Path]) -> list[Record]:
     """In the order of the ladder, with peers last."""
-    order = {workload: place for place, workload in enumerate(_workloads())}
     return sorted(
-        map(Record.load, paths),
-        key=lambda record: (order.get(record.workload, len(order)), record.peer, record.rung, record.variant),
+        map(_load_record, paths),
+        key=lambda record: (ladder_order(record.workload), record.peer, record.rung, record.variant),
     )
 
 
 def with_reference(run: Run) -> list[Run]:
-    """A run without a GPU is shown beside the published results of its cases, so that it has the whole ladder."""
-    if run.has_gpu or not REFERENCE_RUN.is_dir():
+    """A run without a GPU is shown beside the published results of its workloads, so that it has whole ladders."""
+    shared = [name for name in run.workloads if (REFERENCE_RUN / name).is_dir() and name not in PARTS]
+    if run.has_gpu or not shared:
         return [run]
-    cases = by_case(run.rows)
-    records = []
-    for record in load_records(_files(REFERENCE_RUN)):
-        if results := [result for result in record.results if (record.workload, result.case) in cases]:
-            records.append(replace(record, results=results))
-    if not records:
-        return [run]
-    return [replace(run, name="this run"), Run(REFERENCE_RUN.name, records, is_reference=True)]
+    return [replace(run, name="this run"), replace(load_run(REFERENCE_RUN).only(shared), is_reference=True)]
 
 
-def extras_sha256(folder: Path) -> list[str]:
-    """Hashes of what a page shows beside the records, none of which the page's rule may ask to be made."""
-    return [
-        file_sha256(path) for root in (folder / "sweeps", folder / "profiles", REFERENCE_RUN) for path in _files(root)
-    ]
-
-
-def _workloads() -> list[str]:
-    return list(load_config()["parameters"])
-
-
-def _files(folder: Path) -> list[Path]:
-    paths = (path for workload in _workloads() for path in sorted((folder / workload).glob("*.json")))
-    return [path for path in paths if not path.name.startswith(".")]
+def _load_record(path: Path) -> Record:
+    record = Record.load(path)
+    if record.precision not in PRECISIONS:
+        raise InputError(f"{path} has the precision {record.precision!r}, which this kernel-ladder does not know")
+    return record
 
 
 def _current_files(folder: Path) -> list[Path]:
-    paths = {path.relative_to(folder).as_posix(): path for path in _files(folder)}
-    if not (folder / CURRENT).is_file():
+    listing = folder / CURRENT
+    current = listing.read_text(encoding="utf-8").splitlines() if listing.is_file() else None
+    listed = {Path(name).parent.name for name in current or ()}
+    paths = {
+        path.relative_to(folder).as_posix(): path
+        for place in sorted(folder.glob("[!.]*/"))
+        if place.name in listed or _holds_records(place)
+        for path in sorted(place.glob("[!.]*.json"))
+    }
+    if current is None:
         return list(paths.values())
-    current = (folder / CURRENT).read_text(encoding="utf-8").splitlines()
-    if outdated := [name for name in paths if name not in current]:
+    if outdated := sorted(set(paths) - set(current)):
         print(f"warning: left out, as not part of the last run in {folder}: {', '.join(outdated)}", file=sys.stderr)
-    return [path for name, path in paths.items() if name in current]
+    return [paths[name] for name in sorted(set(paths) & set(current))]
 
 
-def _load_profile(path: Path) -> dict[str, Any]:
+def _holds_records(folder: Path) -> bool:
+    """Other JSON lies under results/ too. Nothing is parsed here, so that a damaged record is still reported."""
+    marks = (b'"format_version"', b'"variant"', f'"{folder.name}"'.encode())
+    texts = (path.read_bytes() for path in folder.glob("[!.]*.json"))
+    return (KERNELS / folder.name).is_dir() or any(all(mark in text for mark in marks) for text in texts)
+
+
+def _load_profile(path: Path) -> Profile:
     try:
         profile = json.loads(path.read_bytes())
         if profile["format_version"] != 1:

@@ -1,4 +1,4 @@
-"""What a page says about one workload, and the plots that go with it."""
+"""What the page and the PDF say about each run and workload, and the plots that go with it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -6,170 +6,243 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from kernel_ladder.measure.record import Record
-from kernel_ladder.report.crossings import contests, swept_value
-from kernel_ladder.report.findings import Finding, Loss, headlines, losses
-from kernel_ladder.report.looks import Looks
-from kernel_ladder.report.plots import curves, ladders
+from kernel_ladder.measure.verdict import Clock
+from kernel_ladder.report import tables
+from kernel_ladder.report.crossings import by_sweep, sweep_text, swept_value
+from kernel_ladder.report.findings import Finding, Score, against_peers, losses, overview, scores
+from kernel_ladder.report.looks import assign_looks
+from kernel_ladder.report.machines import machines_table
+from kernel_ladder.report.plots import curves, ladders, timeline, verdicts
 from kernel_ladder.report.plots.gallery import Gallery, Plot
 from kernel_ladder.report.roofs import measured_roofs
-from kernel_ladder.report.rows import Row, grouped
+from kernel_ladder.report.rows import Row, by_case, by_workload, grouped
+from kernel_ladder.report.rungs import Rung, rungs_of
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.units import figure, listed
+from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.units import figure, listed, settings_text, sizes_text
+from kernel_ladder.spec.ladders import ladder_order
 
 # A case this many times slower than the best would flatten all the others.
 ROOFLINE_RANGE = 1e3
+# Drawing is most of a report's time. With more workloads than this, only the overview is drawn.
+MOST_PLOTTED = 12
+CLOCK_NAMES: dict[Clock, str] = {"kernel": "kernel time", "with_transfers": "kernel time plus transfers"}
 
 
 @dataclass
-class CaseResults:
+class Overview:
     run: Run
-    rows: list[Row]
-    compute_losses: list[Loss]
-    sum_losses: list[Loss]
+    findings: list[Finding]
+    plot: Plot | None = None
+
+    @property
+    def table(self) -> TextTable:
+        return tables.scores_table(scores(self.findings))
+
+    @property
+    def total(self) -> TextTable:
+        return tables.scores_table({"All": Score(self.findings)} if self.findings else {})
+
+    @property
+    def failures(self) -> list[str]:
+        broken = (record for record in self.run.all_records if record.is_failure)
+        return list(dict.fromkeys(f"{record.workload}/{record.variant}" for record in broken))
+
+    @property
+    def is_flagged(self) -> bool:
+        return any(found.speedup and found.speedup.flags for found in self.findings)
 
 
 @dataclass
 class CaseSection:
+    rows: list[Row]
     plots: list[Plot] = field(default_factory=list)
-    results: list[CaseResults] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        return tables.case_label(self._first)
+
+    @property
+    def sizes(self) -> str:
+        return sizes_text(self._first.result)
+
+    @property
+    def table(self) -> TextTable:
+        return tables.results_table(self.rows)
+
+    @property
+    def notes(self) -> list[str]:
+        result, notes = self._first.result, []
+        if result.sizes and (
+            rest := settings_text({k: v for k, v in result.parameters.items() if k not in result.sizes})
+        ):
+            notes.append(f"Also set: {rest}.")
+        if result.unit != "call":
+            notes.append(f"Every time is for one {result.unit}.")
+        if len({row.work for row in self.rows if row.ok}) > 1:
+            notes.append("These variants had different parameters or data. Only those that had the same are compared.")
+        if skipped := dict.fromkeys(row.name for row in self.rows if row.result.status == "skipped"):
+            notes.append(f"Skipped: {', '.join(skipped)}.")
+        for clock, name in CLOCK_NAMES.items():
+            applies = clock == "kernel" or any(row.is_timed and row.moves_data for row in self.rows)
+            if applies and (found := losses(self.rows, clock)):
+                notes.append(f"Rungs that lose to a lower one, by {name}: {'; '.join(map(tables.loss_text, found))}.")
+        return notes
+
+    @property
+    def _first(self) -> Row:
+        return next((row for row in self.rows if row.ok), self.rows[0])
+
+
+@dataclass
+class Part:
+    """One run's results for one workload. Runs never share a table here, since their cases may differ."""
+
+    run: Run
+    findings: list[Finding] = field(default_factory=list)
+    cases: list[CaseSection] = field(default_factory=list)
+    plots: list[Plot] = field(default_factory=list)
+    shape_findings: list[Finding] = field(default_factory=list)
+    shapes: list[CaseSection] = field(default_factory=list)
+    shape_plot: Plot | None = None
+    sweep_notes: list[str] = field(default_factory=list)
+    sweep_plots: list[Plot] = field(default_factory=list)
+
+    @property
+    def shape_scores(self) -> TextTable:
+        return tables.scores_table(scores(self.shape_findings, by_precision=True))
 
 
 @dataclass
 class WorkloadSection:
-    cases: dict[str, CaseSection] = field(default_factory=dict)
-    plots: list[Plot] = field(default_factory=list)
-    sweep_plots: list[Plot] = field(default_factory=list)
-    rungs: dict[str, tuple[Run, Record]] = field(default_factory=dict)
-    profiles: list[dict[str, Any]] = field(default_factory=list)
-
-    @property
-    def is_exact(self) -> bool:
-        return not any(row.result.error for case in self.cases.values() for part in case.results for row in part.rows)
+    parts: list[Part]
+    rungs: list[Rung]
 
 
 class Sections:
-    """Collects every run's part of each workload. A reference run gets its ladders and tables only."""
+    """A reference run gets its overview, tables, ladders and rungs, and no other plots."""
 
-    def __init__(self, runs: Sequence[Run], looks: Looks) -> None:
-        self.gallery = Gallery()
-        self.workloads: dict[str, WorkloadSection] = {}
-        self.headline_plots: dict[str, Plot] = {}
-        self._looks, self._several = looks, len(runs) > 1
-        self._first = runs[0]
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs, self.gallery = runs, Gallery()
+        self.looks = assign_looks(record for run in runs for record in run.all_records)
+        self.overviews = [self._overview(run) for run in runs]
+        self.machines = machines_table(runs)
+        rungs = rungs_of(runs)
+        self.is_brief = len(rungs) > MOST_PLOTTED
+        self.workloads = {name: WorkloadSection([], rungs[name]) for name in sorted(rungs, key=ladder_order)}
         for run in runs:
-            self._add_run(run)
-
-    def _add_run(self, run: Run) -> None:
-        self._headline(run, headlines(run.rows))
-        for workload, rows in grouped(run.rows, _workload_of).items():
-            section = self.workloads.setdefault(workload, WorkloadSection())
-            for name, case in grouped(rows, _case_of).items():
-                self._case(run, section.cases.setdefault(name, CaseSection()), case)
-            if not run.is_reference:
-                section.plots += self._overviews(run, [row for row in rows if row.ok])
-        for (workload, name), points in grouped(run.sweep_rows, _sweep_of).items():
-            self.workloads.setdefault(workload, WorkloadSection()).sweep_plots += self._sweep(run, name, points)
-        for record in run.records:
-            rungs = self.workloads[record.workload].rungs
-            if record.variant not in rungs or (rungs[record.variant][1].status == "skipped" != record.status):
-                rungs[record.variant] = run, record
-        hashes = {(record.workload, record.variant): record.source_sha256 for record in run.records}
-        for profile in run.profiles:
-            timed = hashes.get((profile["workload"], profile["variant"]), profile["source_sha256"])
-            section = self.workloads.setdefault(profile["workload"], WorkloadSection())
-            section.profiles.append({**profile, "run": run, "stale": timed != profile["source_sha256"]})
+            cases, shapes, sweeps = map(by_workload, (run.rows, run.shape_rows, run.sweep_rows))
+            for name in run.workloads:
+                part = self._part(run, cases.get(name, []), shapes.get(name, []), sweeps.get(name, []))
+                self.workloads[name].parts.append(part)
+        for rung in () if self.is_brief else (rung for own in rungs.values() for rung in own):
+            if row := next((row for row in rung.rows if row.result.timeline), None):
+                title = f"{row.workload} {row.name}, {row.result.case}: timeline"
+                rung.timeline = self._plot(rung.run, title, timeline.overlap_text(row), timeline.timeline, row)
 
     def _plot(self, run: Run, title: str, caption: str, draw: Callable[..., Axes], *arguments: Any) -> Plot:
-        name = title if run is self._first else f"{run.name} {title}"
-        whose = f" ({run.label})" if self._several else ""
-        return self.gallery.add(name, title + whose, caption, draw, *arguments, self._looks)
+        name = title if run is self.runs[0] else f"{run.name} {title}"
+        whose = f" ({run.label})" if len(self.runs) > 1 else ""
+        return self.gallery.add(name, title + whose, caption, draw, *arguments)
 
-    def _headline(self, run: Run, findings: list[Finding]) -> None:
-        if any(finding.row.best_peer for finding in findings):
-            caption = "Each workload's first case. To the right of 1×, the variant beats the library."
-            plot = self._plot(run, "Against the best peer", caption, ladders.against_peers, findings)
-            self.headline_plots[run.label] = plot
+    def _overview(self, run: Run) -> Overview:
+        section = Overview(run, overview(run))
+        if any(found.speedup for found in section.findings):
+            lines = scores(section.findings, by_precision=True)
+            caption = "A mark for the best variant of every case and shape."
+            section.plot = self._plot(run, "Against the best peer", caption, verdicts.overview, lines)
+        return section
 
-    def _case(self, run: Run, section: CaseSection, case: list[Row]) -> None:
-        where = f"{case[0].record.workload} {case[0].result.case}"
-        moved = [row for row in case if row.is_ranked and row.moves_data]
-        by_sum = losses(case, lambda row: row.with_transfer) if moved else []
-        section.results.append(CaseResults(run, case, losses(case, lambda row: row.compute), by_sum))
-        if any(row.is_ranked for row in case):
-            caption = "Medians with their 95% intervals; further left is faster. Peers have hollow grey markers."
-            section.plots.append(self._plot(run, f"{where}: ladder", caption, ladders.ladder, case))
+    def _part(self, run: Run, rows: list[Row], shapes: list[Row], swept: list[Row]) -> Part:
+        part = Part(run, against_peers(rows), [CaseSection(case) for case in by_case(rows).values()])
+        part.shape_findings = against_peers(shapes)
+        part.shapes = [CaseSection(case) for case in by_case(shapes).values()]
+        sweeps = by_sweep(swept)
+        part.sweep_notes = [f"{name}: {text}" for (_, name), own in sweeps.items() if (text := sweep_text(own, rows))]
+        if self.is_brief:
+            return part
+        for case in part.cases:
+            case.plots = self._case_plots(run, case.rows)
         if run.is_reference:
-            return
-        if moved:
-            caption = "Each figure is compute + transfer, and ▸ marks a bar that was cut. End to end adds preparation,"
-            caption += " is shorter where copies overlap with compute, and has no mark where it is off the scale."
-            section.plots.append(self._plot(run, f"{where}: transfer", caption, ladders.transfers, moved))
-        learners = [row for row in case if row.is_ranked and row.result.curve]
+            return part
+        part.plots = self._plots_of_all_cases(run, [row for row in rows if row.ok])
+        if any(found.speedup for found in part.shape_findings):
+            title, caption = f"{shapes[0].workload}: shapes", "The best variant of each precision, with its interval."
+            part.shape_plot = self._plot(run, title, caption, verdicts.each_finding, part.shape_findings)
+        for (workload, name), points in sweeps.items():
+            part.sweep_plots += self._sweep_plots(run, f"{workload} {name} sweep", points)
+        return part
+
+    def _case_plots(self, run: Run, case: list[Row]) -> list[Plot]:
+        where, timed = f"{case[0].workload} {case[0].result.case}", [row for row in case if row.is_timed]
+        if not timed:
+            return []
+        caption = "Medians with their 95% intervals; further left is faster. Peers have hollow grey markers."
+        plots = [self._plot(run, f"{where}: ladder", caption, ladders.ladder, case, self.looks)]
+        if run.is_reference:
+            return plots
+        if moved := [row for row in timed if row.moves_data]:
+            caption = "▸ marks a bar that was cut. End to end is shorter where copies overlap with kernels."
+            plots.append(self._plot(run, f"{where}: transfer", caption, ladders.transfers, moved, self.looks))
+        learners = [row for row in timed if row.result.curve]
         for score in ("accuracy", "loss"):
             if learners and all(score in point for row in learners for point in row.result.curve):
-                caption = "A point for each checked epoch, at that many times an epoch's median compute time."
-                section.plots.append(self._plot(run, f"{where}: {score}", caption, curves.learning, learners, score))
+                caption = f"A point for each checked {timed[0].result.unit}, at that many times the median."
+                plots.append(
+                    self._plot(run, f"{where}: {score}", caption, curves.learning, learners, score, self.looks)
+                )
                 break
+        return plots
 
-    def _overviews(self, run: Run, rows: list[Row]) -> list[Plot]:
+    def _plots_of_all_cases(self, run: Run, rows: list[Row]) -> list[Plot]:
         if not rows:
             return []
-        plots, workload = [], rows[0].record.workload
+        plots, workload = [], rows[0].workload
         if any(row.baseline not in (None, row) for row in rows):
             caption = "Over sequential C, with intervals. A case that cpu skipped has no speed-up."
-            plots.append(self._plot(run, f"{workload}: speed-up", caption, ladders.speedups, rows))
+            plots.append(self._plot(run, f"{workload}: speed-up", caption, ladders.speedups, rows, self.looks))
         for device in [name for name in run.hardware if any(row.result.device == name for row in rows)][:1]:
-            own = [row for row in rows if row.result.device == device and row.result.flops]
-            if own:
+            if own := [row for row in rows if row.result.device == device and row.result.flops and row.result.bytes]:
                 plots.append(self._roofline(run, own))
         if any(row.result.error for row in rows):
-            caption = "Against the float64 reference. Each variant is held to the tolerance of its declared precision."
-            plots.append(self._plot(run, f"{workload}: error", caption, ladders.errors, rows))
+            caption = "Against the reference. Each variant is held to the tolerance of its declared precision."
+            plots.append(self._plot(run, f"{workload}: error", caption, ladders.errors, rows, self.looks))
         return plots
 
     def _roofline(self, run: Run, rows: list[Row]) -> Plot:
         device = rows[0].result.device
         roofs = measured_roofs(run.rows, device)
-        best = {case: max(row.gflops for row in own) for case, own in grouped(rows, _case_of).items()}
+        best = {
+            case: max(row.gflops for row in own) for case, own in grouped(rows, lambda row: row.result.case).items()
+        }
         too_slow = [case for case, rate in best.items() if rate * ROOFLINE_RANGE < max(best.values())]
         rows = [row for row in rows if row.result.case not in too_slow]
         parts = [f"{figure(roofs.gb_s.rate)} GB/s ({roofs.gb_s.source})"]
         for precision in dict.fromkeys(row.record.precision for row in rows):
             roof = roofs.gflops[precision]
             parts.append(f"{figure(roof.rate)} GFLOP/s in {precision} ({roof.source})")
-        caption = (
-            f"On {device}. Each roof is the best rate that anything in this run reached there: {'; '.join(parts)}."
-        )
-        if any(row.record.precision == "fp16" for row in rows):
-            caption += " In fp16 a case moves half the bytes, so those points stand to the right of its line."
+        caption = f"On {device}. Each roof is the best rate that anything in this run reached: {'; '.join(parts)}."
+        if len({(row.result.case, row.result.bytes) for row in rows}) > len(best) - len(too_slow):
+            caption += " A narrower type moves fewer bytes, so its points stand to the right of their case's line."
         if too_slow:
             caption += f" Far below this scale, and left out: {listed(too_slow)}."
-        return self._plot(run, f"{rows[0].record.workload}: roofline", caption, curves.roofline, rows, roofs)
+        return self._plot(run, f"{rows[0].workload}: roofline", caption, curves.roofline, rows, roofs, self.looks)
 
-    def _sweep(self, run: Run, name: str, rows: list[Row]) -> list[Plot]:
-        points = [row for row in rows if row.is_ranked and swept_value(row) is not None]
-        if not points:
-            return []
-        found = contests(points)
-        sentences = [contest.sentence((points[0].result.sweep or {})["parameter"]) for contest in found]
-        caption = " ".join(sentence[0].upper() + sentence[1:] for sentence in sentences)
-        if found:
-            caption += " A side is its best variant at each point, peers apart; crossings are interpolated."
-        where = f"{points[0].record.workload} {name} sweep"
-        return [
-            self._plot(run, f"{where}: time", caption, curves.sweep_times, points, found),
-            self._plot(run, f"{where}: rate", "The same points as a rate.", curves.sweep_rates, points, found),
+    def _sweep_plots(self, run: Run, where: str, rows: list[Row]) -> list[Plot]:
+        points = [row for row in rows if swept_value(row) is not None]
+        timed = [row.result for row in points if row.is_timed]
+        kinds = [
+            ("time", timed, curves.sweep_times, "Crossings are interpolated between the points, peers apart."),
+            ("rate", any(each.flops for each in timed), curves.sweep_rates, "The same points as a rate."),
+            (
+                "memory",
+                any(each.memory_bytes for each in timed),
+                curves.sweep_memory,
+                "The buffers that each variant asked the harness for. What a library allocates itself is not seen.",
+            ),
         ]
-
-
-def _workload_of(row: Row) -> str:
-    return row.record.workload
-
-
-def _case_of(row: Row) -> str:
-    return row.result.case
-
-
-def _sweep_of(row: Row) -> tuple[str, str]:
-    return row.record.workload, (row.result.sweep or {})["name"]
+        return [
+            self._plot(run, f"{where}: {kind}", caption, draw, points, self.looks)
+            for kind, applies, draw, caption in kinds
+            if applies
+        ]

@@ -1,94 +1,160 @@
-"""Tables of plain text, which the page, the terminal and Markdown all show."""
+"""The report's tables."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from kernel_ladder.report.findings import Finding, best_by_precision
-from kernel_ladder.report.rows import Ratio, Row, grouped
-from kernel_ladder.report.runs import Run
-from kernel_ladder.report.units import MISSING, duration, percent, times
+from kernel_ladder.report.findings import Finding, Loss, Score
+from kernel_ladder.report.rows import Row, Speedup, by_device, fastest
+from kernel_ladder.report.runs import Profile
+from kernel_ladder.report.text_table import Cell, TextTable
+from kernel_ladder.report.units import MISSING, duration, memory, percent, sizes_text, span, times
 
-# An underscore inside a word is no emphasis.
-MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
-
-
-@dataclass(frozen=True)
-class TextTable:
-    headings: Sequence[str]
-    numeric: Sequence[str]  # the headings of columns to align right
-    rows: Sequence[Sequence[str]]
-
-    def only(self, *headings: str) -> "TextTable":
-        places = [self.headings.index(heading) for heading in headings]
-        return TextTable(headings, self.numeric, [[cells[place] for place in places] for cells in self.rows])
-
-    def markdown(self) -> str:
-        rule = ["---:" if heading in self.numeric else "---" for heading in self.headings]
-        lines = [self.headings, rule, *([markdown_text(cell) for cell in cells] for cells in self.rows)]
-        return "".join(f"| {' | '.join(cells)} |\n" for cells in lines)
+FLAG = "†"
+FLAG_NOTE = f"{FLAG} rests on a flagged time: throttled, disturbed or with few samples."
+OLDER_RULE = "Version 1 records are ranked by the older rule, which leaves packing and preparation out of the time."
+WORDS = {"faster": "win", "slower": "loss", "tie": "tie", "no evidence": "no evidence"}
+REASON_CHARACTERS = 160
 
 
-def markdown_text(text: str) -> str:
-    return MARKDOWN_SPECIALS.sub(r"\\\g<0>", " ".join(text.split()))
+def speedup_cell(speedup: Speedup | None, in_words: bool = False) -> Cell:
+    """A tie and a disturbed time always say so. `in_words` names wins and losses too."""
+    if speedup is None:
+        return Cell(MISSING)
+    word = f" {WORDS[speedup.verdict]}" if in_words or speedup.verdict in ("tie", "no evidence") else ""
+    note = "; ".join([f"{times(speedup.low)} to {times(speedup.high)}", *speedup.flags])
+    text = times(speedup.value) + word + (f" {FLAG}" if speedup.flags else "")
+    return Cell(text, speedup.verdict.replace(" ", "-"), note=note)
 
 
-def speedup(ratio: Ratio | None) -> str:
-    return MISSING if ratio is None else times(ratio.value) + (" (tie)" if ratio.is_tie else "")
+def variant_cell(row: Row | None, suffix: str = "") -> Cell:
+    return Cell(row.name + suffix, place=("rung", row.workload, row.name)) if row else Cell(MISSING)
 
 
-def findings_table(findings: Sequence[Finding]) -> TextTable:
-    numeric = ("Compute", "vs cpu", "Peer's time", "vs peer", "Of limit")
-    headings = ("Workload", "Case", "Precision", "Best variant", *numeric[:2], "Best peer", *numeric[2:])
-    several_kinds = len({finding.row.kind for finding in findings}) > 1
-    return TextTable(headings, numeric, [_cells(finding.row, several_kinds) for finding in findings])
+def time_cell(row: Row | None, ms: float | None = None, style: str = "") -> Cell:
+    if row is None:
+        return Cell(MISSING)
+    text = duration(ms or row.ms) + (f" {FLAG}" if row.result.flags else "")
+    return Cell(text, style, note="; ".join(row.result.flags))
 
 
-def brief_table(findings: Sequence[Finding]) -> TextTable:
-    kept = ("Workload", "Case", "Precision", "Best variant", "Compute", "vs cpu", "vs peer", "Of limit")
-    return findings_table(findings).only(*kept)
+def case_label(row: Row) -> str:
+    return row.result.case + ("" if row.result.unit == "call" else f" (one {row.result.unit})")
 
 
-def _cells(row: Row, several_kinds: bool) -> list[str]:
-    peer = row.best_peer
-    return [
-        row.record.workload,
-        row.result.case,
-        row.record.precision,
-        row.name + (" (on the CPU)" if several_kinds and row.kind == "cpu" else ""),
-        duration(row.ms),
-        times(row.baseline.ms / row.ms if row.baseline else None),
-        peer.name if peer else MISSING,
-        duration(peer.ms if peer else None),
-        speedup(row.speedup_over(peer)),
-        percent(row.share_of_limit),
-    ]
-
-
-def machines_table(runs: Sequence[Run]) -> TextTable:
-    """Each case's best variant on every machine. A case that was set up otherwise gets a line of its own."""
-    best = [(place, finding.row) for place, run in enumerate(runs) for finding in best_by_precision(run.rows)]
+def scores_table(scores: Mapping[str, Score]) -> TextTable:
     lines = []
-    for case in grouped(best, lambda entry: (entry[1].record.workload, entry[1].result.case)).values():
-        for entries in grouped(case, lambda entry: (entry[1].job, entry[1].record.precision)).values():
-            cells = {place: f"{duration(row.ms)} ({row.name})" for place, row in entries}
-            first = entries[0][1]
-            labels = [first.record.workload, first.result.case, first.record.precision]
-            lines.append(labels + [cells.get(place, MISSING) for place in range(len(runs))])
-    return TextTable(("Workload", "Case", "Precision", *(run.label for run in runs)), (), lines)
+    for label, score in scores.items():
+        counts, worst = score.counts, score.worst
+        workloads = {found.row.workload for found in score.findings}
+        where = f"{worst.row.result.case}, {worst.precision}" if worst else MISSING
+        flagged = f" {FLAG}" if any(speedup.flags for speedup in score.decided.values()) else ""
+        undecided = [f"{counts[word]} {word}" for word in ("no variant", "no peer", "no evidence") if counts[word]]
+        lines.append(
+            {
+                "Workload": Cell(label, place=("workload", *workloads) if len(workloads) == 1 else ()),
+                "Wins": str(counts["faster"]),
+                "Ties": str(counts["tie"]),
+                "Losses": Cell(str(counts["slower"]), "slower" if counts["slower"] else ""),
+                "Geometric mean": times(score.mean) + flagged,
+                "Worst": speedup_cell(worst and worst.speedup),
+                "Worst at": Cell(f"{worst.row.workload} {where}" if worst and len(workloads) > 1 else where, "text"),
+                "No verdict": Cell(", ".join(undecided), "text"),
+            }
+        )
+    return TextTable.of(lines, ("Wins", "Ties", "Losses", "Geometric mean", "Worst"))
 
 
-def profile_table(profile: dict[str, Any]) -> TextTable:
-    """A counter that the profiler could not read is a dash."""
-    numeric = ("Launches", "Time", "Registers", "Spilled bytes", "Occupancy", "Memory", "Compute")
+def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes: bool = True) -> TextTable:
+    """`whole_names` puts the workload before each case."""
+    lines = []
+    for found in findings:
+        own, peer, row = found.own, found.peer, found.row
+        on_kernel = own if found.clock == "kernel" else None
+        baseline = on_kernel.baseline if on_kernel and on_kernel.baseline is not on_kernel else None
+        best = variant_cell(own)
+        best.note = f"ties with {', '.join(found.tied)}" if found.tied else ""
+        lines.append(
+            {
+                "Case": (f"{row.workload} " if whole_names else "") + case_label(row),
+                "Precision": found.precision,
+                "vs peer": speedup_cell(found.speedup, True) if found.speedup else Cell(found.outcome, "no-evidence"),
+                "Best variant": best,
+                "Time": time_cell(own, own and own.timing(found.clock).median_ms),
+                "Best peer": variant_cell(peer),
+                "Peer's time": time_cell(peer, peer and peer.timing(found.clock).median_ms),
+                "vs cpu": speedup_cell(own.speedup_over(baseline) if own and baseline else None),
+                "Of limit": percent(on_kernel.share_of_limit if on_kernel else None),
+                "Sizes": Cell(sizes_text(row.result) if sizes else "", "text"),
+            }
+        )
+    return TextTable.of(lines, ("vs peer", "Time", "Peer's time", "vs cpu", "Of limit"))
 
-    def cells(kernel: dict[str, Any]) -> list[str]:
-        def plain(key: str) -> str:
-            return MISSING if kernel.get(key) is None else str(kernel[key])
 
-        shares = [percent(kernel.get(key)) for key in ("occupancy", "memory_share", "compute_share")]
-        counts = [plain("launches"), duration(kernel.get("time_ms")), plain("registers"), plain("spill_bytes")]
-        return [plain("name"), *counts, *shares, plain("verdict")]
+def results_table(case: Sequence[Row]) -> TextTable:
+    """Every variant of one case that was not skipped, by device."""
+    ranked = [row for row in case if row.is_ranked]
+    best = fastest(ranked), fastest(ranked, "with_transfers")
+    lines: list[dict[str, str]] = []
+    for device, rows in by_device(row for row in case if row.result.status != "skipped").items():
+        lines.append({"Variant": device})
+        for row in rows:
+            line: dict[str, str] = {"Variant": variant_cell(row, " (peer)" if row.record.peer else "")}
+            if row.ok:
+                line |= _measured(row, *best)
+            else:
+                reason = " ".join(row.result.reason.split())[:REASON_CHARACTERS]
+                line["Precision"] = Cell(f"{row.result.status}: {reason}", "failed", ("notices",))
+            lines.append(line)
+    return TextTable.of(lines, list(max(lines, key=len, default={}))[2:])
 
-    return TextTable(("Kernel", *numeric, "Verdict"), numeric, [cells(kernel) for kernel in profile["kernels"]])
+
+def profile_table(profiles: Sequence[Profile]) -> TextTable:
+    """Each profile's kernels under a heading. A counter that the profiler could not read is a dash."""
+    counts = {"Launches": "launches", "Registers": "registers", "Spilled bytes": "spill_bytes"}
+    shares = {"Occupancy": "occupancy", "Memory": "memory_share", "Compute": "compute_share"}
+    lines: list[dict[str, str]] = []
+    for profile in profiles:
+        lines.append({"Kernel": f"{profile['variant']}, case {profile['case']}, on {profile['device']}"})
+        lines += [
+            {
+                "Kernel": Cell(str(kernel.get("name")), "text"),
+                "Time": duration(kernel.get("time_ms")),
+                **{
+                    heading: MISSING if kernel.get(key) is None else str(kernel[key]) for heading, key in counts.items()
+                },
+                **{heading: percent(kernel.get(key)) for heading, key in shares.items()},
+                "Verdict": Cell(kernel.get("verdict") or MISSING, "text"),
+            }
+            for kernel in profile["kernels"]
+        ]
+    return TextTable.of(lines, ("Time", *counts, *shares))
+
+
+def loss_text(loss: Loss) -> str:
+    higher, lower = loss.higher, loss.lower
+    differ = higher.record.precision != lower.record.precision
+    names = [row.name + (f" ({row.record.precision})" if differ else "") for row in (higher, lower)]
+    return f"{names[0]} takes {speedup_cell(loss.speedup)} as long as {names[1]}"
+
+
+def _measured(row: Row, best: Row | None, best_with_transfers: Row | None) -> dict[str, str]:
+    result, kernel = row.result, row.timing()
+    moved = Cell(duration(row.with_transfers_ms), "best" if row is best_with_transfers else "")
+    return {
+        "Precision": row.record.precision,
+        "Kernel time": time_cell(row, style="best" if row is best else ""),
+        "vs peer": _against(row, row.best_peer),
+        "vs cpu": _against(row, row.baseline),
+        "95% interval": span(kernel.low_ms, kernel.high_ms) if len(kernel.samples_ms) > 1 else "one sample",
+        "Of limit": percent(row.share_of_limit),
+        "Preparation": duration(result.preparation.median_ms if result.preparation else None),
+        "Constants, once": duration(result.constants_ms or None),
+        "With transfers": moved if row.moves_data else MISSING,
+        "End to end": duration(result.end_to_end.median_ms if result.end_to_end else None),
+        "Memory": memory(result.memory_bytes) if result.memory_bytes else MISSING,
+        "Error": f"{result.error:.1e}" if result.error else "0",
+        "Accuracy": f"{result.score['accuracy']:.2%}" if "accuracy" in result.score else MISSING,
+    }
+
+
+def _against(row: Row, other: Row | None) -> str:
+    return "1×" if other is row else speedup_cell(row.speedup_over(other) if other else None)

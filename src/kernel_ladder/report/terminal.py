@@ -9,20 +9,22 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from kernel_ladder.report.findings import best_by_precision, notices
+from kernel_ladder.report.findings import against_peers, notices
 from kernel_ladder.report.rows import Row, make_rows
 from kernel_ladder.report.runs import load_records
-from kernel_ladder.report.tables import TextTable, brief_table
+from kernel_ladder.report.tables import FLAG, findings_table
+from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.units import first_few
 
 NAMES_SHOWN = 4
 REASON_CHARACTERS = 300
 
 
 def print_outcome(record_paths: Iterable[Path | str], page: Path) -> int:
-    """Print the winners, the failures and the skips. Returns how many variants failed or were wrong."""
+    """Print the best kernel times, the failures and the skips. Returns how many variants failed or were wrong."""
     records = load_records(map(Path, record_paths))
     rows = make_rows(records)
-    print_table(brief_table(best_by_precision(rows)))
+    print_table(findings_table(against_peers(rows), whole_names=True, sizes=False))
     for line in _trouble(rows):
         print(line)
     counts = Counter(record.status for record in records)
@@ -45,11 +47,13 @@ def print_table(text: TextTable) -> None:
 def _trouble(rows: Sequence[Row]) -> list[str]:
     lines = []
     for notice in notices(rows):
-        if notice.status != "flagged":
-            hidden = len(notice.places) - NAMES_SHOWN
-            places = ", ".join(notice.places[:NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+        if notice.status not in ("flagged", "declined"):
+            places = first_few(notice.places, NAMES_SHOWN)
             lines.append(f"{notice.status}: {places}: {shorten(notice.text, REASON_CHARACTERS, placeholder=' …')}")
-    causes = Counter(cause for row in rows for cause in {flag.partition(":")[0] for flag in row.result.flags})
-    if causes:
-        lines.append(f"flagged results: {', '.join(f'{count} for {cause}' for cause, count in causes.items())}")
+    if declining := list(dict.fromkeys(f"{row.workload}/{row.name}" for row in rows if row.result.declined)):
+        lines.append(f"declined some check shapes: {first_few(declining, NAMES_SHOWN)}")
+    if causes := Counter(cause for row in rows for cause in row.flag_causes):
+        lines.append(
+            f"flagged results ({FLAG}): {', '.join(f'{count} for {cause}' for cause, count in causes.items())}"
+        )
     return lines

@@ -1,6 +1,9 @@
 """Numbers as readers see them. A missing one is a dash."""
 
 from math import floor, log10
+from typing import Any
+
+from kernel_ladder.measure.record import Result
 
 MISSING = "–"
 
@@ -40,3 +43,25 @@ def percent(fraction: float | None) -> str:
 
 def listed(names: list[str]) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def first_few(names: list[str], count: int) -> str:
+    return listed(names[:count] + ([f"{len(names) - count} more"] if len(names) > count else []))
+
+
+def memory(count: float) -> str:
+    power = min(3, (int(count).bit_length() - 1) // 10) if count >= 1 else 0
+    return f"{figure(count / 1024**power)} {'KMG'[power - 1]}iB" if power else f"{count:.0f} B"
+
+
+def settings_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={settings_text(item)}" for key, item in value.items() if item is not None)
+    if isinstance(value, list | tuple):
+        return "-".join("auto" if item is None else str(item) for item in value)
+    return "yes" if value is True else str(value)
+
+
+def sizes_text(result: Result) -> str:
+    """A version 1 result, or one that never reached a device, has only its parameters."""
+    return settings_text(result.sizes or result.parameters)

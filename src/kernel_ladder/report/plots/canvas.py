@@ -42,7 +42,8 @@ def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()
     below = BOTTOM + (0.08 + 0.175 * ceil(len(legend) / columns) if legend else 0)
     total = TOP + height + below
     figure = Figure((WIDTH, total))
-    figure.text(0.06 / WIDTH, 1 - 0.08 / total, title, va="top", weight="bold", size=10, color=INK)
+    size = min(10.0, 9 * WIDTH / (1.2 * _inches(title)))  # Bold type is wider than the one measured.
+    figure.text(0.06 / WIDTH, 1 - 0.08 / total, title, va="top", weight="bold", size=size, color=INK)
     if legend:
         spacing = {"columnspacing": 1.2, "handletextpad": 0.4, "labelspacing": 0.4, "borderaxespad": 0.1}
         figure.legend(handles=legend, loc="lower center", ncols=columns, frameon=False, **spacing)
@@ -52,12 +53,13 @@ def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()
 def listing(
     title: str, groups: dict[str, list[str]], legend: Sequence[Line2D] = (), line: float = LINE
 ) -> tuple[Axes, dict[tuple[str, str], int]]:
-    """Axes with a line for each name, under its group's heading. Returns each (group, name)'s y."""
+    """Axes with a line for each name, under its group's heading, if any. Returns each (group, name)'s y."""
     places: dict[tuple[str, str], int] = {}
     headings: dict[str, int] = {}
     for heading, names in groups.items():
-        headings[heading] = len(places) + len(headings)
-        for name in names:
+        if heading:
+            headings[heading] = len(places) + len(headings)
+        for name in dict.fromkeys(names):
             places[heading, name] = len(places) + len(headings)
     count = len(places) + len(headings)
     left = 0.2 + max(_inches(clipped(name)) for _, name in places)
@@ -110,6 +112,10 @@ def log_axis(
     axis.set_major_locator(FixedLocator([step * 10.0**power for power in powers for step in steps]))
     axis.set_major_formatter(FuncFormatter(lambda value, _: text(value)))
     axis.set_minor_locator(NullLocator())
+
+
+def time_label(row: Row) -> str:
+    return f"kernel time of one {row.result.unit} (log scale)"
 
 
 def number_tick(value: float) -> str:

@@ -7,9 +7,10 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.ticker import FixedLocator, FuncFormatter
 
-from kernel_ladder.report.crossings import Contest, swept_value
+from kernel_ladder.report.crossings import leads, swept_parameter, swept_value
 from kernel_ladder.report.looks import Looks
 from kernel_ladder.report.plots.canvas import (
+    ALARM,
     FAINT,
     INK,
     PLOT_HEIGHT,
@@ -21,6 +22,7 @@ from kernel_ladder.report.plots.canvas import (
     mark_style,
     number_tick,
     rate_tick,
+    time_label,
     time_tick,
     variant_keys,
 )
@@ -53,14 +55,14 @@ def roofline(title: str, rows: Sequence[Row], roofs: Roofs, looks: Looks) -> Axe
 
 
 def learning(title: str, case: Sequence[Row], score: str, looks: Looks) -> Axes:
-    """An epoch's median compute time, times the epochs so far, against the score that they reached."""
+    """One round's median kernel time, times the rounds so far, against the score that they reached."""
     axes = canvas(title, PLOT_HEIGHT, LEFT, variant_keys(case, looks))
     factor = 100 if score == "accuracy" else 1
     lines = {row: [(point["round"] * row.ms, factor * point[score]) for point in row.result.curve] for row in case}
     for row, points in lines.items():
         _line(axes, points, row, looks)
     across, upward = zip(*(point for points in lines.values() for point in points), strict=True)
-    log_axis(axes, "x", across, "training time (compute, log scale)", time_tick)
+    log_axis(axes, "x", across, "training time (kernel time, log scale)", time_tick)
     if score == "accuracy":
         axes.set_ylabel("test accuracy (%)")
     else:
@@ -68,40 +70,63 @@ def learning(title: str, case: Sequence[Row], score: str, looks: Looks) -> Axes:
     return axes
 
 
-def sweep_times(title: str, points: Sequence[Row], contests: Sequence[Contest], looks: Looks) -> Axes:
-    axes = _sweep(title, points, contests, looks, lambda row: row.ms)
-    log_axis(axes, "y", (row.ms for row in points), "compute time (log scale)", time_tick)
+def sweep_times(title: str, points: Sequence[Row], looks: Looks) -> Axes:
+    axes = _sweep(title, points, looks, lambda row: row.ms, time_label(points[0]), time_tick)
+    crossings = {
+        value: name for lead in leads(points) for value, name in zip(lead.crossings, lead.leaders[1:], strict=True)
+    }
+    left, right = axes.get_xlim()
+    middle = (left * right) ** 0.5 if axes.get_xscale() == "log" else (left + right) / 2
+    for place, (value, name) in enumerate(crossings.items()):
+        axes.axvline(value, color=INK, linestyle="--", linewidth=1)
+        plate = {"facecolor": "white", "edgecolor": INK, "linewidth": 0.5, "pad": 2}
+        where = (value, 0.95 - 0.08 * place, f"{clipped(name)} from ≈ {figure(value)}")
+        side = "left" if value < middle else "right"
+        axes.text(*where, transform=axes.get_xaxis_transform(), ha=side, va="center", size=8, bbox=plate)
     return axes
 
 
-def sweep_rates(title: str, points: Sequence[Row], contests: Sequence[Contest], looks: Looks) -> Axes:
-    axes = _sweep(title, points, contests, looks, lambda row: row.gflops)
-    log_axis(axes, "y", (row.gflops for row in points), "useful rate (FLOP/s, log scale)", rate_tick)
-    return axes
+def sweep_rates(title: str, points: Sequence[Row], looks: Looks) -> Axes:
+    return _sweep(title, points, looks, lambda row: row.gflops, "useful rate (FLOP/s, log scale)", rate_tick)
+
+
+def sweep_memory(title: str, points: Sequence[Row], looks: Looks) -> Axes:
+    def mebibytes(row: Row) -> float:
+        return (row.result.memory_bytes or 0) / 2**20
+
+    return _sweep(title, points, looks, mebibytes, "buffers (MiB, log scale)", number_tick)
 
 
 def _sweep(
-    title: str, points: Sequence[Row], contests: Sequence[Contest], looks: Looks, height: Callable[[Row], float]
+    title: str,
+    points: Sequence[Row],
+    looks: Looks,
+    height: Callable[[Row], float],
+    label: str,
+    tick: Callable[[float], str],
 ) -> Axes:
-    crossings = [(value, contest.challenger) for contest in contests for value in contest.crossings]
-    legend = variant_keys(points, looks) + ([key("crossing", linestyle="--", color=INK)] if crossings else [])
-    axes = canvas(title, PLOT_HEIGHT, LEFT, legend)
-    for own in grouped(points, lambda row: (row.name, row.result.device)).values():
-        _line(axes, [(swept_value(row) or 0, height(row)) for row in own], own[0], looks)
+    """A cross marks the last point of a variant that has no time at the later ones."""
+    drawn = [row for row in points if row.is_timed and height(row) > 0]
+    lines = {
+        own[0]: sorted((swept_value(row) or 0, height(row)) for row in own)
+        for own in grouped(drawn, lambda row: (row.name, row.result.device)).values()
+    }
     values = sorted({swept_value(row) or 0 for row in points})
-    parameter = (points[0].result.sweep or {})["parameter"]
+    stops = [line[-1] for line in lines.values() if line[-1][0] < values[-1]]
+    cross: dict[str, Any] = {"marker": "x", "color": ALARM, "markersize": 11, "markeredgewidth": 1.5, "linestyle": ""}
+    legend = variant_keys(drawn, looks) + ([key("goes no further", **cross | {"markersize": 7})] if stops else [])
+    axes = canvas(title, PLOT_HEIGHT, LEFT, legend)
+    for row, line in lines.items():
+        _line(axes, line, row, looks)
+    for x, y in stops:
+        axes.plot([x], [y], **cross)
     if values[0] > 0:
-        log_axis(axes, "x", values, f"{parameter} (log scale)", number_tick)
+        log_axis(axes, "x", values, f"{swept_parameter(points)} (log scale)", number_tick)
     else:
-        axes.set_xlabel(parameter)
+        axes.set_xlabel(swept_parameter(points))
     axes.xaxis.set_major_locator(FixedLocator(values, nbins=8))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,g}"))
-    for place, (value, challenger) in enumerate(crossings):
-        axes.axvline(value, color=INK, linestyle="--", linewidth=1)
-        plate = {"facecolor": "white", "edgecolor": INK, "linewidth": 0.5, "pad": 2}
-        where = (value, 0.95 - 0.08 * place, f"{challenger}: ≈ {figure(value)}")
-        side = "left" if value < values[len(values) // 2] else "right"
-        axes.text(*where, transform=axes.get_xaxis_transform(), ha=side, va="center", size=8.5, bbox=plate)
+    log_axis(axes, "y", map(height, drawn), label, tick)
     return axes
 
 

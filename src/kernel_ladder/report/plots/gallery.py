@@ -49,9 +49,13 @@ class Gallery:
         return self.plots[name]
 
     def draw(self) -> None:
+        """Each process gets the plots once, since their rows lead to whole records."""
         plots = list(self.plots.values())
-        with ProcessPoolExecutor(min(thread_count({"cpu_threads": None}), MOST_PROCESSES)) as pool:
-            for plot, files in zip(plots, pool.map(render, [plot.draw for plot in plots]), strict=True):
+        count = min(thread_count({"cpu_threads": None}), MOST_PROCESSES, len(plots))
+        if not count:
+            return
+        with ProcessPoolExecutor(count, initializer=_take, initargs=(plots,)) as pool:
+            for plot, files in zip(plots, pool.map(_render_waiting, range(len(plots))), strict=True):
                 plot.svg, plot.png = files
 
     def save(self, folder: Path) -> None:
@@ -59,6 +63,17 @@ class Gallery:
         for plot in self.plots.values():
             (folder / f"{plot.name}.svg").write_bytes(plot.svg)
             (folder / f"{plot.name}.png").write_bytes(plot.png)
+
+
+_waiting: list[Plot] = []
+
+
+def _take(plots: list[Plot]) -> None:
+    _waiting.extend(plots)
+
+
+def _render_waiting(place: int) -> tuple[bytes, bytes]:
+    return render(_waiting[place].draw)
 
 
 def render(draw: Callable[[], Axes]) -> tuple[bytes, bytes]:

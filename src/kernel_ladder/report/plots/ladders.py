@@ -6,12 +6,11 @@ from statistics import median
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from kernel_ladder.report.findings import Finding
 from kernel_ladder.report.looks import MARKERS, Looks
 from kernel_ladder.report.plots import canvas
 from kernel_ladder.report.plots.canvas import ALARM, FAINT, INK, dot, key, listing, log_axis, names_by_device
 from kernel_ladder.report.rows import Row, grouped
-from kernel_ladder.report.tables import speedup
+from kernel_ladder.report.tables import time_cell
 from kernel_ladder.report.units import duration
 from kernel_ladder.spec.precision import PRECISIONS
 
@@ -20,32 +19,32 @@ TRANSFER_COLOUR = "#D4D4D4"
 
 def ladder(title: str, case: Sequence[Row], looks: Looks) -> Axes:
     shown = [row for row in case if row.result.status != "skipped"]
-    timed = [row for row in shown if row.is_ranked]
+    timed = [row for row in shown if row.is_timed]
     axes, places = listing(title, names_by_device(shown))
-    ends = [end for row in timed for end in (row.compute.low_ms, row.compute.high_ms)]
-    log_axis(axes, "x", ends, "compute time (log scale)", canvas.time_tick, room=0.3)
+    ends = [end for row in timed for end in (row.timing().low_ms, row.timing().high_ms)]
+    log_axis(axes, "x", ends, canvas.time_label(case[0]), canvas.time_tick, room=0.36)
     for row in shown:
         y = places[row.device_label, row.name]
-        if not row.is_ranked:
+        if not row.is_timed:
             text, colour = (f"{duration(row.ms)}, emulated", FAINT) if row.ok else (row.result.status, ALARM)
             axes.text(0.01, y, text, transform=axes.get_yaxis_transform(), va="center", color=colour)
             continue
         axes.plot([axes.get_xlim()[0], row.ms], [y, y], color=looks[row.name].colour, linewidth=2.5, alpha=0.35)
         dot(axes, row.ms, y, looks[row.name])
-        canvas.interval(axes, row.compute.low_ms, row.compute.high_ms, y)
-        canvas.label_right(axes, row.compute.high_ms, y, duration(row.ms))
+        canvas.interval(axes, row.timing().low_ms, row.timing().high_ms, y)
+        canvas.label_right(axes, row.timing().high_ms, y, time_cell(row))
     return axes
 
 
 def transfers(title: str, case: Sequence[Row], looks: Looks) -> Axes:
     """Linear, so that the parts add up. A bar far longer than the rest is cut, and its label says so."""
     legend = [
-        key("compute", marker="s", color=FAINT, markersize=8),
+        key("kernel", marker="s", color=FAINT, markersize=8),
         key("transfer", marker="s", color=TRANSFER_COLOUR, markersize=8),
         key("end to end", marker="|", color=INK, markersize=9, markeredgewidth=1.6),
     ]
     axes, places = listing(title, names_by_device(case), legend)
-    sums = [row.with_transfer.median_ms for row in case]
+    sums = [row.with_transfers_ms for row in case]
     longest = max(ms for ms in sums if ms <= 6 * median(sums))
     wholes = {row: row.result.end_to_end.median_ms for row in case if row.result.end_to_end}
     longest = max([longest, *(ms for ms in wholes.values() if ms <= 1.5 * longest)])
@@ -57,17 +56,17 @@ def transfers(title: str, case: Sequence[Row], looks: Looks) -> Axes:
             axes.plot([wholes[row]], [y], marker="|", color=INK, markersize=11, markeredgewidth=1.6)
             end = max(end, wholes[row])
         canvas.label_right(axes, end, y, ("▸ " if total > longest else "") + duration(total))
-    axes.set(xlim=(0, 1.33 * longest), xlabel="compute + transfer (ms)")
+    axes.set(xlim=(0, 1.33 * longest), xlabel="kernel + transfers (ms)")
     axes.locator_params(axis="x", nbins=5)
     return axes
 
 
 def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
-    ratios = {row: ratio for row in rows if row is not row.baseline and (ratio := row.speedup_over(row.baseline))}
+    ratios = {row: row.speedup_over(row.baseline) for row in rows if row.baseline and row.baseline is not row}
     markers, legend = _case_markers(list(ratios))
     axes, places = listing(title, names_by_device(ratios), legend, line=0.3)
     ends = [end for ratio in ratios.values() for end in (ratio.low, ratio.high)]
-    log_axis(axes, "x", [1, *ends], "compute speed-up over cpu (log scale)", canvas.times_tick, room=0.06)
+    log_axis(axes, "x", [1, *ends], "speed-up over cpu (log scale)", canvas.times_tick, room=0.06)
     axes.axvline(1, color=FAINT, linewidth=0.9, zorder=1)
     for row, ratio in ratios.items():
         # The cases of one variant are staggered, so that their intervals do not run together.
@@ -93,23 +92,6 @@ def errors(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
                 dot(axes, row.result.error, y, looks[name], markers[row.result.case])
         if not any(row.result.error for row in own):
             axes.text(0.01, y, "no error", transform=axes.get_yaxis_transform(), va="center", color=FAINT)
-    return axes
-
-
-def against_peers(title: str, findings: Sequence[Finding], looks: Looks) -> Axes:
-    ratios = {found.row: ratio for found in findings if (ratio := found.row.speedup_over(found.row.best_peer))}
-    headings = {row: f"{row.record.workload}, {row.result.case}" for row in ratios}
-    names = {row: f"{row.name} ({row.record.precision})" for row in ratios}
-    groups = {heading: [names[row] for row in own] for heading, own in grouped(ratios, headings.__getitem__).items()}
-    axes, places = listing(title, groups)
-    ends = [end for ratio in ratios.values() for end in (ratio.low, ratio.high)]
-    log_axis(axes, "x", [1, *ends], "speed-up over the best peer (log scale)", canvas.times_tick, room=0.42)
-    axes.axvline(1, color=FAINT, linewidth=0.9, zorder=1)
-    for row, ratio in ratios.items():
-        y = places[headings[row], names[row]]
-        axes.plot([1, ratio.value], [y, y], color=looks[row.name].colour, linewidth=7, solid_capstyle="butt")
-        canvas.interval(axes, ratio.low, ratio.high, y)
-        canvas.label_right(axes, max(ratio.high, 1), y, speedup(ratio))
     return axes
 
 

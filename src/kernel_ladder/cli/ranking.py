@@ -1,6 +1,7 @@
 """Where a user's variant lands on the ladder, as a table under its result."""
 
 import json
+import os
 import shlex
 from dataclasses import replace
 from pathlib import Path
@@ -9,19 +10,21 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import Row, make_rows
 from kernel_ladder.report.runs import REFERENCE_RUN, load_records
-from kernel_ladder.report.tables import TextTable
+from kernel_ladder.report.tables import FLAG, FLAG_NOTE, OLDER_RULE, time_cell
 from kernel_ladder.report.terminal import print_table
-from kernel_ladder.report.units import duration, times
+from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.units import times
 from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.config import load_config
+from kernel_ladder.spec.ladders import Ladder, workload_names
 
 LOCAL_RUN = Path("results")
-HEADINGS = ("variant", "precision", "device", "compute", "yours is")
+HEADINGS = ("variant", "precision", "device", "kernel time", "yours is")
 
 
-def print_standing(record: Record) -> None:
+def print_ranking(record: Record, ladder: Ladder) -> None:
     """Set the record against the same job in this folder's results, or else in the published ones."""
-    own = next((row for row in make_rows([record]) if row.is_ranked), None)
+    own = next((row for row in make_rows([record]) if row.is_timed), None)
     if own is None:
         return
     local = _rivals(own, LOCAL_RUN)
@@ -30,13 +33,13 @@ def print_standing(record: Record) -> None:
     elif published := _rivals(own, REFERENCE_RUN):
         _print_ladder(own, published, f"On the ladder, from the PUBLISHED {REFERENCE_RUN.name} run, not this machine:")
     if not local or not own.best_peer:
-        print(_how_to_measure(own))
+        print(_how_to_measure(own, ladder))
 
 
 def _rivals(own: Row, run: Path) -> list[Row]:
     """The run's rows of the same job. This also sets `own.best_peer`."""
     try:
-        records = load_records(sorted((run / own.record.workload).glob("[!.]*.json")))
+        records = load_records(sorted((run / own.workload).glob("[!.]*.json")))
     except InputError as error:
         print(f"Left out of the comparison: {error}")
         return []
@@ -44,7 +47,7 @@ def _rivals(own: Row, run: Path) -> list[Row]:
     # The pipeline may have run an earlier form of this very variant.
     rows = make_rows([alone, *(other for other in records if (other.variant, other.rung) != (own.name, alone.rung))])
     own.best_peer = rows[0].best_peer
-    return [row for row in rows[1:] if row.is_ranked and row.job == own.job]
+    return [row for row in rows[1:] if row.is_timed and row.job == own.job]
 
 
 def _print_ladder(own: Row, rivals: list[Row], title: str) -> None:
@@ -54,27 +57,34 @@ def _print_ladder(own: Row, rivals: list[Row], title: str) -> None:
             f"{row.name}{' (peer)' if row.record.peer else ''}",
             row.record.precision,
             row.result.device,
-            duration(row.ms),
+            time_cell(row),
             "<- here" if row is own else _verdict(own, row),
         )
         for row in sorted([own, *rivals], key=lambda row: -row.ms)
     ]
-    print_table(TextTable(HEADINGS, ("compute",), cells))
+    print_table(TextTable(HEADINGS, ("kernel time",), cells))
     if peer := own.best_peer:
         print(f"Against {peer.name}, the best peer of this precision and device: {_verdict(own, peer)}.")
+    if any(row.result.flags for row in [own, *rivals]):
+        print(FLAG_NOTE)
+    if any(row.result.older_rule for row in rivals):
+        print(OLDER_RULE)
 
 
 def _verdict(own: Row, other: Row) -> str:
-    if own.compute.ties_with(other.compute):
-        return "a tie"
-    return f"{times(other.ms / own.ms)} faster" if own.ms < other.ms else f"{times(own.ms / other.ms)} slower"
+    speedup = own.speedup_over(other)
+    factor = times(max(speedup.value, 1 / speedup.value))
+    text = {"tie": "a tie", "no evidence": "no evidence"}.get(speedup.verdict, f"{factor} {speedup.verdict}")
+    return text + (f" {FLAG}" if speedup.flags else "")
 
 
-def _how_to_measure(own: Row) -> str:
-    workload, case, parameters = own.record.workload, own.result.case, own.result.parameters
+def _how_to_measure(own: Row, ladder: Ladder) -> str:
+    case, config = own.result.case, load_config()
     settings = [f"cases={case}"]
-    usual = next((known.parameters for known in list_cases(load_config(), workload) if known.name == case), {})
-    if changed := {key: value for key, value in parameters.items() if value != usual.get(key)}:
-        settings.append(f"parameters={json.dumps({workload: {case: changed}})}")
-    command = shlex.join(["kernel-ladder", "run", workload, "--config", *settings])
+    if ladder.path and ladder.name not in workload_names(config):
+        settings.append(f"kernel_dirs={os.path.relpath(ladder.folder or ladder.path)}")
+    usual = next((known.parameters for known in list_cases(config, ladder) if known.name == case), {})
+    if changed := {key: value for key, value in own.result.parameters.items() if value != usual.get(key)}:
+        settings.append(f"parameters={json.dumps({ladder.name: {case: changed}})}")
+    command = shlex.join(["kernel-ladder", "run", ladder.name, "--config", *settings])
     return f"To set it against the ladder and its peers on this machine, first run:\n  {command}"

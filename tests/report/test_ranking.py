@@ -1,22 +1,23 @@
 import shlex
 
 import pytest
-from sample_records import CPU, ladder, record, result, save_run
+from sample_records import CPU, disturbed, ladder, record, result, save_run
 from starters import write_starter
 from support import run_bench
 
-from kernel_ladder.cli import standing
+from kernel_ladder.cli import ranking
 from kernel_ladder.spec.cases import find_case
 from kernel_ladder.spec.config import load_config, split_assignments
+from kernel_ladder.spec.ladders import find_ladder
 
 
 @pytest.fixture
 def shown(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(standing, "REFERENCE_RUN", save_run(tmp_path / "h100", ladder()))
+    monkeypatch.setattr(ranking, "REFERENCE_RUN", save_run(tmp_path / "h100", ladder()))
 
     def show(*arguments, **changes):
-        standing.print_standing(record("mine", *arguments, rung=1000, **changes))
+        ranking.print_ranking(record("mine", *arguments, rung=1000, **changes), find_ladder(load_config(), "gemm"))
         return [" ".join(line.split()) for line in capsys.readouterr().out.splitlines() if line.strip()]
 
     return show
@@ -30,6 +31,13 @@ def test_local_results_place_it_between_rungs_and_against_the_peer_of_its_precis
     assert lines[5].endswith("2.50× faster") and lines[7].endswith("a tie")
     assert lines[-1].startswith("Against torch,") and lines[-1].endswith("4.00× slower.")
     assert "PUBLISHED" not in "".join(lines)
+
+
+def test_a_disturbed_time_is_no_evidence_and_an_older_one_says_so(tmp_path, shown):
+    save_run(tmp_path / "results", [record("naive", disturbed(9.0)), record("torch", result(1.0, older_rule=True))])
+    lines = shown(4.0)
+    assert lines[3].endswith("9.00 ms † no evidence †")
+    assert any("older rule" in line for line in lines)
 
 
 def test_published_results_are_marked_and_give_no_peer_from_another_device(shown):

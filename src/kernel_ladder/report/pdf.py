@@ -1,0 +1,198 @@
+"""The report as a PDF to hand in. It needs no browser, and ends with the sources of the user's own variants."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+from xml.sax.saxutils import escape
+
+import matplotlib
+from reportlab.lib.colors import HexColor
+from reportlab.lib.pagesizes import A4
+from reportlab.lib.styles import ParagraphStyle
+from reportlab.lib.utils import ImageReader
+from reportlab.pdfbase.pdfmetrics import registerFont, stringWidth
+from reportlab.pdfbase.ttfonts import TTFont
+from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, Preformatted, SimpleDocTemplate, Spacer, Table
+
+from kernel_ladder.files import atomic_path
+from kernel_ladder.paths import KERNELS
+from kernel_ladder.report import provenance, tables
+from kernel_ladder.report.findings import notices, tally
+from kernel_ladder.report.plots.canvas import ALARM, FAINT, INK
+from kernel_ladder.report.plots.gallery import Plot
+from kernel_ladder.report.rungs import Rung
+from kernel_ladder.report.sections import Part, Sections
+from kernel_ladder.report.text_table import TextTable, style_of
+
+FONTS = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "code": "DejaVuSansMono"}  # Matplotlib ships them.
+# In points.
+MARGIN, PADDING, TABLE_SIZE, WRAPPED_COLUMN = 36, 2, 7, 105
+WIDTH = A4[0] - 2 * MARGIN - 12
+CODE_COLUMNS = 124
+BODY = ParagraphStyle("body", fontName="plain", fontSize=8.5, leading=11.5, spaceAfter=3, textColor=HexColor(INK))
+NOTE = ParagraphStyle("note", BODY, fontSize=7, leading=9, textColor=HexColor(FAINT))
+WARNING = ParagraphStyle("warning", BODY, fontName="bold", textColor=HexColor(ALARM))
+CODE = ParagraphStyle("code", BODY, fontName="code", fontSize=6.7, leading=8.2)
+HEADING_SIZES = (17, 13, 10, 8.5)
+Story = Iterator[Flowable]
+
+
+def write_pdf(sections: Sections, path: Path) -> Path:
+    """The plots must have been drawn."""
+    for name, file in FONTS.items():
+        registerFont(TTFont(name, str(Path(matplotlib.get_data_path(), "fonts", "ttf", f"{file}.ttf"))))
+    with atomic_path(path) as partial:
+        margins: dict[str, Any] = {f"{side}Margin": MARGIN for side in ("left", "right", "top", "bottom")}
+        document = SimpleDocTemplate(str(partial), pagesize=A4, title="kernel-ladder report", **margins)
+        document.build(list(_story(sections)), onFirstPage=_number_page, onLaterPages=_number_page)
+    return path
+
+
+def _story(sections: Sections) -> Story:
+    """The published run that stands beside a run without a GPU is not the user's work, and is left out."""
+    overviews = [section for section in sections.overviews if not section.run.is_reference]
+    runs = [section.run for section in overviews]
+    yield from _heading(0, "kernel-ladder report")
+    for section in overviews:
+        run = section.run
+        yield _text(f"{run.label}: {' · '.join(run.hardware) or 'no device ran'} · {run.date}. {tally(run.all_rows)}")
+        if section.failures:
+            yield _text(f"Failed or wrong: {', '.join(section.failures)}.", WARNING)
+        if run.uses_older_rule:
+            yield _text(tables.OLDER_RULE, WARNING)
+        yield from _plots([section.plot], across=1)
+        yield from _table(section.table)
+    yield from (_text(f"{term}: {meaning}", NOTE) for term, meaning in provenance.TERMS.items())
+    if len(runs) > 1:
+        yield from _table(sections.machines)
+    rungs = []
+    for workload, ladder in sections.workloads.items():
+        yield from _heading(1, workload)
+        for part in (part for part in ladder.parts if not part.run.is_reference):
+            yield from _heading(2, part.run.label) if len(runs) > 1 else ()
+            yield from _part(part)
+        own = [rung for rung in ladder.rungs if not rung.run.is_reference and rung.record.status != "skipped"]
+        yield from _heading(2, "The rungs") if own else ()
+        for rung in own:
+            yield from _rung(rung)
+        rungs += own
+    for run in runs:
+        yield from _heading(1, f"Skips, failures, flags and machine: {run.label}")
+        for notice in notices(run.all_rows):
+            yield _text(f"{notice.status}: {', '.join(notice.places)}: {notice.text}", NOTE)
+        for device, facts in provenance.devices(run).items():
+            yield _text(f"{device}. {'; '.join(f'{label} {text}' for label, text in facts.items())}.")
+        yield _text("; ".join(f"{name} {', '.join(found)}" for name, found in provenance.versions(run).items()))
+    yield from _sources(rungs)
+
+
+def _part(part: Part) -> Story:
+    yield from _table(tables.findings_table(part.findings))
+    for case in part.cases:
+        yield from _heading(2, f"{case.label}: {case.sizes}", room=260 if case.plots else 80)
+        yield from _plots(case.plots)
+        yield from _table(case.table)
+        yield from (_text(note, NOTE) for note in case.notes)
+    yield from _plots(part.plots)
+    if part.shape_findings:
+        yield from _heading(2, "Shapes")
+        yield from _table(part.shape_scores)
+        yield from _plots([part.shape_plot])
+        yield from _table(tables.findings_table(part.shape_findings))
+    if part.sweep_notes or part.sweep_plots:
+        yield from _heading(2, "Sweeps")
+        yield from map(_text, part.sweep_notes)
+        yield from _plots(part.sweep_plots)
+
+
+def _rung(rung: Rung) -> Story:
+    record = rung.record
+    facts = [record.precision, "peer" * record.peer, "" if record.status == "ok" else record.status, rung.gain]
+    yield from _heading(3, f"{record.variant}: {', '.join(filter(None, facts))}", room=40)
+    yield from (_text(text) for text in (record.idea, *rung.reasons) if text)
+    yield from _plots([rung.timeline])
+
+
+def _sources(rungs: Sequence[Rung]) -> Story:
+    """A shipped file's name in a record is its path in the project."""
+    files = [
+        (f"{rung.record.workload}/{rung.record.variant}: {name}", text)
+        for rung in rungs
+        for name, text in rung.record.sources.items()
+        if not name.startswith(f"{KERNELS.name}/") or not (KERNELS.parent / name).parent.is_dir()
+    ]
+    yield from _heading(1, "Sources") if files else ()
+    for title, text in files:
+        yield from _heading(3, title)
+        lines = (textwrap.wrap(line, CODE_COLUMNS, drop_whitespace=False) or [""] for line in text.splitlines())
+        yield Preformatted("\n".join(piece for line in lines for piece in line), CODE)
+
+
+def _text(text: str, style: ParagraphStyle = BODY) -> Paragraph:
+    return Paragraph(escape(text).replace("\n", "<br/>"), style)
+
+
+def _heading(level: int, text: str, room: float = 110) -> Story:
+    size = HEADING_SIZES[level]
+    yield CondPageBreak(room)
+    yield _text(
+        text, ParagraphStyle("heading", BODY, fontName="bold", fontSize=size, leading=1.2 * size, spaceBefore=size)
+    )
+
+
+def _plots(plots: Sequence[Plot | None], across: int = 2) -> Story:
+    width = WIDTH / 2 - 6 if across == 2 else 0.66 * WIDTH
+    cells = []
+    for plot in filter(None, plots):
+        wide, high = ImageReader(BytesIO(plot.png)).getSize()
+        scale = min(width / wide, 0.75 * A4[1] / high)
+        cells.append([Image(BytesIO(plot.png), scale * wide, scale * high, hAlign="LEFT"), _text(plot.caption, NOTE)])
+    for start in range(0, len(cells), across):
+        line = cells[start : start + across]
+        style: Any = [("VALIGN", (0, 0), (-1, -1), "TOP"), ("LEFTPADDING", (0, 0), (-1, -1), 0)]
+        yield Table([line], [width + 6] * len(line), style=style, hAlign="LEFT")
+
+
+def _table(table: TextTable) -> Story:
+    """The type shrinks until the table fits the page's width."""
+    if not table.rows:
+        return
+    count = len(table.headings)
+    widths = [max(_width(word) for word in heading.split()) for heading in table.headings]
+    for cells in (cells for cells in table.rows if len(cells) == count):
+        widths = [max(width, min(_width(cell), WRAPPED_COLUMN)) for width, cell in zip(widths, cells, strict=True)]
+    scale = min(1.15, (WIDTH - 2 * PADDING * count) / sum(widths))
+
+    def paragraph(cell: str, column: int, is_bold: bool) -> Paragraph:
+        is_bad = style_of(cell) in ("slower", "failed")
+        style = ParagraphStyle("cell", BODY, fontSize=TABLE_SIZE * scale, leading=1.2 * TABLE_SIZE * scale)
+        style.fontName = "bold" if is_bold or is_bad or style_of(cell) == "best" else "plain"
+        style.textColor = HexColor(ALARM if is_bad else INK)
+        style.alignment = 2 if table.headings[column] in table.numeric else 0
+        return _text(cell, style)
+
+    everywhere = (0, 0), (-1, -1)
+    commands: list[Any] = [("LINEBELOW", *everywhere, 0.3, HexColor("#CCCCCC")), ("VALIGN", *everywhere, "TOP")]
+    commands += [(f"{side}PADDING", *everywhere, PADDING) for side in ("LEFT", "RIGHT", "TOP", "BOTTOM")]
+    lines = []
+    for place, cells in enumerate([table.headings, *table.rows]):
+        if len(cells) < count:
+            commands.append(("SPAN", (len(cells) - 1, place), (-1, place)))
+        if len(cells) == 1:
+            commands.append(("BACKGROUND", (0, place), (-1, place), HexColor("#F0F0F0")))
+        lines.append(
+            [paragraph(cell, column, not place) for column, cell in enumerate(cells)] + [""] * (count - len(cells))
+        )
+    yield Table(lines, [scale * width + 2 * PADDING for width in widths], style=commands, repeatRows=1, hAlign="LEFT")
+    yield Spacer(0, 6)
+
+
+def _width(text: str) -> float:
+    return float(stringWidth(text, "bold", TABLE_SIZE)) + 0.5
+
+
+def _number_page(canvas: Any, document: Any) -> None:
+    canvas.setFont("plain", 7)
+    canvas.drawCentredString(A4[0] / 2, MARGIN / 2, str(document.page))

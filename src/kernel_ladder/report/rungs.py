@@ -1,0 +1,124 @@
+"""What a page teaches about one variant: its gain over the rung below, what changed, and the profile's reason."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernel_ladder.measure.record import Record
+from kernel_ladder.report.plots.gallery import Plot
+from kernel_ladder.report.rows import Row, grouped
+from kernel_ladder.report.runs import Profile, Run
+from kernel_ladder.report.sources import Difference, differences
+from kernel_ladder.report.tables import FLAG, case_label, profile_table, speedup_cell, time_cell, variant_cell
+from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.units import MISSING, duration, percent, times
+
+
+@dataclass
+class Rung:
+    run: Run
+    record: Record
+    rows: list[Row]
+    timeline: Plot | None = None
+
+    @cached_property
+    def below(self) -> Record | None:
+        """The rung that it stands on in most cases."""
+        lower = [row.rung_below for row in self.rows if row.rung_below]
+        counts = Counter(row.name for row in lower)
+        return max(lower, key=lambda row: counts[row.name]).record if lower else None
+
+    @property
+    def gain(self) -> str:
+        """Over that rung, in a few words."""
+        below = self.below
+        pairs = [(row, row.rung_below) for row in self.rows if row.rung_below and row.rung_below.record is below]
+        if below is None:
+            return ""
+        speedups = [row.speedup_over(lower) for row, lower in pairs]
+        decided = sorted((each for each in speedups if each.verdict != "no evidence"), key=lambda each: each.value)
+        name = below.variant + (f" ({below.precision})" if below.precision != self.record.precision else "")
+        flag = f" {FLAG}" if any(each.flags for each in decided) else ""
+        if not decided:
+            return f"no evidence against {name}"
+        if all(each.verdict == "tie" for each in decided):
+            return f"ties with {name}{flag}"
+        return f"{' to '.join(dict.fromkeys(times(decided[end].value) for end in (0, -1)))}{flag} over {name}"
+
+    @property
+    def gains(self) -> TextTable:
+        several = len({row.result.device for row in self.rows if row.ok}) > 1
+        lines = [_gain_line(row, several) for row in self.rows if row.ok]
+        return TextTable.of(lines, ("Kernel time", "Gain", "Its time", "Of limit", "End to end", "Its end to end"))
+
+    @cached_property
+    def differences(self) -> list[Difference]:
+        return differences(self.below.sources, self.record.sources) if self.below else []
+
+    @property
+    def declined(self) -> list[str]:
+        return list(dict.fromkeys(shape for row in self.rows for shape in row.result.declined))
+
+    @cached_property
+    def profiles(self) -> list[tuple[Record, Profile]]:
+        """Its own, and that of the rung below before it."""
+        stored = {(profile["workload"], profile["variant"]): profile for profile in self.run.profiles}
+        records = [record for record in (self.below, self.record) if record]
+        found = [(record, stored[key]) for record in records if (key := (record.workload, record.variant)) in stored]
+        return found if found and found[-1][0] is self.record else []
+
+    @property
+    def profile_table(self) -> TextTable:
+        return profile_table([profile for _, profile in self.profiles])
+
+    @property
+    def reasons(self) -> list[str]:
+        return [_reason(record, profile) for record, profile in self.profiles if profile["kernels"]]
+
+
+def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
+    """By workload, one for each variant's name: from the first run, and then the first part, that ran it."""
+    chosen: dict[tuple[str, str], Rung] = {}
+    for run in runs:
+        for rows in grouped(run.all_rows, lambda row: id(row.record)).values():
+            record = rows[0].record
+            other = chosen.get((record.workload, record.variant))
+            if other is None or other.record.status == "skipped" != record.status:
+                chosen[record.workload, record.variant] = Rung(run, record, rows)
+    in_order = sorted(chosen.values(), key=lambda rung: (rung.record.peer, rung.record.rung))
+    return grouped(in_order, lambda rung: rung.record.workload)
+
+
+def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
+    lower = row.rung_below
+    precision = f" ({lower.record.precision})" if lower and lower.record.precision != row.record.precision else ""
+    # Overlap shows only from end to end.
+    wholes = [
+        duration(each.result.end_to_end.median_ms)
+        if each and each.result.end_to_end and row.result.timeline
+        else MISSING
+        for each in (row, lower)
+    ]
+    return {
+        "Case": case_label(row) + (f" on {row.result.device}" if names_device else ""),
+        "Kernel time": time_cell(row),
+        "Gain": speedup_cell(row.speedup_over(lower) if lower else None),
+        "Rung below": variant_cell(lower, precision),
+        "Its time": time_cell(lower),
+        "Of limit": percent(row.share_of_limit),
+        "End to end": wholes[0],
+        "Its end to end": wholes[1],
+    }
+
+
+def _reason(record: Record, profile: Profile) -> str:
+    kernels = profile["kernels"]
+    longest = max(kernels, key=lambda kernel: kernel.get("time_ms") or 0)
+    units = ("memory", "compute")
+    shares = [f"{percent(share)} of the {unit} ceiling" for unit in units if (share := longest.get(f"{unit}_share"))]
+    which = f"{record.variant}'s longest kernel, {longest.get('name')}," if len(kernels) > 1 else record.variant
+    text = f"On {profile['case']}, {which} is {longest.get('verdict') or 'profiled without a verdict'}"
+    stale = " Stale: this profile is of other source than was timed."
+    is_stale = profile["source_sha256"] != record.source_sha256
+    return text + (f" ({', '.join(shares)})." if shares else ".") + (stale if is_stale else "")
