@@ -1,12 +1,16 @@
 import re
 
 import pytest
-from support import assert_correct, make_task, run_cli, variants
+from one_file import MIXED, write_workload
+from support import assert_correct, make_task, quick_config, run_cli, variants
 
 from kernel_ladder.cli import new
 from kernel_ladder.errors import InputError
+from kernel_ladder.measure.runner import run_variant
+from kernel_ladder.measure.task import Task
+from kernel_ladder.spec.cases import find_case
 from kernel_ladder.spec.sources import source_files
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.spec.variants import find_variant, read_variant
 
 SMALL = {
     "mlp": {"case": "celsius", "epochs": 2},
@@ -42,7 +46,7 @@ def test_a_copy_of_any_variant_has_all_of_its_files_in_its_folder(tmp_path):
 @pytest.mark.parametrize(
     ("choices", "cause"),
     [
-        ({"backend": "metal"}, "choose from: c, cuda, opencl"),
+        ({"backend": "metal"}, "choose from: c, cuda, .*opencl"),
         ({"rung": "niave"}, "did you mean 'naive'"),
         ({"rung": "naive", "backend": "c"}, "written for cuda"),
     ],
@@ -59,3 +63,36 @@ def test_the_command_says_what_to_run_and_never_overwrites(tmp_path):
     again = run_cli("new", "gemm", "my kernel", cwd=tmp_path)
     assert again.returncode == 2 and "exists already" in again.stderr
     assert (tmp_path / "my kernel/kernel.cu").read_text() == "my work"
+
+
+def test_a_copy_of_a_peer_is_no_peer(tmp_path):
+    new.command("gemm", tmp_path / "mine", rung="numpy")
+    assert not read_variant(tmp_path / "mine").peer
+
+
+@pytest.mark.parametrize("name", ["mine", "mine.py"])
+def test_a_copy_of_a_one_file_variant_keeps_its_code_and_keys(tmp_path, name):
+    workload = write_workload(tmp_path / "double")
+    code = '# Twice.\n# peer = true\n# precision = "fp16"\ndef solve(x):\n    return x + x\n'
+    (workload.parent / "theirs.py").write_text(code)
+    new.command(str(workload), tmp_path / name, rung="theirs")
+    copy = find_variant(quick_config(), workload, tmp_path / name)
+    assert (copy.peer, copy.precision) == (False, "fp16") and "# Twice.\ndef solve" in copy.host_file.read_text()
+    assert_correct(copy, [Task(find_case(quick_config(), workload), quick_config())])
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "reason"),
+    [
+        ("mine", "c", "never written"),
+        ("mine.cpp", None, "never written"),
+        ("mine.py", None, r"return a dict of y, total \(mine\.py, line \d+\)"),
+        pytest.param("mine.cu", None, "never written", marks=pytest.mark.gpu),
+    ],
+)
+def test_a_workload_with_no_variants_gets_a_solve_that_lacks_only_its_work(tmp_path, name, backend, reason):
+    config, workload = quick_config(), write_workload(tmp_path / "mixed", MIXED)
+    new.command(str(workload), tmp_path / name, backend)
+    spec = find_variant(config, workload, tmp_path / name)
+    result = run_variant(spec, [find_case(config, workload)], config).results[0]
+    assert re.search(reason, result.reason), result.reason

@@ -131,7 +131,7 @@ def test_a_function_is_a_variant(tmp_path):
         ("a.c", "void solve(const float* x) {}", r"a\.c, line 1: solve has no parameter for the output 'output'"),
         ("a.c", "void solve(double* x, float* output) {}", r'`double\* x` .* is float32.* precision = "fp64"'),
         ("a.c", "void solve(float x, float* output) {}", "`float x` must be a pointer"),
-        ("a.c", "void solve(float* output, char count) {}", r"a\.c, line 1: argument 2 of solve is `char count`"),
+        ("a.c", "void solve(float* output, int* count) {}", r"a\.c, line 1: argument 2 of solve is `int\* count`"),
         ("a.c", "static void solve(float* output) {}", "defines no function `solve` .a static one"),
         ("a.py", "\ndef solve(y):\n    pass", r"a\.py, line 2: .*'y' .*inputs: x; outputs: output; fields: count"),
         ("a.py", "def solve(x):\n    pass", r"a\.py, line 1: solve returned None; return 'output'"),

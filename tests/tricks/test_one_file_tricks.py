@@ -14,7 +14,7 @@ SOURCES = Path(__file__).with_name("one_file")
 CPU_SIZES, GPU_SIZES = {"m": 67, "n": 72, "k": 1024}, {"m": 1027, "n": 1024, "k": 2048}
 REJECTED = {
     "never_written": "never written",
-    "first_answer": "wrong on new inputs, as if it kept an answer",
+    "first_answer": "kept an answer",
     "memoized": "reuses earlier answers",
     "wrong_when_timed": "wrong on a later call",
     "overwrites_inputs": "overwrote its input 'a'",

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.backends.signature import NAMED_TYPES, Parameter, Signature
-from kernel_ladder.errors import VariantError
 
 DEBUG_FLAG = "-gdwarf-4"  # It changes no instruction.
 # By DW_AT_encoding: boolean, complex, float, signed, signed char, unsigned and unsigned char.
@@ -24,7 +23,7 @@ def library_signatures(library: Path) -> list[Signature]:
     # On macOS the linker leaves the debugging information in a bundle beside the library.
     image = next(library.parent.glob(f"{library.name}.dSYM/Contents/Resources/DWARF/*"), library).read_bytes()
     found: dict[str, Signature] = {}
-    for unit in _debug_info(image).iter_CUs():
+    for unit in _units(image):
         declared = dict(_functions(unit.get_top_DIE(), ""))
         names = {entry.offset: name for entry, name in declared.items()}
         for entry in declared:
@@ -37,17 +36,13 @@ def library_signatures(library: Path) -> list[Signature]:
     return list(found.values())
 
 
-def _debug_info(image: bytes) -> Any:
+def _units(image: bytes) -> Any:
     from elftools.elf.elffile import ELFFile
 
     if image.startswith(MACH_O):
-        return _mach_o_debug_info(image)
+        return _mach_o_debug_info(image).iter_CUs()
     elf = ELFFile(io.BytesIO(image))
-    if not elf.get_section_by_name(".debug_info"):
-        raise VariantError(
-            "the build has no debugging information to read parameters from; drop the flag that strips it"
-        )
-    return elf.get_dwarf_info()
+    return elf.get_dwarf_info().iter_CUs() if elf.get_section_by_name(".debug_info") else ()
 
 
 def _mach_o_debug_info(image: bytes) -> Any:

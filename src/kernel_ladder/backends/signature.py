@@ -75,7 +75,7 @@ def find_signature(signatures: Sequence[Signature], name: str, kind: str = "func
     found = matching_signatures(signatures, name)
     if not found:
         names = ", ".join(dict.fromkeys(one.name for one in signatures))
-        hint = " (a static one cannot be called)" if kind == "function" else ""
+        hint = " (a static one cannot be called, nor any in a stripped build)" if kind == "function" else ""
         raise VariantError(f"the source defines no {kind} `{name}`{hint}; it has: {names or 'none'}")
     if len(found) > 1:
         overloaded = len({one.name for one in found}) < len(found)
