@@ -1,30 +1,73 @@
+"""Every shipped CUDA kernel compiles. `-m opt_in` adds every card that it claims, with the nvcc that is on PATH."""
+
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 from support import CACHE_DIR, REPOSITORY, quick_config
 
-from kernel_ladder.backends.cuda import compiler
-from kernel_ladder.backends.signature import read_signatures
+from kernel_ladder.backends.cuda import compiler, target
+from kernel_ladder.backends.cuda.target import Target, dotted, parse_version
+from kernel_ladder.backends.toolchain import built_signatures
+from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.variants import list_variants, read_variant
 
-pytestmark = pytest.mark.skipif(compiler.nvcc_version() is None, reason="nvcc is not installed")
+pytestmark = pytest.mark.skipif(target.nvcc_version() is None, reason="nvcc is not installed")
 
 CUDA_VARIANTS = [spec for spec in list_variants(quick_config()) if spec.source and spec.source.suffix == ".cu"]
 TEACHING_RUNGS = ("naive", "vectorized", "shared_memory", "register_tiled", "streams", "tensor_core")
+CARDS = [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)]
 
 
-@pytest.mark.parametrize("spec", CUDA_VARIANTS, ids=lambda spec: f"{spec.workload}-{spec.name}")
-def test_compiles_for_every_gpu_that_it_claims(spec):
+def label(value):
+    return dotted(value) if isinstance(value, tuple) else f"{value.workload}-{value.name}"
+
+
+def claims(spec, card):
+    needed = parse_version(spec.capability)
+    return card == needed if spec.capability.endswith("a") else card >= needed
+
+
+def assert_compiles(spec, card):
+    if card not in target.nvcc_capabilities():
+        pytest.skip(f"this nvcc does not know {dotted(card)}")
+    try:
+        built = compiler.compile_variant(spec, card, CACHE_DIR)
+    except Unsupported as error:
+        assert spec.toolkit, error
+        pytest.skip(str(error))
+    assert built_signatures(built)
+
+
+@pytest.mark.parametrize("spec", CUDA_VARIANTS, ids=label)
+def test_compiles_for_the_oldest_card_that_it_claims(spec):
     if spec.name in TEACHING_RUNGS:
         assert spec.capability == "7.5"
-    for capability in [(7, 5), (9, 0)] if spec.capability == "7.5" else [(9, 0)]:
-        cubin = compiler.compile_variant(spec, capability, CACHE_DIR).read_bytes()
-        assert any(f".text.{name}\0".encode() in cubin for name in read_signatures(spec))
+        assert parse_version(spec.toolkit or "12.0") == (12, 0)
+    assert_compiles(spec, parse_version(spec.capability))
 
 
-@pytest.mark.parametrize("capability", [(7, 5), (9, 0)])
-def test_the_harness_kernels_compile(capability):
-    assert b"harness_digest" in compiler.compile_harness(capability, CACHE_DIR).read_bytes()
+@pytest.mark.opt_in
+@pytest.mark.parametrize(
+    ("spec", "card"), [(spec, card) for card in CARDS for spec in CUDA_VARIANTS if claims(spec, card)], ids=label
+)
+def test_compiles_for_every_card_that_it_claims(spec, card):
+    assert_compiles(spec, card)
+
+
+@pytest.mark.opt_in
+@pytest.mark.parametrize("spec", [spec for spec in CUDA_VARIANTS if spec.toolkit], ids=label)
+def test_a_rung_that_needs_a_newer_toolkit_compiles_with_it(spec):
+    assert_compiles(spec, parse_version(spec.specific or spec.capability))
+
+
+def test_the_harness_kernels_compile(tmp_path):
+    ptx, known = Path(target.__file__).with_name("harness.ptx"), target.nvcc_capabilities()
+    for card in (min(known), max(known)):
+        command = [*target.nvcc(), "-cubin", f"-arch=sm_{card[0]}{card[1]}", "-o", tmp_path / "harness.cubin", ptx]
+        assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
+        assert b"harness_fp16_rate" in target.compile_ceilings(Target(*card), CACHE_DIR).read_bytes()
 
 
 def test_a_folder_name_never_reaches_a_shell(tmp_path, monkeypatch):

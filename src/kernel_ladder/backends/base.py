@@ -1,6 +1,7 @@
 """What every back end's device and buffers offer to variants and to the harness."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from copy import copy
@@ -10,7 +11,7 @@ from typing import Any, Literal, NamedTuple, Self, TypedDict
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.precision import is_floating
 from kernel_ladder.spec.variants import VariantSpec
@@ -19,16 +20,33 @@ Role = Literal["input", "output", "scratch", "prepared"]
 POISON = 0xFF  # NaN in every float type, -1 in every signed integer
 
 
+def as_skip(error: BaseException) -> BaseException:
+    """`Unsupported` if a library's error is the machine's shortcoming and not the variant's; otherwise the error."""
+    if isinstance(error, LadderError):
+        return error
+    said = str(error)
+    if re.search(r"out.of.memory|RESOURCE_EXHAUSTED", said, re.IGNORECASE):
+        size = re.search(r"allocat\w+ ([\d.,]+ ?[A-Za-z]+)", said)
+        wanted = f" when it asked for {size[1]}" if size else ""
+        return Unsupported(f"the device ran out of memory{wanted}; try a smaller case, or a freer device")
+    if "no kernel image is available" in said:
+        return Unsupported("the library was not built for this GPU; `kernel-ladder devices` names the right build")
+    return error
+
+
 class Pointer(NamedTuple):
     address: int
     dtype: np.dtype
+
+
+SpanKind = Literal["upload", "kernel", "download"]
 
 
 class Span(TypedDict):
     """One copy or kernel of a timeline. Streams are numbered from 0, the default one."""
 
     stream: int
-    kind: Literal["upload", "kernel", "download"]
+    kind: SpanKind
     name: str
     start_ms: float
     end_ms: float

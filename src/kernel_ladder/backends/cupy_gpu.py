@@ -4,18 +4,16 @@ from typing import Any
 
 from kernel_ladder.backends import cuda
 from kernel_ladder.backends.base import Device
-from kernel_ladder.backends.toolchain import package_versions, require_package
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:
-    return {**cuda.fingerprint(config), **package_versions("cupy", "cupy-cuda12x", "cupy-cuda13x")}
+    return cuda.library_fingerprint("cupy", "cupy-cuda12x", "cupy-cuda13x")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
-    cuda.require_gpu()
-    require_package("cupy", "CuPy", "cupy")
+    cuda.require_library("cupy", "CuPy")
     from kernel_ladder.backends.cuda.cupy_device import CupyDevice
 
     return CupyDevice(spec, config)

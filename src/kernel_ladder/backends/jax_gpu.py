@@ -7,20 +7,18 @@ from typing import Any
 from kernel_ladder.backends import cuda, jax_cpu
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.toolchain import package_versions, require_package
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:
-    return {**cuda.fingerprint(config), **package_versions("jax", "jaxlib")}
+    return cuda.library_fingerprint("jax", "jaxlib")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
     if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
         return jax_cpu.open_device(spec, config, key)
-    cuda.require_gpu()
-    require_package("jax", "JAX", "jax")
+    cuda.require_library("jax", "JAX")
     # JAX would otherwise take three quarters of the GPU's memory as it starts.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "jax"))

@@ -5,20 +5,18 @@ from typing import Any
 from kernel_ladder.backends import cuda, torch_cpu
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.toolchain import package_versions, require_package
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:
-    return {**cuda.fingerprint(config), **package_versions("torch", "triton")}
+    return cuda.library_fingerprint("torch", "triton")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
     if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
         return torch_cpu.open_device(spec, config, key)
-    cuda.require_gpu()
-    require_package("torch", "PyTorch", "torch")
+    cuda.require_library("torch", "PyTorch")
     from kernel_ladder.backends.cuda.torch_device import TorchDevice
 
     return TorchDevice(spec, config)

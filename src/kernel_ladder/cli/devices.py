@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from kernel_ladder.backends import device_keys
+from kernel_ladder.backends.missing import find_missing
 from kernel_ladder.cli import options
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.measure.isolation import machine_to_itself
@@ -17,6 +18,7 @@ from kernel_ladder.spec.variants import list_variants
 SURVEYED = {"numpy": "CPU", "cuda": "CUDA", "opencl": "OpenCL"}
 FACTS = {
     "capability": ("compute capability", "{}"),
+    "built_for": ("kernels built for", "{}"),
     "multiprocessors": ("multiprocessors", "{}"),
     "threads": ("threads", "{}"),
     "memory_bytes": ("memory", "{:,} bytes"),
@@ -35,8 +37,9 @@ def command(
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
-    """List this machine's devices, with their limits and measured ceilings."""
-    found = survey(options.command_config(changes, configfile))
+    """List this machine's devices, with their limits and measured ceilings, and say what is missing."""
+    config = options.command_config(changes, configfile)
+    found = survey(config)
     if as_json:
         print(json.dumps(found, indent=1))
         return
@@ -44,6 +47,10 @@ def command(
         print(f"{SURVEYED[device['backend']]}: {device.get('name') or device['reason']}")
         for label, text in _lines(device):
             print(f"  {label:<20}{text}")
+    missing = find_missing(config)
+    print("\nMissing here:" if missing else "\nNothing is missing here.")
+    for lack in missing:
+        print(f"  {lack.needed_by}: {lack.remedy}")
 
 
 def survey(config: Config) -> list[dict[str, Any]]:

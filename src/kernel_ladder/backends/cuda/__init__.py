@@ -4,25 +4,41 @@ from typing import Any
 
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.cuda.compiler import nvcc_version
-from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.backends.cuda.extras import require_extra
+from kernel_ladder.backends.cuda.target import nvcc_version, require_nvcc
+from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 
 def fingerprint(config: Config) -> dict[str, Any]:
-    return {**nvml.inventory(), "compiler": nvcc_version(), **package_versions("pycuda")}
+    built_for = {"built_for": config["build_capability"]} if config.get("build_capability") else {}
+    return {**library_fingerprint("pycuda"), "compiler": nvcc_version(), **built_for}
+
+
+def library_fingerprint(*packages: str) -> dict[str, Any]:
+    return {**nvml.inventory(), **package_versions(*packages)}
 
 
 def require_gpu() -> None:
-    """Raise `Unsupported`, with the remedy, unless all that a GPU variant needs is here. Starts no CUDA."""
+    """Raise `Unsupported`, with the remedy, unless all that a CUDA kernel needs is here. Starts no CUDA."""
+    require_card()
+    require_nvcc()
+    require_extra("pycuda", "PyCUDA", "cuda")
+    require_extra("cuda.bindings", "cuda-bindings", "cuda")
+
+
+def require_library(module: str, title: str) -> None:
+    """As `require_gpu`, for a library that brings its own kernels. Its extra has its module's name."""
+    require_card()
+    require_extra(module, title, module)
+    require_extra("cuda.bindings", "cuda-bindings", "gpu")
+
+
+def require_card() -> None:
     if not nvml.inventory()["gpus"]:
         raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU")
-    if nvcc_version() is None:
-        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH")
-    require_package("pycuda", "PyCUDA", "cuda")
-    require_package("cuda", "cuda-bindings", "cuda")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:

@@ -7,7 +7,7 @@ from kernel_ladder.backends.cuda.entries import kernel_signatures, short_name
 from kernel_ladder.backends.cuda.target import Target, cuda_tool, nvcc, nvcc_version, target_without_gpu
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
 from kernel_ladder.backends.signature import find_signature
-from kernel_ladder.backends.toolchain import build, build_variant, built_signatures
+from kernel_ladder.backends.toolchain import build_variant, built_signatures
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -59,8 +59,3 @@ def report_without_gpu(spec: VariantSpec, config: Config) -> str:
         name = short_name(part.partition("'")[0])
         lines.append(f"{name}: {registers} registers, {shared} bytes of static shared memory, {spills}")
     return "\n".join(lines)
-
-
-def compile_harness(capability: tuple[int, int], cache_dir: str) -> Path:
-    source = Path(__file__).with_name("harness.cu")
-    return build([source], nvcc(), ["-cubin", *FLAGS, *Target(*capability).gencode()], ".cubin", cache_dir)

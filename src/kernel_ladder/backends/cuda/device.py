@@ -19,6 +19,7 @@ from kernel_ladder.spec.variants import VariantSpec
 class CudaDevice(GpuDevice):
     def __init__(self, spec: VariantSpec, config: Config) -> None:
         super().__init__(spec, config)
+        self.use_pycuda()
         self._modules: dict[Path, Module] = {}
         self._kernels: dict[str, Any] = {}
 

@@ -1,5 +1,6 @@
-"""The GPU's clock, cache flush, digest and measured ceilings, built on the kernels in harness.cu."""
+"""The GPU's clock, cache flush and digest, built on the kernels in harness.ptx."""
 
+import ctypes
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
@@ -7,25 +8,38 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.backends.cuda.driver import cuda
+from kernel_ladder.backends.cuda.bindings import bindings, checked
+from kernel_ladder.backends.cuda.memory import allocate, pinned_bytes
 
-HOLD_NS = 400_000
+# Enough for some hundreds of launches from Python. It is also the most work on the host that a held sample can hide.
+HOLD_LIMIT_NS = 2_000_000
 THREADS = 256
+U64 = ctypes.c_uint64
+
+
+def new_event() -> Any:
+    return checked(bindings.cuEventCreate(0))
+
+
+def elapsed_ms(start: Any, stop: Any) -> float:
+    return float(checked(bindings.cuEventElapsedTime(start, stop)))
 
 
 class Instruments:
-    def __init__(self, cubin: Path, multiprocessors: int, cache_bytes: int) -> None:
-        self._module = cuda.module_from_buffer(cubin.read_bytes())
-        self._blocks = 8 * multiprocessors
-        self._empty = self._launcher("empty", "", 1, 1)
-        self._hold = self._launcher("hold", "Q", 1, 1)
-        self._flush = self._launcher("flush", "PQ", self._blocks, THREADS)
-        self._digest = self._launcher("digest", "PQP", self._blocks, THREADS)
-        self._eviction_bytes = 4 * cache_bytes
-        self._eviction = cuda.mem_alloc(self._eviction_bytes)
-        cuda.memset_d8(int(self._eviction), 0, self._eviction_bytes)
-        self._total = cuda.mem_alloc(8)
-        self._start, self._stop = cuda.Event(), cuda.Event()
+    """All of it is queued on `stream`. The legacy default stream, 0, waits for every stream that we hand out."""
+
+    def __init__(self, multiprocessors: int, cache_bytes: int, stream: int) -> None:
+        self.stream, self.blocks = stream, 8 * multiprocessors
+        module = checked(bindings.cuModuleLoadData(Path(__file__).with_name("harness.ptx").read_bytes() + b"\0"))
+        self._empty = self.launcher(module, "empty", (), 1, 1)
+        self._hold = self.launcher(module, "hold", (U64, U64), 1, 1)
+        self._flush = self.launcher(module, "flush", (U64, U64), self.blocks, THREADS)
+        self._digest = self.launcher(module, "digest", (U64, U64, U64), self.blocks, THREADS)
+        self.eviction_bytes = 4 * cache_bytes
+        self._eviction, self._total = self._zeros(self.eviction_bytes), allocate(8)
+        self._released = pinned_bytes(4).view(np.uint32)
+        self._flag = int(checked(bindings.cuMemHostGetDevicePointer(self._released.ctypes.data, 0)))
+        self._start, self._stop = new_event(), new_event()
         # Two events with nothing between them are this far apart. That is the clock's time, not the work's.
         self.overhead_ms = min(self._between_events(lambda: None, hold=True) for _ in range(9))
 
@@ -36,49 +50,52 @@ class Instruments:
         return median(self.time(self._empty, hold=True) for _ in range(9))
 
     def flush_cache(self) -> None:
-        self._flush(int(self._eviction), self._eviction_bytes // 16)
+        self._flush(self._eviction, self.eviction_bytes // 16)
+
+    def read_gb_s(self) -> float:
+        """The rate of reading memory of which nothing is cached, which the true bandwidth cannot be below."""
+        size = self.eviction_bytes // 2
+        cold = self._zeros(size)
+        times = []
+        for _ in range(3):
+            self.flush_cache()
+            times.append(self._between_events(lambda: self._flush(cold, size // 16), hold=True))
+        checked(bindings.cuMemFree(cold))
+        return size / min(times) / 1e6
 
     def digest(self, address: int, nbytes: int) -> str:
         total = np.zeros(1, np.uint64)
-        cuda.memset_d8(int(self._total), 0, 8)
-        self._digest(address, nbytes, int(self._total))
-        cuda.memcpy_dtoh(total, int(self._total))
+        checked(bindings.cuMemsetD8Async(self._total, 0, 8, self.stream))
+        self._digest(address, nbytes, self._total)
+        checked(bindings.cuMemcpyDtoHAsync(total.ctypes.data, self._total, 8, self.stream))
+        checked(bindings.cuStreamSynchronize(self.stream))
         return f"{int(total[0]):016x}"
 
-    def ceilings(self) -> dict[str, float]:
-        def per_second(amount: float, work: Callable[[], None]) -> float:
-            return amount / min(self.time(work, hold=True) for _ in range(4)) / 1e6
+    def launcher(self, module: Any, name: str, types: tuple, blocks: int, threads: int) -> Callable[..., None]:
+        function = checked(bindings.cuModuleGetFunction(module, f"harness_{name}".encode()))
 
-        size, rounds, sink = 2 * self._eviction_bytes, 256, int(self._total)
-        source, target = cuda.mem_alloc(size), cuda.mem_alloc(size)
-        pinned = cuda.pagelocked_empty((min(size, 32 << 20),), np.uint8)
-        fp32, fp16 = (self._launcher(name, "Pfi", self._blocks, THREADS) for name in ("fp32_rate", "fp16_rate"))
-        threads = self._blocks * THREADS
-        return {
-            "copy_gb_s": per_second(2 * size, lambda: cuda.memcpy_dtod_async(int(target), int(source), size, None)),
-            "upload_gb_s": per_second(pinned.size, lambda: cuda.memcpy_htod_async(int(target), pinned, None)),
-            "download_gb_s": per_second(pinned.size, lambda: cuda.memcpy_dtoh_async(pinned, int(target), None)),
-            "fp32_gflops": per_second(threads * rounds * 256 * 2, lambda: fp32(sink, 0.5, rounds)),
-            "fp16_gflops": per_second(threads // 32 * rounds * 8 * 2 * 16**3, lambda: fp16(sink, 0.5, rounds)),
-        }
+        def launch(*arguments: Any) -> None:
+            packed = (arguments, types) if types else 0
+            checked(bindings.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, self.stream, packed, 0))
+
+        return launch
 
     def _between_events(self, work: Callable[[], None], hold: bool) -> float:
         if hold:
-            self._hold(HOLD_NS)
+            self._released[0] = 0
+            self._hold(self._flag, HOLD_LIMIT_NS)
         else:
-            cuda.Context.synchronize()
-        # Both events are on the legacy default stream, so the second waits for every stream that we hand out.
-        self._start.record()
-        work()
-        self._stop.record()
-        cuda.Context.synchronize()
-        return float(self._stop.time_since(self._start))
+            checked(bindings.cuCtxSynchronize())
+        try:
+            checked(bindings.cuEventRecord(self._start, self.stream))
+            work()
+            checked(bindings.cuEventRecord(self._stop, self.stream))
+        finally:
+            self._released[0] = 1
+        checked(bindings.cuCtxSynchronize())
+        return elapsed_ms(self._start, self._stop)
 
-    def _launcher(self, name: str, layout: str, blocks: int, threads: int) -> Callable[..., None]:
-        function = self._module.get_function(f"harness_{name}")
-        function.prepare(layout)
-
-        def launch(*arguments: Any) -> None:
-            function.prepared_async_call((blocks, 1, 1), (threads, 1, 1), None, *arguments)
-
-        return launch
+    def _zeros(self, nbytes: int) -> int:
+        address = allocate(nbytes)
+        checked(bindings.cuMemsetD8Async(address, 0, nbytes, self.stream))
+        return address

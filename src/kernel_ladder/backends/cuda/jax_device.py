@@ -1,12 +1,13 @@
-"""The CUDA device with buffers that JAX owns. JAX has its own streams, so the host's clock times it."""
+"""The GPU with buffers that JAX owns, and the clock on JAX's own stream."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
-from kernel_ladder.backends.base import Buffer, Device, Role
+from kernel_ladder.backends.base import Buffer, Role
+from kernel_ladder.backends.cuda.extras import install_command
 from kernel_ladder.backends.cuda.gpu import GpuDevice
 from kernel_ladder.backends.jax_arrays import JaxBuffer
 from kernel_ladder.backends.toolchain import package_versions
@@ -24,7 +25,7 @@ class JaxGpuBuffer(JaxBuffer):
 class JaxDevice(GpuDevice):
     def build(self) -> None:
         if jax.default_backend() != "gpu":
-            raise Unsupported("JAX cannot use the GPU; in the project's folder, run: pip install '.[jax]'")
+            raise Unsupported(f"JAX {jax.__version__} cannot use the GPU; {install_command('jax')}")
         super().build()
 
     def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
@@ -37,8 +38,12 @@ class JaxDevice(GpuDevice):
             buffer.wait()
         super().synchronize()
 
-    def time(self, work: Callable[[], None], hold: bool = False) -> float:
-        return Device.time(self, work)
-
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "libraries": package_versions("jax", "jaxlib")}
+
+    def _clock_stream(self) -> int:
+        """XLA queues every computation on one stream before the call returns, and shows that stream to a callback."""
+        streams: list[int] = []
+        note = buffer_callback(lambda context, _: streams.append(context.stream), jax.ShapeDtypeStruct((1,), np.int32))
+        jax.jit(note)().block_until_ready()
+        return streams[0]

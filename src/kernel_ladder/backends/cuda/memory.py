@@ -1,12 +1,15 @@
 """Guarded buffers in device memory."""
 
+import ctypes
+import weakref
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernel_ladder.backends.base import Buffer, Role
-from kernel_ladder.backends.cuda.driver import cuda
+from kernel_ladder.backends.cuda.bindings import bindings, checked
 from kernel_ladder.backends.host_arrays import as_bytes
+from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.host import round_up
 
 if TYPE_CHECKING:
@@ -15,22 +18,38 @@ if TYPE_CHECKING:
 ALIGNMENT = 1024
 
 
+def allocate(nbytes: int) -> int:
+    status, address = bindings.cuMemAlloc(nbytes)
+    if status == bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise Unsupported(f"the GPU has no room for {nbytes / 1e9:.2g} GB more; try a smaller case, or a freer GPU")
+    return int(checked((status, address)))
+
+
+def pinned_bytes(nbytes: int) -> np.ndarray:
+    """Page-locked host memory that kernels can also read. It lives as long as any view of it."""
+    status, address = bindings.cuMemHostAlloc(nbytes, bindings.CU_MEMHOSTALLOC_DEVICEMAP)
+    if status == bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+        raise Unsupported(f"the driver cannot pin {nbytes / 1e9:.2g} GB more of host memory; try a smaller case")
+    memory = (ctypes.c_uint8 * nbytes).from_address(int(checked((status, address))))
+    weakref.finalize(memory, bindings.cuMemFreeHost, address).atexit = False
+    return np.frombuffer(memoryview(memory), np.uint8)
+
+
 class CudaBuffer(Buffer):
     """Copies and fills go to the device's current stream."""
 
     def __init__(self, device: "GpuDevice", name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(name, role, shape, dtype)
         self._device = device
-        self._guard_bytes = round_up(device.config["guard_bytes"], ALIGNMENT)
-        total = max(1, self.nbytes + 2 * self._guard_bytes)
-        self._allocation = cuda.mem_alloc(total)
-        self.address = int(self._allocation) + self._guard_bytes
-        self._guards = int(self._allocation), self.address + self.nbytes
-        for address in self._guards if self._guard_bytes else ():
-            cuda.memcpy_htod(address, self.guard(self._guard_bytes))
         if role in ("input", "output"):
-            empty = cuda.pagelocked_empty if device.spec.pinned and self.size else np.empty
-            self.host = empty((self.nbytes,), np.uint8).view(dtype).reshape(shape)
+            host = pinned_bytes(self.nbytes) if device.spec.pinned and self.size else np.empty(self.nbytes, np.uint8)
+            self.host = host.view(dtype).reshape(shape)
+        self._guard = self.guard(round_up(device.config["guard_bytes"], ALIGNMENT))
+        self._allocation = allocate(max(1, self.nbytes + 2 * self._guard.size))
+        self.address = self._allocation + self._guard.size
+        self._guards = (self._allocation, self.address + self.nbytes) if self._guard.size else ()
+        for address in self._guards:
+            checked(bindings.cuMemcpyHtoD(address, self._guard.ctypes.data, self._guard.size))
 
     def upload(self, start: int = 0, stop: int | None = None) -> None:
         self.copy_from_host(self.host_rows(start, self.rows if stop is None else stop), start)
@@ -38,35 +57,38 @@ class CudaBuffer(Buffer):
     def copy_from_host(self, rows: np.ndarray, start: int = 0) -> None:
         """Copy any contiguous host array into the buffer, from row `start` on."""
         if rows.size:
-            cuda.memcpy_htod_async(self._row_address(start), as_bytes(rows), self._device.current_stream)
+            source, stream = as_bytes(rows), self._device.stream_handle
+            copy = self._device.traced("upload", self.name, bindings.cuMemcpyHtoDAsync)
+            checked(copy(self.address + start * self.row_bytes, source.ctypes.data, source.size, stream))
 
     def download(self, start: int = 0, stop: int | None = None) -> None:
         rows = self.host_rows(start, stop)
         if rows.size:
-            cuda.memcpy_dtoh_async(as_bytes(rows), self._row_address(start), self._device.current_stream)
+            copy, stream = (
+                self._device.traced("download", self.name, bindings.cuMemcpyDtoHAsync),
+                self._device.stream_handle,
+            )
+            checked(copy(rows.ctypes.data, self.address + start * self.row_bytes, rows.nbytes, stream))
 
     def copy_from(self, source: Buffer, start: int = 0, stop: int | None = None) -> None:
         """Copy rows of another device buffer to the beginning of this one."""
-        row_bytes = source.row_bytes
-        count = (source.nbytes if stop is None else stop * row_bytes) - start * row_bytes
-        cuda.memcpy_dtod_async(self.address, source.address + start * row_bytes, count, self._device.current_stream)
+        first, end = start * source.row_bytes, source.nbytes if stop is None else stop * source.row_bytes
+        checked(
+            bindings.cuMemcpyDtoDAsync(self.address, source.address + first, end - first, self._device.stream_handle)
+        )
 
     def fill(self, byte: int) -> None:
         if self.nbytes:
-            cuda.memset_d8_async(self.address, byte, self.nbytes, self._device.current_stream)
+            checked(bindings.cuMemsetD8Async(self.address, byte, self.nbytes, self._device.stream_handle))
 
     def digest(self) -> str:
         return self._device.digest(self.address, self.nbytes)
 
     def guards_intact(self) -> bool:
-        found = np.empty((2, self._guard_bytes), np.uint8)
-        if found.size:
-            for row, address in zip(found, self._guards, strict=True):
-                cuda.memcpy_dtoh(row, address)
-        return bool((found == self.guard(self._guard_bytes)).all())
+        found = np.empty((len(self._guards), self._guard.size), np.uint8)
+        for row, address in zip(found, self._guards, strict=True):
+            checked(bindings.cuMemcpyDtoH(row.ctypes.data, address, row.size))
+        return bool((found == self._guard).all())
 
     def free(self) -> None:
-        self._allocation.free()
-
-    def _row_address(self, row: int) -> int:
-        return self.address + row * self.row_bytes
+        checked(bindings.cuMemFree(self._allocation))

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_ladder.backends.toolchain import tool_version
+from kernel_ladder.backends.toolchain import build, tool_version
 from kernel_ladder.errors import InputError, Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -78,10 +78,9 @@ class Target(NamedTuple):
         return [f"-gencode=arch=compute_{arch},code={code}_{arch}" for code in codes]
 
 
-def choose_target(card: Version, config: Config) -> Target:
+def choose_target(card: Version, config: Config, driver: Version) -> Target:
     """The card's own capability, or the one that the config asks for, as far as this nvcc knows it."""
-    if nvcc_version() is None:
-        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH")
+    release = require_nvcc()
     wanted = asked_capability(config) or card
     if wanted > card:
         raise Unsupported(f"build_capability is {dotted(wanted)}, which is newer than this GPU's {dotted(card)}")
@@ -94,7 +93,19 @@ def choose_target(card: Version, config: Config) -> Target:
         )
     if max(usable) != wanted and asked_capability(config):
         raise Unsupported(f"build_capability is {dotted(wanted)}, which this nvcc does not know; install a newer one")
-    return Target(*max(usable), ptx=max(usable) != card)
+    target = Target(*max(usable), ptx=max(usable) != card)
+    # Machine code runs on any driver of its major version, and PTX only on one that is as new as its compiler.
+    if release[0] > driver[0] or (release > driver and target.major != card[0]):
+        raise Unsupported(
+            f"nvcc is from CUDA {dotted(release)}, and the driver only for {dotted(driver)}; update the NVIDIA "
+            f"driver, or install CUDA {dotted(driver)} and put its bin folder first on PATH"
+        )
+    return target
+
+
+def compile_ceilings(target: Target, cache_dir: str) -> Path:
+    source, kind = Path(__file__).with_name("ceilings.cu"), target.module_kind
+    return build([source], nvcc(), [f"-{kind}", "-O3", *target.gencode()], f".{kind}", cache_dir)
 
 
 def target_without_gpu(spec: VariantSpec, config: Config) -> Target:
@@ -130,6 +141,13 @@ def nvcc_version() -> str | None:
 def nvcc_release() -> Version | None:
     found = re.search(r"release (\d+\.\d+)", nvcc_version() or "")
     return parse_version(found[1]) if found else None
+
+
+def require_nvcc() -> Version:
+    release = nvcc_release()
+    if release is None:
+        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH")
+    return release
 
 
 def nvcc_capabilities() -> list[Version]:

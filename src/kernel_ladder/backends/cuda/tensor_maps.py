@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernel_ladder.backends.base import Buffer
-from kernel_ladder.backends.cuda.driver import bindings, checked
+from kernel_ladder.backends.cuda.bindings import bindings, checked
 from kernel_ladder.errors import VariantError
 
 # A copy needs only the size of an element. A reduction needs its type, where the driver knows that.

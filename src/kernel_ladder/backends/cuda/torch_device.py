@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from kernel_ladder.backends.cuda.extras import install_command
 from kernel_ladder.backends.cuda.gpu import GpuDevice
 from kernel_ladder.backends.cuda.memory import CudaBuffer
 from kernel_ladder.backends.host_arrays import plain_type
@@ -41,7 +42,7 @@ class TorchDevice(GpuDevice):
 
     def build(self) -> None:
         if not torch.cuda.is_available():
-            raise Unsupported(f"PyTorch {torch.__version__} cannot use the GPU; install a CUDA build of it")
+            raise Unsupported(f"PyTorch {torch.__version__} cannot use the GPU; {install_command('torch')}")
         super().build()
         # cuDNN uses tf32 unless told not to, which a variant that declares fp32 may not.
         allow_tf32 = satisfies("tf32", self.spec.precision)
