@@ -40,8 +40,11 @@ class Instruments:
         self._released = pinned_bytes(4).view(np.uint32)
         self._flag = int(checked(bindings.cuMemHostGetDevicePointer(self._released.ctypes.data, 0)))
         self._start, self._stop = new_event(), new_event()
-        # Two events with nothing between them are this far apart. That is the clock's time, not the work's.
-        self.overhead_ms = min(self._between_events(lambda: None, hold=True) for _ in range(9))
+        self.calibrate(lambda: None)
+
+    def calibrate(self, nothing: Callable[[], Any]) -> None:
+        """Two events around work that launches nothing are this far apart. That is the clock's time, not the work's."""
+        self.overhead_ms = min(self._between_events(nothing, hold=True) for _ in range(9))
 
     def time(self, work: Callable[[], None], hold: bool) -> float:
         return max(self._between_events(work, hold) - self.overhead_ms, 1e-6)

@@ -26,7 +26,12 @@ class JaxDevice(GpuDevice):
     def build(self) -> None:
         if jax.default_backend() != "gpu":
             raise Unsupported(f"JAX {jax.__version__} cannot use the GPU; {install_command('jax')}")
+        self._streams: list[int] = []
+        note = buffer_callback(lambda xla, _: self._streams.append(xla.stream), jax.ShapeDtypeStruct((1,), np.int32))
+        note_stream = jax.jit(note)
+        note_stream().block_until_ready()
         super().build()
+        self._instruments.calibrate(note_stream)  # It launches nothing, but XLA ends each call with an event.
 
     def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
         buffer = JaxGpuBuffer(name, role, shape, dtype)
@@ -43,7 +48,4 @@ class JaxDevice(GpuDevice):
 
     def _clock_stream(self) -> int:
         """XLA queues every computation on one stream before the call returns, and shows that stream to a callback."""
-        streams: list[int] = []
-        note = buffer_callback(lambda context, _: streams.append(context.stream), jax.ShapeDtypeStruct((1,), np.int32))
-        jax.jit(note)().block_until_ready()
-        return streams[0]
+        return self._streams[0]
