@@ -21,9 +21,11 @@ def library_fingerprint(*packages: str) -> dict[str, Any]:
     return {**nvml.inventory(), **package_versions(*packages)}
 
 
-def require_gpu() -> None:
-    """Raise `Unsupported`, with the remedy, unless all that a CUDA kernel needs is here. Starts no CUDA."""
+def require_gpu(backend: str = "cuda") -> None:
+    """Raise `Unsupported`, with the remedy, without a GPU, or for CUDA kernels their tools. Starts no CUDA."""
     require_card()
+    if backend != "cuda":
+        return
     require_nvcc()
     require_extra("pycuda", "PyCUDA", "cuda")
     require_extra("cuda.bindings", "cuda-bindings", "cuda")
