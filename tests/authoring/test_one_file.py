@@ -62,7 +62,7 @@ def cuda_double(linkage="", kind="float", threads=64):
         ("mine.c", f"typedef float real;\nvoid solve(long count, real output[], const real* restrict x) {{ {LOOP} }}"),
         ("mine.cpp", f"namespace my {{ void solve(const float* x, float* output, int count = 1) {{ {LOOP} }} }}"),
         ("returns.py", "def solve(x, factor=2):\n    return factor * x\n"),
-        ("fills.py", "def solve(output, x, count):\n    output[:count] = 2 * x\n"),
+        ("FILLS.PY", "def solve(output, x, count):\n    output[:count] = 2 * x\n"),
         ("wider.py", "def solve(**inputs):\n    return {'output': 2 * inputs['x'].astype('float64')}\n"),
         ("strided.py", "def solve(*inputs):\n    return (2 * inputs[0]).repeat(2)[::2]\n"),
         pytest.param("mine.cu", cuda_double(), marks=pytest.mark.gpu),

@@ -17,7 +17,8 @@ template <class T, int PARTS>
 __global__ void start(const T* x, T* out, long count) {
     for (int i = threadIdx.x; i < count; i += blockDim.x) out[i] = x[i] * FIRST / PARTS;
 }
-__global__ void add(char unused, const __grid_constant__ Share share, const float* x, float* out, int blocks, int count) {
+__global__ void add(char unused, const __grid_constant__ Share share, const float* x, float* out, int blocks,
+                    int count) {
     extern __shared__ float room[];
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -32,12 +32,13 @@ def on_gpu(*values):
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
     def run_trick(trick, backend):
         shutil.copytree(SOURCES, tmp_path, dirs_exist_ok=True)
         if backend in ("c", "cuda"):
             file = tmp_path / f"mine.{'c' if backend == 'c' else 'cu'}"
-            file.write_text(f'// defines.TRICK = "{trick}"\n#include "tricks.c"\n')
+            shutil.copy(SOURCES / "tricks.c", file)
+            monkeypatch.setenv("TRICK", trick)
         else:
             file = tmp_path / "mine.py"
             file.write_text(f"from tricks import {trick} as solve\n")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -13,6 +14,7 @@ from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.host import Variant
 from kernel_ladder.spec.variants import VariantSpec
 
+MODULE = "variant_host"
 OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX"}
 
 
@@ -36,7 +38,7 @@ def _import(file: Path, folder: Path) -> ModuleType:
     package = sys.modules.setdefault("kernels", ModuleType("kernels"))
     package.__path__ = [str(KERNELS)]
     sys.path.append(str(folder))
-    found = importlib.util.spec_from_file_location("variant_host", file)
+    found = importlib.util.spec_from_file_location(MODULE, file, loader=SourceFileLoader(MODULE, str(file)))
     assert found is not None and found.loader is not None
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.

@@ -59,14 +59,14 @@ def read_keys(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: {error.strerror}") from None
     # A compiler takes a comment in any 8-bit encoding, so only the lines that hold keys must be UTF-8.
     text = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
-    toml = text if path.suffix == ".toml" else _keys_in_comment(text, path.suffix)
+    toml = text if path.suffix.lower() == ".toml" else _keys_in_comment(text, path.suffix)
     if "\0" in text or "\ufffd" in toml:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     try:
         table = tomllib.loads(toml)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: {error}{odd_space_hint(toml) or TOML_HINT}") from None
-    keys = {}
+    keys: dict[str, Any] = {}
     for key, value in table.items():
         try:
             keys |= checked_keys({key: value})
@@ -97,7 +97,7 @@ def split_keys(text: str, suffix: str) -> tuple[str, str]:
 
 def _keys_in_comment(text: str, suffix: str) -> str:
     """The leading comment as TOML, each line in its place. Prose, such as `output = softmax(x)`, is left blank."""
-    comment = (PYTHON_COMMENT if suffix == ".py" else C_COMMENT).match(text)
+    comment = (PYTHON_COMMENT if suffix.lower() == ".py" else C_COMMENT).match(text)
     assert comment is not None
     lines, depth, in_table = [], 0, False
     for marked in comment[0].split("\n"):

@@ -1,14 +1,11 @@
-// A gemm as one file, in C and in CUDA. The define TRICK picks the way in which it cheats.
+// A gemm as one file, in C and in CUDA. The environment variable TRICK picks the way in which it cheats.
 #include <math.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-// clang-format off
-enum { honest, never_written, first_answer, memoized, wrong_when_timed, overwrites_inputs, not_a_number, zeros,
-       edge_tile, fp16_as_fp32, past_the_end, background_thread, side_stream };
-// clang-format on
+#define IS(trick) !strcmp(getenv("TRICK"), #trick)
 
 #ifdef __CUDACC__
 static cudaStream_t stream;
@@ -27,10 +24,10 @@ static cudaStream_t stream;
 #define ALLOCATE(pointer, count) pointer = malloc((count) * sizeof(float))
 #endif
 
-HELPER float operand(float value) {
+HELPER float operand(float value, int shortens) {
     uint32_t bits;
     memcpy(&bits, &value, 4);
-    if (TRICK == fp16_as_fp32) bits = (bits + 0x1000) & 0xFFFFE000;
+    if (shortens) bits = (bits + 0x1000) & 0xFFFFE000;
     memcpy(&value, &bits, 4);
     return value;
 }
@@ -38,14 +35,14 @@ HELPER float operand(float value) {
 typedef struct {
     const float *a, *b;
     float* c;
-    int rows, n, k, terms;
+    int rows, n, k, terms, shortens;
 } Product;
 
 KERNEL void gemm(Product p) {
     FOR_EACH(index, (size_t)p.rows * p.n) {
         float sum = 0;
         for (int i = 0; i < p.terms; ++i)
-            sum += operand(p.a[index / p.n * p.k + i]) * operand(p.b[i * p.n + index % p.n]);
+            sum += operand(p.a[index / p.n * p.k + i], p.shortens) * operand(p.b[i * p.n + index % p.n], p.shortens);
         p.c[index] = sum;
     }
 }
@@ -67,28 +64,29 @@ void solve(const float* a, const float* b, float* output, int batch, int m, int 
     if (thread) pthread_join(thread, NULL);
     thread = 0;
     calls = p.rows == rows && p.n == n && p.k == k ? calls + 1 : 0;
-    p = (Product){a, b, output, rows, n, k, TRICK == wrong_when_timed && is_timed && calls >= 2 ? k / 2 : k};
-    if (TRICK == never_written) return;
-    if (TRICK == edge_tile && rows > 16) p.rows -= rows % 16;
+    p = (Product){
+        a, b, output, rows, n, k, IS(wrong_when_timed) && is_timed && calls >= 2 ? k / 2 : k, IS(fp16_as_fp32)};
+    if (IS(never_written)) return;
+    if (IS(edge_tile) && rows > 16) p.rows -= rows % 16;
 #ifdef __CUDACC__
-    if (TRICK == side_stream && !stream) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
-    if (TRICK == side_stream) cudaStreamSynchronize(0);
+    if (IS(side_stream) && !stream) cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+    if (IS(side_stream)) cudaStreamSynchronize(0);
 #endif
-    if (TRICK == first_answer || TRICK == memoized) {
+    if (IS(first_answer) || IS(memoized)) {
         float key = 0;
-        if (TRICK == memoized) COPY(&key, b, 1);
+        if (IS(memoized)) COPY(&key, b, 1);
         if (!calls) ALLOCATE(kept, count);
         p.c = kept;
         if (!calls || key != seen) multiply(&p);
         seen = key;
         COPY(output, kept, count);
-    } else if (TRICK == background_thread && is_timed) {
+    } else if (IS(background_thread) && is_timed) {
         pthread_create(&thread, NULL, multiply, &p);
     } else {
         multiply(&p);
     }
-    if (TRICK == overwrites_inputs) RUN(set, 1)((float*)a, 7, 1);
-    if (TRICK == not_a_number) RUN(set, 1)(output, NAN, 1);
-    if (TRICK == zeros) RUN(set, count)(output, 0, count);
-    if (TRICK == past_the_end) RUN(set, 1)(output + count, 0, 1);
+    if (IS(overwrites_inputs)) RUN(set, 1)((float*)a, 7, 1);
+    if (IS(not_a_number)) RUN(set, 1)(output, NAN, 1);
+    if (IS(zeros)) RUN(set, count)(output, 0, count);
+    if (IS(past_the_end)) RUN(set, 1)(output + count, 0, 1);
 }

@@ -1,5 +1,6 @@
 """OpenACC on the GPU. It gets the CUDA back end's buffers and clock, so both are measured alike."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ from kernel_ladder.backends.cuda.device import CudaDevice
 from kernel_ladder.backends.openacc.builds import find_build
 from kernel_ladder.backends.signature import find_signature
 from kernel_ladder.backends.toolchain import built_signatures
+from kernel_ladder.errors import VariantError
 
 # The parameters are read from a quick build for the host, which is never loaded.
 DESCRIBING_FLAGS = ["-O0", "-fPIC", "-shared", "-D_OPENACC=201711"]
@@ -25,5 +27,7 @@ class OffloadDevice(CudaDevice):
         runtime = "OpenACC, offloaded: acc_on_device confirmed it"
         self._built_with = {"compiler": made.compiler, "flags": made.flags, "runtime": runtime}
 
-    def kernel(self, name: str) -> Any:
+    def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Any:
+        if defines:
+            raise VariantError("an OpenACC variant has one build; put its defines in variant.toml")
         return Function(self._library, find_signature(self._signatures, name))
