@@ -148,15 +148,14 @@ def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def fastest(rows: Iterable[Row], clock: Clock = "kernel") -> Row | None:
-    """A disturbed row is chosen only for want of any other, and then gives no evidence."""
-    timed = (row for row in rows if row.is_timed)
-    return min(timed, key=lambda row: (not row.is_ranked, row.timing(clock).median_ms), default=None)
+    """A disturbed row gives way only to one that is as fast. To pass it over for a slower one would invent a verdict."""
+    timed = sorted((row for row in rows if row.is_timed), key=lambda row: row.timing(clock).median_ms)
+    sound = next((row for row in timed if row.is_ranked), None)
+    return sound if sound and time_ratio(sound.result, timed[0].result, clock).is_tie else next(iter(timed), None)
 
 
 def best_peer(rivals: Iterable[Row], precision: str, device: str, clock: Clock = "kernel") -> Row | None:
-    """A disturbed peer stays the best if it is still the fastest, since passing it over would flatter."""
-    peers = (row for row in rivals if row.record.peer and serves(row, precision, device))
-    return min(peers, key=lambda row: row.timing(clock).median_ms, default=None)
+    return fastest((row for row in rivals if row.record.peer and serves(row, precision, device)), clock)
 
 
 def serves(row: Row, precision: str, device: str) -> bool:
@@ -164,7 +163,7 @@ def serves(row: Row, precision: str, device: str) -> bool:
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
-    """The next rung down on the same back end and device that is as precise. The first stands on the baseline."""
+    """The next one down on the same back end and device: of its own precision, else a better one, else the baseline."""
     if row.record.peer or row is row.baseline:
         return None
     lower = [
@@ -175,4 +174,4 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         and other.record.backend == row.record.backend
         and serves(other, row.record.precision, row.result.device)
     ]
-    return max(lower, key=lambda other: other.record.rung, default=row.baseline)
+    return max(lower, key=lambda other: (other.record.precision == row.record.precision, other.record.rung), default=row.baseline)

@@ -91,8 +91,7 @@ def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes
 
 def results_table(case: Sequence[Row]) -> TextTable:
     """Every variant of one case that was not skipped, by device."""
-    ranked = [row for row in case if row.is_ranked]
-    best = fastest(ranked), fastest(ranked, "with_transfers")
+    best = [row if row and row.is_ranked else None for row in (fastest(case), fastest(case, "with_transfers"))]
     lines: list[dict[str, str]] = []
     for device, rows in by_device(row for row in case if row.result.status != "skipped").items():
         lines.append({"Variant": device})
