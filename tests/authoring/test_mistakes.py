@@ -12,7 +12,7 @@ VALUES = r"is \S+, expected -?\d\.\d+; "
 
 ON_THE_CPU = {
     "syntax": (("kernel.c", "= 0;\n", "= zero;\n"), r"does not compile: kernel\.c:7:\d+: error: .*zero"),
-    "edge": (("kernel.c", "row < m", "row < m - 1"), rf"output\[1, 66, 0\] {VALUES}.*never written, last row only"),
+    "edge": (("kernel.c", "row < m", "row < m - 1"), rf"output\[1, 66, 0\] {VALUES}.*never written.* last row only"),
     "type": (("kernel.c", "const float* restrict b", "const double* restrict b"), "argument 2 of gemm .*float32"),
     "host": (("host.py", "self.shape.n", "self.shape.width"), r"AttributeError: .*width.* \(host\.py, line 7\)"),
 }

@@ -1,54 +1,19 @@
-"""A variant's keys, as they stand in variant.toml or in a file's leading comment. docs/variants.md explains each."""
+"""A variant's keys, as they stand in variant.toml or in a file's leading comment."""
 
 import re
 import tomllib
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
-
-from kernel_ladder.errors import InputError, choose
-from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.errors import InputError
 from kernel_ladder.spec.odd_spaces import odd_space_hint
-from kernel_ladder.spec.precision import PRECISIONS
 
 PYTHON_COMMENT = re.compile(r'(?:\s*(?:#[^\n]*|""".*?"""))*', re.DOTALL)
 C_COMMENT = re.compile(r"(?:\s*(?://[^\n]*|/\*.*?\*/))*", re.DOTALL)
 COMMENT_MARKS = re.compile(r'^\s*(?:#+|//+|/\*+|\*+(?!/)|""")?\s*|\s*(?:\*+/|""")?\s*$')
 ASSIGNMENT = re.compile(r"(\w+)(?:\.\w+)?\s*=")
 TOML_HINT = '; keys are TOML, as in precision = "fp32"'
-EXPECTED = {
-    "capability": 'must look like "7.5", or "9.0a" for that one architecture, or "7.5, 9.0a" for both',
-    "toolkit": 'must look like "12.4"',
-    "tune": "must list the values to try",
-}
-
-
-class Manifest(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid")
-
-    workload: str | None = None
-    backend: Annotated[str, AfterValidator(lambda name: choose("backend", name, BACKENDS))] | None = None
-    precision: Annotated[str, AfterValidator(lambda name: choose("precision", name, PRECISIONS))] | None = None
-    idea: str | None = None
-    rung: int | None = None
-    peer: bool | None = None
-    host: str | None = None
-    source: str | None = None
-    pinned: bool | None = None
-    parallel: bool | None = None
-    jit: bool | None = None
-    capability: Annotated[str, Field(pattern=r"^(\d+(\.\d+)?, *\d+\.\d+a|\d+(\.\d+)?a?)$")] | None = None
-    toolkit: Annotated[str, Field(pattern=r"^\d+(\.\d+)?$")] | None = None
-    nominal_gflops: float | None = None
-    include: list[str] | None = None
-    flags: list[str] | None = None
-    defines: dict[str, Any] | None = None
-    tune: dict[str, Annotated[list[Any], Field(min_length=1)]] | None = None
-
-
-KEYS = list(Manifest.model_fields)
 
 
 def read_keys(path: Path) -> dict[str, Any]:
@@ -78,13 +43,9 @@ def read_keys(path: Path) -> dict[str, Any]:
 
 
 def checked_keys(table: dict[str, Any]) -> dict[str, Any]:
-    table = {choose("key", key, KEYS): value for key, value in table.items()}
-    try:
-        return Manifest.model_validate(table).model_dump(exclude_none=True)
-    except ValidationError as error:
-        key, *inner = map(str, error.errors()[0]["loc"])
-        name = f"[tune] {inner[0]}" if key == "tune" and inner else f"`{key}`"
-        raise InputError(f"{name} {EXPECTED.get(key, f'cannot be {table[key]!r}')}") from None
+    from kernel_ladder.spec.key_types import validate  # pydantic is slow to import, and a worker reads no keys.
+
+    return validate(table)
 
 
 def split_keys(text: str, suffix: str) -> tuple[str, str]:
@@ -97,6 +58,8 @@ def split_keys(text: str, suffix: str) -> tuple[str, str]:
 
 def _keys_in_comment(text: str, suffix: str) -> str:
     """The leading comment as TOML, each line in its place. Prose, such as `output = softmax(x)`, is left blank."""
+    from kernel_ladder.spec.key_types import KEYS
+
     comment = (PYTHON_COMMENT if suffix.lower() == ".py" else C_COMMENT).match(text)
     assert comment is not None
     lines, depth, in_table = [], 0, False
