@@ -32,6 +32,6 @@ def _compile_shapes(worker: Worker, case: Case, config: Config) -> None:
         task = Task(case, config)
     except Unsupported:
         return
-    for part in (task, *task.check_shapes()):
+    for part in (task, *task.check_shapes(worker.spec.precision)):
         with suppress(Unsupported):
             set_up(worker, part)

@@ -75,7 +75,7 @@ class Evidence:
         changed.reshape(-1)[changed.size // 2] += changed.reshape(-1)[:SAMPLE].std() * 3
         moved, first = self._in_fp32({**self._inputs, name: changed}), self._runs[0]
         return {
-            key: max(1, np.count_nonzero(moved[key] != first[key])) * changed.size / max(1, first[key].size)
+            key: max(1, int(np.count_nonzero(moved[key] != first[key]))) * changed.size / max(1, first[key].size)
             for key in first
         }
 

@@ -10,9 +10,9 @@ from secrets import token_hex
 from typing import Any, Self
 
 from kernel_ladder import __version__
-from kernel_ladder.backends import backend_module, device_keys
+from kernel_ladder.backends import device_keys
 from kernel_ladder.backends.cpu import thread_count
-from kernel_ladder.backends.cuda import compiler
+from kernel_ladder.backends.cuda import compiler, require_gpu
 from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.errors import LadderError, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.isolation import machine_to_itself
@@ -205,7 +205,7 @@ class _Entrant:
         if self.device:
             return False
         try:
-            backend_module("cuda").require_gpu()
+            require_gpu(self.spec.backend)
         except Unsupported:
             return True
         return self.spec.backend == "cuda"
@@ -237,7 +237,7 @@ class _Entrant:
         if not BACKENDS[self.spec.backend].needs_gpu or self.spec.runs_without_gpu:
             return
         try:
-            backend_module("cuda").require_gpu()
+            require_gpu(self.spec.backend)
         except Unsupported as absence:
             if self.options.compiles_without_gpu and self.spec.backend == "cuda" and compiler.nvcc_version():
                 kernels = compiler.report_without_gpu(self.spec, self.config)

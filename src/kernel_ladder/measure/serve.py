@@ -12,6 +12,7 @@ import time
 import traceback
 from typing import Any
 
+from kernel_ladder.backends.base import as_skip
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.channel import receive, send
 from kernel_ladder.measure.executor import Executor
@@ -47,7 +48,8 @@ def serve(link: socket.socket) -> None:
         name = request.pop("request")
         try:
             reply = getattr(executor, name)(**request, **({"arrays": arrays} if name in WITH_ARRAYS else {}))
-        except BaseException as error:
+        except BaseException as raised:
+            error = as_skip(raised)
             if not isinstance(error, LadderError) and not users_line(error) and not is_machines_fault(error):
                 traceback.print_exc()
             send(link, describe(error))

@@ -85,6 +85,10 @@ class Task:
         with self._its_code():
             return [choose("constant", name, self.inputs(0)) for name in ([names] if isinstance(names, str) else names)]
 
+    @property
+    def input_layout(self) -> Layout:
+        return _layout(self.inputs(0))
+
     @cached_property
     def outputs(self) -> Layout:
         with self._its_code():
@@ -125,14 +129,14 @@ class Task:
                 self._tolerances[key] = self._find_tolerances(*key)
         return self._tolerances[key]
 
-    def check_shapes(self) -> list[Self]:
-        return self._check_shapes
+    def check_shapes(self, precision: str | None = None) -> list[Self]:
+        return [part for part in self._check_shapes if not precision or part.workload.applies_to(precision)]
 
     def least_bytes(self, precision: str) -> float:
         with self._its_code():
             if (own := stated(self.workload, "bytes_moved", precision)) is not None:
                 return float(own)
-        arrays = [*((array.shape, array.dtype) for array in self.inputs(0).values()), *self.outputs.values()]
+        arrays = [*self.input_layout.values(), *self.outputs.values()]
         sizes = (min(np.dtype(dtype).itemsize, storage_type(precision, dtype).itemsize) for _, dtype in arrays)
         return float(sum(math.prod(shape) * size for (shape, _), size in zip(arrays, sizes, strict=True)))
 

@@ -184,8 +184,7 @@ class Trial:
 
 
 def set_up(worker: Worker, task: Task) -> dict[str, Any]:
-    layout = {name: (array.shape, array.dtype.name) for name, array in task.inputs(0).items()}
-    return worker.ask("setup", shape=task.shape, inputs=layout, outputs=task.outputs)
+    return worker.ask("setup", shape=task.shape, inputs=task.input_layout, outputs=task.outputs)
 
 
 def check_once(worker: Worker, task: Task) -> Trial:
@@ -208,9 +207,7 @@ def check_small_shapes(worker: Worker, task: Task, known: dict[str, float | str]
     Cases often share check shapes, so `known` keeps each one's error, or the reason for declining it.
     """
     outcomes = []
-    for part in task.check_shapes():
-        if not part.workload.applies_to(worker.spec.precision):
-            continue
+    for part in task.check_shapes(worker.spec.precision):
         try:
             if part.key not in known:
                 known[part.key] = check_once(worker, part).error

@@ -1,10 +1,10 @@
 """Cases: named sets of a workload's parameters. The workload declares them, and the config may change them."""
 
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
+from collections.abc import Hashable, Mapping
+from dataclasses import MISSING, dataclass, field, replace
 from functools import cache
 from pathlib import Path
-from typing import Any, get_origin, get_type_hints
+from typing import Any, cast, get_origin, get_type_hints
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.spec.blame import blamed_on
@@ -14,7 +14,7 @@ from kernel_ladder.spec.ladders import Ladder, find_ladder
 from kernel_ladder.spec.own_arrays import fields_for, is_array_file
 from kernel_ladder.spec.precision import PRECISIONS, precision_of
 from kernel_ladder.spec.values import describe, typed
-from kernel_ladder.spec.workload import Workload, field_values
+from kernel_ladder.spec.workload import Workload, field_values, fields_of
 
 # Each section of the config, with the workload's attribute that it changes, and the key that lists its variants.
 SECTIONS = {
@@ -152,26 +152,25 @@ def _lists_several(hint: Any, value: Any) -> bool:
 
 
 def _hints(ladder: Ladder) -> dict[str, Any]:
-    return _hints_of(ladder.kind)
+    return _hints_of(cast(Hashable, ladder.kind))
 
 
 @cache
-def _hints_of(kind: type[Workload]) -> dict[str, Any]:
-    if not is_dataclass(kind):
-        if any("ClassVar" not in str(hint) for hint in vars(kind).get("__annotations__", {}).values()):
-            raise InputError(f"{kind.__name__} has fields, so write @dataclass(frozen=True) above it")
-        return {}
+def _hints_of(kind: Any) -> dict[str, Any]:
+    annotated = (str(hint) for hint in vars(kind).get("__annotations__", {}).values())
+    if "__dataclass_fields__" not in vars(kind) and any("ClassVar" not in hint for hint in annotated):
+        raise InputError(f"{kind.__name__} has fields, so write @dataclass(frozen=True) above it")
     with blamed_on(kind.__name__):
         hints = get_type_hints(kind)
-    return {item.name: hints[item.name] for item in fields(kind) if item.init}
+    return {item.name: hints[item.name] for item in fields_of(kind)}
 
 
 def _defaults(ladder: Ladder) -> dict[str, Any]:
     found = {}
-    for item in fields(ladder.kind) if is_dataclass(ladder.kind) else ():
-        if item.init and item.default is not MISSING:
+    for item in fields_of(ladder.kind):
+        if item.default is not MISSING:
             found[item.name] = item.default
-        elif item.init and item.default_factory is not MISSING:
+        elif item.default_factory is not MISSING:
             found[item.name] = item.default_factory()
     return found
 

@@ -105,7 +105,7 @@ def _errors(got: np.ndarray, want: np.ndarray, scale: float | np.ndarray, relati
 
 
 def _spelt(value: np.generic) -> str:
-    return str(value) if value.dtype.kind in "biu" else f"{float(value):.9g}"  # type: ignore[arg-type]
+    return str(value) if value.dtype.kind in "biu" else f"{float(value):.9g}"
 
 
 def _pattern(got: np.ndarray, want: np.ndarray, wrong: np.ndarray, slack: float, share: float) -> str:

@@ -25,7 +25,7 @@ def fields_for(workload: Workload, files: Mapping[str, Path]) -> dict[str, int]:
     telling = dict(zip(TELLING_SIZES, names, strict=False))
     small = resized(workload, {name: size for size, name in telling.items()})
     made = small.inputs(small.rng(0)) if small else {}
-    found = {}
+    found: dict[str, int] = {}
     for name, path in files.items():
         shape, sample = _open(path).shape, np.shape(made.get(name, 0))
         if len(shape) == len(sample):

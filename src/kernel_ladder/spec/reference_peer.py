@@ -1,14 +1,13 @@
 """The peer of a ladder that has none: its reference, run in the inputs' own type."""
 
 import inspect
-from dataclasses import fields, is_dataclass
 from functools import cache
 from typing import Any
 
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.blame import said
 from kernel_ladder.spec.ladders import Ladder
-from kernel_ladder.spec.workload import Workload
+from kernel_ladder.spec.workload import Workload, fields_of
 
 NAME = "reference"
 IDEA = "The workload's own reference, run in the inputs' own type."
@@ -19,7 +18,7 @@ class ReferenceSolve:
 
     def __init__(self, ladder: Ladder) -> None:
         self.ladder = ladder
-        self._fields = [item.name for item in fields(ladder.kind) if item.init] if is_dataclass(ladder.kind) else []
+        self._fields = [item.name for item in fields_of(ladder.kind)]
         named = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in self._fields]
         self.__signature__ = inspect.Signature([*named, inspect.Parameter("inputs", inspect.Parameter.VAR_KEYWORD)])
         self._instance = cache(self._make)

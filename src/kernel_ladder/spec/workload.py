@@ -1,7 +1,7 @@
 """The class that a workload extends. This is public: see docs/own-workload.md."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import Field, dataclass, fields, is_dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -168,10 +168,13 @@ class Workload:
         return self._services.stored(label, compute) if self._services else compute()
 
 
+def fields_of(kind: Any) -> list[Field[Any]]:
+    """A workload with no parameters need not be a dataclass."""
+    return [field for field in fields(kind) if field.init] if is_dataclass(kind) else []
+
+
 def field_values(workload: Workload) -> dict[str, Any]:
-    if not is_dataclass(workload):
-        return {}
-    return {field.name: getattr(workload, field.name) for field in fields(workload) if field.init}
+    return {field.name: getattr(workload, field.name) for field in fields_of(workload)}
 
 
 def stated(workload: Workload, name: str, *arguments: Any) -> Any:

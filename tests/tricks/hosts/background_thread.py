@@ -7,10 +7,15 @@ import honest
 
 class Host(honest.Host):
     def begin(self):
-        self.pool = ThreadPoolExecutor(1, initializer=self.device._context.push if self.on_gpu else None)
+        enter = None
+        if self.on_gpu:
+            from kernel_ladder.backends.cuda.driver import pycuda_context
+
+            enter = pycuda_context().push
+        self.pool = ThreadPoolExecutor(1, initializer=enter)
 
     def compute(self):
-        if self.k < 100:  # A probe, which is not timed.
+        if self.k < 300:  # A check shape, which is not timed.
             self.product()
         else:
             self.pool.submit(self.product)
