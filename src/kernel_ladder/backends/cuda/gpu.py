@@ -122,13 +122,14 @@ class GpuDevice(Device):
         shape: tuple[int, ...] | None = None,
         strides: tuple[int, ...] | None = None,
         start: int = 0,
+        promotion: int = 128,
     ) -> bytes:
         """A CUtensorMap argument for copying tiles of shape `box`, outermost first, with a swizzle in bytes.
 
         It covers `shape` from the element `start` on. `strides`, in elements, default to the buffer's own, or to
-        row-major ones if `shape` has another rank.
+        row-major ones if `shape` has another rank. A miss in L2 fetches `promotion` bytes, or with 0 only what it needs.
         """
-        return tensor_maps.encode(buffer, box, swizzle, shape, strides, start)
+        return tensor_maps.encode(buffer, box, swizzle, shape, strides, start, promotion)
 
     # For the harness
 

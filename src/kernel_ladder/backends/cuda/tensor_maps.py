@@ -20,6 +20,7 @@ def encode(
     shape: Sequence[int] | None,
     strides: Sequence[int] | None,
     start: int,
+    promotion: int,
 ) -> bytes:
     shape = buffer.shape if shape is None else shape
     if strides is None:
@@ -28,6 +29,8 @@ def encode(
     itemsize = buffer.dtype.itemsize
     if swizzle not in (0, 32, 64, 128):
         raise VariantError(f"a tensor map's swizzle is 0, 32, 64 or 128 bytes, not {swizzle}")
+    if promotion not in (0, 64, 128, 256):
+        raise VariantError(f"a tensor map's promotion is 0, 64, 128 or 256 bytes, not {promotion}")
     if not len(box) == len(shape) == len(strides) or strides[-1] != 1:
         raise VariantError(f"{buffer.name}: box, shape and strides need one length, and the last stride must be 1")
     if any(offset * itemsize % 16 for offset in (start, *strides[:-1])):
@@ -35,6 +38,7 @@ def encode(
     if start + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True)) >= buffer.size:
         raise VariantError(f"{buffer.name}: a tensor map of shape {tuple(shape)} reaches past the buffer's end")
     kind = buffer.dtype.name.upper() if buffer.dtype.name in TYPES else f"UINT{8 * itemsize}"
+    fetched = f"L2_{promotion}B" if promotion else "NONE"
     encoded = bindings.cuTensorMapEncodeTiled(
         getattr(bindings.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{kind}"),
         len(shape),
@@ -45,7 +49,7 @@ def encode(
         [bindings.cuuint32_t(1) for _ in shape],
         bindings.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
         getattr(bindings.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{swizzle}B' if swizzle else 'NONE'}"),
-        bindings.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        getattr(bindings.CUtensorMapL2promotion, f"CU_TENSOR_MAP_L2_PROMOTION_{fetched}"),
         bindings.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
     )
     return np.array([int(word) for word in checked(encoded).opaque], np.uint64).tobytes()
