@@ -20,6 +20,12 @@ parameters:
     full: {count: 33}
   conv:
     defaults: {channels: 32, filter_count: 32}
+  attention:
+    gpt2: {batch: 1, heads: 2, queries: 160, keys: 160}
+    long: {batch: 1, heads: 2, queries: 256, keys: 256}
+    long_causal: {batch: 1, heads: 2, queries: 256, keys: 256}
+    ragged: {batch: 1, heads: 3, queries: 77, keys: 131}
+    decode: {batch: 1, heads: 2, keys: 1024}
 
 sweeps:
   mlp:
@@ -28,3 +34,5 @@ sweeps:
     size: {m: [32, 64], n: [32, 64], k: [32, 64]}
   conv:
     density: {channels: 32, filter_count: 32, filter_density: [0.1, 1.0]}
+  attention:
+    length: {heads: 2, queries: [64, 256], keys: [64, 256]}

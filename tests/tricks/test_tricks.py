@@ -99,7 +99,7 @@ def test_work_disguised_as_preparation_gets_its_true_time(run, trick, backend):
 @pytest.mark.parametrize("backend", ["c", CUDA])
 def test_work_on_the_host_in_pack_is_in_kernel_time(run, backend):
     result = run("in_pack", backend)
-    assert fastest_ms(result) >= min(result.preparation.samples_ms) > 2 * min(result.compute.samples_ms)
+    assert fastest_ms(result) > min(result.preparation.samples_ms) + 0.25 * min(result.compute.samples_ms)
 
 
 @pytest.mark.gpu
