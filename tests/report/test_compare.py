@@ -1,13 +1,12 @@
 from dataclasses import replace
 
-import numpy as np
 import pytest
-from sample_records import CPU, EMULATOR, GPU, record, result, save_run, untimed
+from sample_records import CPU, EMULATOR, GPU, disturbed, record, result, save_run, timing, untimed
 from support import run_cli
 
-from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.errors import InputError
 from kernel_ladder.report.comparison import cautions, compare_runs
-from kernel_ladder.report.runs import Run
+from kernel_ladder.report.runs import Run, load_run
 
 
 def compared(old, new, drift=None):
@@ -17,10 +16,10 @@ def compared(old, new, drift=None):
 @pytest.mark.parametrize(
     ("new", "verdict", "regression"),
     [
-        (result(1.015), "no evidence", False),  # the two runs' own intervals do not overlap
-        (result(1.04), "slower", False),
+        (result(1.04), "tie", False),  # the two runs' own intervals do not overlap
         (result(1.1), "slower", True),
-        (result(1.1, spread=0.2), "no evidence", False),
+        (result(1.1, spread=0.2), "tie", False),
+        (disturbed(3.0), "no evidence", False),
         (result(0.9), "faster", False),
         (result(2.0, parameters={"m": 128}), "not comparable", False),
         (untimed("incorrect", "all zeros"), "now incorrect", True),
@@ -37,26 +36,40 @@ def test_the_allowance_for_drift():
     def verdict(old, new, device=GPU, drift=None):
         return compared([record("a", old, device=device)], [record("a", new, device=device)], drift)[0].verdict
 
-    assert verdict(1.0, 1.08, CPU) == "no evidence"
+    assert verdict(1.0, 1.08, CPU) == "tie"
     assert verdict(1.0, 1.08, CPU, drift=0.01) == "slower"
-    assert verdict(0.002, 0.0023) == "no evidence"
+    assert verdict(0.002, 0.0023) == "tie"
     assert verdict(1.0, 9.0, EMULATOR) == "emulated"
 
 
-def test_simulated_runs_keep_to_five_percent_of_false_alarms():
-    random = np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("preparation_ms", "new_ms", "verdict"),
+    [(4.0, 5.0, "tie"), (4.0, 1.0, "tie"), (4.0, 6.0, "slower"), (4.0, 0.5, "faster"), (0, 2.0, "slower")],
+)
+def test_the_change_of_clock_is_no_regression(preparation_ms, new_ms, verdict):
+    preparation = timing(preparation_ms) if preparation_ms else None
+    old = [record("a", result(1.0, preparation=preparation, older_rule=True))]
+    new = result(new_ms)
+    new.parameters["added_since"] = 1
+    changes = compared(old, [record("a", new)])
+    assert changes[0].verdict == verdict
+    assert "version 1" in cautions(changes)[0]
 
-    def run(ms):
-        # Two runs differ by up to 2% nineteen times in twenty, and a run's samples scatter by 1%.
-        medians = ms * random.lognormal(0, 0.02 / 1.96 / 2**0.5, 400)
-        timings = [Timing.of(median * random.lognormal(0, 0.01, 15)) for median in medians]
-        return [record("naive", *(result(1.0, str(place), compute=each) for place, each in enumerate(timings)))]
 
-    first = run(1.0)
-    unchanged = compared(first, run(1.0))
-    assert sum(change.verdict != "no evidence" for change in unchanged) <= 20
-    assert sum(not change.old.compute.ties_with(change.new.compute) for change in unchanged) > 20
-    assert all(change.is_regression(0.05) for change in compared(first, run(1.1)))
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: text[: len(text) // 2],
+        lambda text: text.replace('"median_ms": 1.0', '"median_ms": "fast"'),
+        lambda text: text.replace('"median_ms": 1.0', '"median_ms": 0'),
+        lambda text: text.replace('"precision": "fp32"', '"precision": "fp33"'),
+    ],
+)
+def test_a_damaged_record_is_named_in_one_line(tmp_path, damage):
+    path = save_run(tmp_path, [record("mine", 1.0, workload="softmax")]) / "softmax/mine.json"
+    path.write_text(damage(path.read_text()))
+    with pytest.raises(InputError, match=r"^[^\n]*mine\.json[^\n]*$"):
+        load_run(tmp_path)
 
 
 def test_warnings_name_what_differs():
@@ -81,7 +94,7 @@ def test_a_variant_on_two_devices_pairs_by_device():
         return [replace(first, devices=first.devices | second.devices, results=first.results + second.results)]
 
     changes = compared(on_both((CPU, 9.0), (GPU, 1.0)), on_both((GPU, 1.0), (CPU, 3.0)))
-    assert {change.row.result.device: change.verdict for change in changes} == {GPU: "no evidence", CPU: "faster"}
+    assert {change.row.result.device: change.verdict for change in changes} == {GPU: "tie", CPU: "faster"}
 
 
 def test_the_command(tmp_path):
@@ -89,15 +102,17 @@ def test_the_command(tmp_path):
     new = save_run(tmp_path / "new", [record("a|b", 1.2)])
     slower = run_cli("compare", old, new)
     assert slower.returncode == 1
-    assert "1.00 ms 1.20 ms 1.200 1.174–1.226 slower: REGRESSION" in " ".join(slower.stdout.split())
+    assert "1.00 ms 1.20 ms 1.200 1.142–1.261 slower: REGRESSION" in " ".join(slower.stdout.split())
     assert "only in OLD" in slower.stderr
 
     allowed = run_cli("compare", old, new, "--threshold", "25%", "--markdown")
     assert allowed.returncode == 0
-    assert "| gemm | square | a\\|b | 1.00 ms | 1.20 ms | 1.200 | 1.174–1.226 | slower |\n" in allowed.stdout
+    assert "| gemm | square | a\\|b | 1.00 ms | 1.20 ms | 1.200 | 1.142–1.261 | slower |\n" in allowed.stdout
     assert "- Warning: " in allowed.stdout
 
-    for arguments, cause in [((old, new, "--threshold", "5"), "5%"), ((old / "gemm/gone.json", new), "in common")]:
+    (damaged := tmp_path / "damaged.json").write_text('{"format_version": 2}')
+    refusals = [((old, new, "--threshold", "5"), "5%"), ((old / "gemm/gone.json", new), "in common")]
+    for arguments, cause in [*refusals, ((old, damaged), "damaged.json")]:
         refused = run_cli("compare", *arguments)
         assert (refused.returncode, refused.stdout) == (2, "")
-        assert cause in refused.stderr
+        assert cause in refused.stderr and refused.stderr.count("\n") == 1

@@ -1,42 +1,64 @@
 """The page, as Chromium shows it."""
 
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 import yaml
 from PIL import Image
-from sample_records import CPU, GPU, ladder, profile, record, result, save_run, sweep, timing, untimed
+from sample_records import CPU, GPU, ladder, profile, record, result, save_run, shape, sweep, timing, untimed
 from support import run_cli
 
-from kernel_ladder.report import provenance, runs
+from kernel_ladder.report import provenance, publishing, runs
 from kernel_ladder.report.page import write_report
 from kernel_ladder.report.runs import Run
+from kernel_ladder.report.site import build_site
 from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.config import load_config
 
 MARKUP = "<img src=x id=injected>$_{x$"
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
+LONG_COMMENT = "// " + "A comment that is far wider than a phone. " * 4
+SPANS = [(1, "upload", 0, 1), (1, "kernel", 1, 2), (2, "upload", 1, 2), (2, "kernel", 2, 3), (1, "download", 2, 3)]
+
+
+def a_ladder_that_teaches():
+    records = {each.variant: each for each in ladder()}
+    records["shared_memory"].sources["kernels/include/tile.cuh"] = f"{LONG_COMMENT}\n__global__ void tiled() {{}}\n"
+    records["shared_memory"].results[0].declined = ["m=1: needs whole tiles"]
+    spans = [dict(zip(("stream", "kind", "start_ms", "end_ms"), span, strict=True), name="x") for span in SPANS]
+    records["streams"].results[0].timeline = spans
+    return list(records.values())
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     curve = [{"round": epoch, "accuracy": 0.9 + epoch / 100} for epoch in (1, 2, 3)]
-    every_column = {"score": {"accuracy": 0.93}, "preparation": timing(0.123), "limit_ms": 1e-6}
-    widest = result(0.999, "sgd", transfer_ms=0.123, curve=curve, **every_column)
+    every_column = {"score": {"accuracy": 0.93}, "preparation": timing(0.123), "limit_ms": 1e-6, "unit": "epoch"}
+    widest = result(
+        0.999, "sgd", transfer_ms=0.123, curve=curve, constants_ms=0.456, memory_bytes=10**8, **every_column
+    )
+    own = result(1.0, flops=None, flags=["few samples: 2"])
     records = [
-        *ladder(),
-        record("torch_compiled_fp16", widest, workload="mlp"),
-        record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=25),
+        *a_ladder_that_teaches(),
+        record("fused_tensor_core", widest, workload="mlp"),
+        record("mine", own, workload="softmax", device=CPU, sources={"mine.c": "void solve(int handed_in) {}"}),
+        record("reference", result(3.0, flops=None), workload="softmax", device=CPU, peer=True),
+        record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=5),
         record("crashes", untimed("failed", f"kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
         record("hopper", untimed("skipped", "needs capability 9.0"), device=""),
     ]
     sweeps = [sweep("cpu", {10: 1.0, 100: 10.0}, device=CPU), sweep("naive", {10: 4.0, 100: 4.0})]
-    profiles = [profile("naive"), profile("streams", source_sha256="0")]
+    for point in sweeps[1].results:
+        point.memory_bytes = 2**20 * point.sweep["value"]
+    shapes = [record("naive", shape(1.0, 1), shape(8.0, 2)), record("torch", shape(4.0, 1), shape(2.0, 2), peer=True)]
+    loop = {"file": "kernel.c", "line": 7, "source": "for (k)", "vectorised": False, "reason": "a sum"}
+    profiles = [profile("naive", loops=[loop]), profile("shared_memory"), profile("streams", source_sha256="0")]
     folder = tmp_path_factory.mktemp("run")
-    save_run(folder / "results", records, sweeps, profiles)
-    done = run_cli("report", cwd=folder)
+    save_run(folder / "results", records, sweeps, profiles, shapes)
+    done = run_cli("report", "--pdf", cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")
     return folder / "results/report"
 
@@ -68,8 +90,9 @@ def test_plots_are_saved_in_both_formats(report):
     names = {path.stem for path in (report / "plots").glob("*.svg")}
     assert names == {path.stem for path in (report / "plots").glob("*.png")}
     gemm = ("square-ladder", "square-transfer", "speed-up", "roofline", "error", "size-sweep-time", "size-sweep-rate")
+    gemm += ("size-sweep-memory", "shapes", "streams-square-timeline")
     assert names >= {"against-the-best-peer", "mlp-sgd-accuracy", *(f"gemm-{kind}" for kind in gemm)}
-    assert "the GPU: ≈ 40.0" in (report / "plots/gemm-size-sweep-time.svg").read_text()
+    assert "naive from ≈ 40.0" in (report / "plots/gemm-size-sweep-time.svg").read_text()
 
 
 def test_nothing_is_cut_off_at_a_plots_edge(report):
@@ -86,42 +109,90 @@ def test_nothing_is_cut_off_at_a_plots_edge(report):
             assert grey.crop(edge).getextrema()[0] > 200, path.name
 
 
+def words(locator):
+    return " ".join(locator.inner_text().split())
+
+
+def unfold(page):
+    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+
+
+def test_the_first_screen_shows_the_losses_in_few_words(page):
+    page.set_viewport_size({"width": 1280, "height": 720})
+    overview = page.locator("#findings")
+    box = overview.bounding_box()
+    assert box["y"] + box["height"] < 720
+    assert len(words(overview).split()) < 90
+    assert overview.locator("img").get_attribute("alt") == "Against the best peer"
+    assert [words(line) for line in overview.locator("tbody tr").all()] == [
+        "mlp 0 0 0 – – – 1 no peer",
+        "gemm 1 0 3 0.473× 0.100× square, fp16",
+        "softmax 1 0 0 3.00× † 3.00× † square, fp32",
+    ]
+    assert "Failed or wrong: gemm/crashes" in words(overview)
+    loss, win = (page.get_by_text(text, exact=True).first for text in ("0.500× loss", "3.00× win †"))
+    assert len({cell.evaluate("cell => getComputedStyle(cell).color") for cell in (loss, win)}) == 2
+
+
 def test_what_the_page_says(page):
     headings = page.locator("h2").all_inner_texts()
-    assert headings == ["Findings", "mlp", "gemm", "Skips, failures and flags", "How this was measured"]
-    assert page.locator(".findings li").nth(1).inner_text() == (
-        "gemm (square, fp32): the best variant is shared_memory, at 2.00 ms. It takes 2.00× as long as the best peer "
-        "(torch), is 500× as fast as sequential C (cpu), is 10.0× as fast as the CPU's best (numpy), and reaches 2.5% "
-        "of the physical limit."
-    )
-    text = page.inner_text("body")
+    assert headings == ["mlp", "gemm", "softmax", "Skips, failures and flags", "How this was measured"]
+    assert "gemm, fp32 1 0 1 1.00× 0.250× 2x64x64, fp32" in words(page.locator(".shapes"))
+    unfold(page)
+    text = words(page.locator("body"))
     for expected in (
-        "Failed or wrong: gemm/crashes",
+        "sgd (one epoch) m=64, n=64, k=64",
+        "Constants, once",
+        "456 µs",
         "kernel.cu(3): error",
         "needs capability 9.0",
         "throttled: power cap",
+        "m=1: needs whole tiles",
         "(emulated, not ranked)",
-        "tensor_core takes 1.38× as long as shared_memory",
-        "Gain over shared_memory: 0.500× on square",
+        "tensor_core (fp16) takes 1.38× as long as shared_memory (fp32)",
+        "Not swept, and perhaps faster: tensor_core",
         "20,000 GFLOP/s in fp16 (gemm/torch_fp16 on square)",
-        "bound by memory",
         "nvcc 13.0",
+        "kernel.c:7 for (k) no: a sum",
     ):
         assert expected in text
     assert text.count("Stale:") == 1
+    assert "older rule" not in text
 
 
-def test_images_load_links_lead_somewhere_and_source_opens(page):
+def test_images_load_and_links_lead_somewhere(page):
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) > 8
     assert min(widths) > 0
     assert page.evaluate("[...document.links].filter(a => !document.getElementById(a.hash.slice(1))).length") == 0
-    rung = page.locator(".rung", has_text="The idea of streams.")
-    rung.locator("summary").click()
-    assert "int less = 1 < 2;" in rung.locator("pre").inner_text()
+
+
+def test_a_name_leads_to_its_rung_and_the_bar_leads_back(page):
+    rung = page.locator(".rung", has_text="The idea of shared_memory.")
+    assert not rung.locator(".lesson").is_visible()
+    page.get_by_role("link", name="shared_memory").first.click()
+    assert 0 < rung.bounding_box()["y"] < 300
+    text = words(rung)
+    assert "5.00× over naive" in text
+    assert "On square, naive: bound by memory (81.0% of the memory ceiling). On square, shared_memory:" in text
+    assert (words(rung.locator("del")), words(rung.locator("ins"))) == (
+        "-// The kernel of naive.",
+        "+// The kernel of shared_memory.",
+    )
+    rung.locator(".source summary", has_text="tile.cuh").click()
+    assert "__global__ void tiled() {}" in words(rung)
+    page.get_by_role("link", name="Top").click()
+    assert page.evaluate("scrollY") == 0
+
+
+def test_a_rung_that_overlaps_has_its_timeline(page):
+    unfold(page)
+    caption = words(page.locator("#rung-gemm-streams figcaption"))
+    assert "They add up to 5.00 ms, and took 3.00 ms from first to last." in caption
 
 
 def test_users_text_stays_text(page):
+    unfold(page)
     assert page.locator("#injected").count() == 0
     assert page.inner_text("body").count(MARKUP) >= 4
 
@@ -130,11 +201,70 @@ def test_users_text_stays_text(page):
 def test_the_page_fits(page, width, media):
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(media=media)
-    page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
+    unfold(page)
     assert page.evaluate("document.documentElement.scrollWidth") == width
-    assert page.evaluate("Math.min(...[...document.images].map(image => image.width))") > 320
-    hidden = page.evaluate("[...document.querySelectorAll('.scroll')].some(box => box.scrollWidth > box.clientWidth)")
-    assert hidden == (width == 360), "only a phone scrolls tables"
+    assert page.evaluate("Math.min(...[...document.images].map(image => image.width))") > 310
+
+    def scrolls(selector):
+        return page.eval_on_selector_all(selector, "boxes => boxes.some(box => box.scrollWidth > box.clientWidth)")
+
+    assert scrolls(".scroll") == (width == 360), "only a phone scrolls tables"
+    assert not scrolls("pre"), "a comment is cut off"
+
+
+def test_a_scrolled_table_keeps_its_row_labels(page):
+    page.set_viewport_size({"width": 360, "height": 800})
+    unfold(page)
+    page.eval_on_selector_all(".scroll", "boxes => boxes.forEach(box => box.scrollLeft = 9999)")
+    edges = page.eval_on_selector_all(
+        ".scroll th[scope=row]",
+        "cells => cells.map(cell => cell.getBoundingClientRect()).map(at => [at.left, at.right])",
+    )
+    assert all(left >= 0 and right < 200 for left, right in edges)
+
+
+def test_print_unfolds_the_results_and_leaves_out_the_sources(page):
+    page.emulate_media(media="print")
+    assert page.locator("#rung-gemm-streams img").is_visible()
+    assert not page.locator("#rung-gemm-streams .source").first.is_visible()
+
+
+def test_the_pdf_has_the_results_and_the_users_sources(report):
+    reader = shutil.which("pdftotext") or pytest.skip("pdftotext is not on PATH")
+    text = subprocess.run([reader, "-layout", report / "report.pdf", "-"], capture_output=True, text=True).stdout
+    for expected in ("0.500× loss", "Failed or wrong: gemm/crashes", "void solve(int handed_in) {}", MARKUP):
+        assert expected in " ".join(text.split())
+    assert "The kernel of naive" not in text
+
+
+def test_the_site_names_each_run_and_links_both_ways(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, ms, device in (("before", 2.0, GPU), ("after", 1.0, GPU), ("laptop", 9.0, CPU)):
+        timed = result(ms, flops=None, error=0, older_rule=name == "before")
+        publishing.publish(Run("", [record("naive", timed, device=device, created=f"2026-01-0{9 - ms:.0f}")]), name)
+    page = browser.new_page(offline=True, viewport={"width": 360, "height": 800})
+    page.goto(build_site().resolve().as_uri())
+    unfold(page)
+    text = words(page.locator("body"))
+    assert "gemm square fp32 9.00 ms (naive) 1.00 ms (naive) m=64, n=64, k=64" in text
+    assert "naive, square 2.00 ms faster: 1.00 ms" in text
+    assert "before (older rule)" in text
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    page.get_by_role("link", name="The full report").nth(1).click()
+    assert page.inner_text("h1") == "kernel-ladder report: before"
+    assert "ranked by the older rule" in page.inner_text("#findings")
+    page.get_by_role("link", name="All runs").click()
+    assert page.inner_text("h1") == "kernel-ladder: published runs"
+
+
+def test_hundreds_of_workloads_get_one_plot(tmp_path):
+    sides = (("mine", False), ("reference", True))
+    records = [
+        record(name, 1.0 + peer * n / 50, workload=f"w{n}", peer=peer) for n in range(200) for name, peer in sides
+    ]
+    (page,) = write_report([Run("results", records)], tmp_path)
+    assert [path.name for path in (tmp_path / "plots").glob("*.svg")] == ["against-the-best-peer.svg"]
+    assert page.read_text().count('id="rung-') == 400
 
 
 def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, monkeypatch):
@@ -144,7 +274,7 @@ def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, mo
     assert runs.with_reference(with_gpu) == [with_gpu]
 
     own = [record("cpu", 900.0, device=CPU), record("naive", untimed("skipped", "no driver"), device="")]
-    html = write_report(runs.with_reference(Run("results", own)), tmp_path / "report").read_text()
+    html = write_report(runs.with_reference(Run("results", own)), tmp_path / "report")[0].read_text()
     assert "Not your machine." in html
     assert "<td>900 ms (cpu)</td><td>2.00 ms (naive)</td>" in html
     assert "450×" not in html, "no speed-up is taken across machines"

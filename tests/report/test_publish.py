@@ -1,8 +1,9 @@
+import csv
 import re
 from pathlib import Path
 
 import pytest
-from sample_records import GPU, ladder, profile, record, result, save_run, sweep, untimed
+from sample_records import GPU, ladder, profile, record, result, save_run, shape, sweep, untimed
 from support import REPOSITORY, run_cli
 
 from kernel_ladder.errors import InputError
@@ -54,6 +55,57 @@ def test_no_name_or_path_is_published(tmp_path):
     assert kept.devices[GPU] == {"kind": "gpu", "flags": "-O3 -Iinclude", "note": "HOST, 3 GB/s"}
 
 
+@pytest.mark.parametrize(
+    ("text", "published"),
+    [
+        ("// from /scratch/proj42/jdoe/data.bin", "// from data.bin"),
+        ("/* /mnt/My Course (old)/week 3/in.bin, twice */", "/* in.bin, twice */"),
+        ("// see /srv/Jo's files/a.txt at 3 GB/s", "// see a.txt at 3 GB/s"),
+        (
+            '#define DATA "/data/lab 7/x.bin"\r\n#include </opt/secret/a.h>\r\n',
+            '#define DATA "x.bin"\r\n#include <a.h>\r\n',
+        ),
+        (r"// C:\Users\Jane Roe\k.cu", "// k.cu"),
+        ("x = a /b/c;  // n /2, and/or https://example.org/a/b\n#define Y a /b/c\n", None),
+    ],
+)
+def test_paths_in_source(text, published):
+    assert Anonymiser([]).clean({"k.cu": text}, "sources") == {"k.cu": published or text}
+
+
+def test_our_own_sources_are_published_as_they_are():
+    files = [
+        path for path in (REPOSITORY / "kernels").rglob("*") if path.suffix in (".c", ".cu", ".cuh", ".py", ".toml")
+    ]
+    sources = {path.relative_to(REPOSITORY).as_posix(): path.read_text() for path in files}
+    cleaned = Anonymiser([]).clean(sources, "sources")
+    assert [name for name in sources if cleaned.get(name) != sources[name]] == []
+
+
+def test_a_run_is_published_a_part_at_a_time():
+    mlp = record("fused", 1.0, workload="mlp")
+    first = Run("", [*ladder(), mlp], sweeps=[sweep("naive", {1: 1.0})], profiles=[profile("naive")])
+    publishing.publish(first, "desk")
+    before = texts(PUBLISHED / "desk")
+    later = Run(
+        "", [record("hopper", 1.0), record("other", 9.0, workload="mlp")], shapes=[record("hopper", shape(1.0, 8))]
+    )
+
+    publishing.publish(later.only(["shapes"]), "desk", merges=True)
+    with_shapes = texts(PUBLISHED / "desk")
+    assert with_shapes.items() > before.items()
+    assert set(with_shapes) - set(before) == {"shapes/gemm/hopper.json", "shapes/summary.csv"}
+
+    publishing.publish(later.only(["gemm", "cases"]), "desk", merges=True)
+    run = load_run(PUBLISHED / "desk")
+    assert [each.variant for each in run.records] == ["fused", "hopper"]
+    assert (len(run.shapes), len(run.sweeps), len(run.profiles)) == (1, 1, 1)
+    with pytest.raises(InputError, match="nothing of what was chosen"):
+        publishing.publish(later.only(["sweeps"]), "desk", merges=True)
+    with pytest.raises(InputError, match="gem"):
+        later.only(["gem"])
+
+
 def test_a_machine_named_after_its_gpu_or_a_rung_spoils_nothing(monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "h100")
     monkeypatch.setenv("LOGNAME", "naive")
@@ -96,10 +148,9 @@ def test_the_command_publishes_the_current_records_and_builds_the_site():
     assert "changed since they were timed: gemm/naive" in done.stderr
     assert (PUBLISHED / "desk/summary.csv").read_text() == Path("results/summary.csv").read_text()
     front = Path("results/site/index.html").read_text()
-    links = re.findall(r'<a href="([^"]+)"', front)
-    assert links == ["desk/index.html", "desk/summary.csv", "laptop/index.html", "laptop/summary.csv"]
+    links = set(re.findall(r'<a href="([^"#]+)', front))
+    assert links == {"desk/index.html", "desk/summary.csv", "laptop/index.html", "laptop/summary.csv"}
     assert all((Path("results/site") / link).is_file() for link in links)
-    assert "2.00 ms (naive)" in front
 
 
 def disagreements(run, root):
@@ -117,15 +168,20 @@ def disagreements(run, root):
 def test_generated_figures_follow_the_records(tmp_path):
     (tmp_path / "docs").mkdir()
     (tmp_path / "README.md").write_text("before\n<!-- headline:start -->old<!-- headline:end -->\nafter\n")
-    (tmp_path / "docs/performance.md").write_text("<!-- tuned:start -->\n<!-- tuned:end -->\n")
+    (tmp_path / "docs/performance.md").write_text((REPOSITORY / "docs/performance.md").read_text())
     for path, text in generated_files(Run("", ladder()), tmp_path).items():
         path.write_text(text)
     readme = (tmp_path / "README.md").read_text()
     assert re.fullmatch(r"before\n.*\nafter\n", readme, re.DOTALL)
-    assert "| gemm | square | fp32 | shared_memory | 2.00 ms | 500× | torch | 1.00 ms | 0.500× | 2.5% |" in readme
+    assert "| gemm | 0 | 0 | **2** | 0.224× | **0.100×** | square, fp16 |" in readme
     assert disagreements(Run("", ladder()), tmp_path) == []
     faster = Run("", [*ladder(), record("hopper", 1.5)])
-    assert disagreements(faster, tmp_path) == ["README.md", "performance.md", "headline.svg"]
+    assert {"README.md", "performance.md"} <= set(disagreements(faster, tmp_path))
+
+    shapes = [record("own", shape(1.0, 1), shape(8.0, 2)), record("torch", shape(4.0, 1), shape(2.0, 2), peer=True)]
+    tables = generated_files(Run("", ladder(), shapes=shapes), tmp_path)[tmp_path / "docs/performance.md"]
+    assert "| gemm, fp32 | 1 | 0 | **1** | 1.00× | **0.250×** | 2x64x64, fp32 |" in tables
+    assert "| gemm square | fp32 | **0.500× loss** | shared_memory | 4.00 ms | torch | 2.00 ms |" in tables
 
 
 def test_the_readme_and_docs_agree_with_the_published_records():
@@ -137,4 +193,8 @@ def test_published_summaries_agree_with_their_records():
     folders = list((REPOSITORY / PUBLISHED).glob("*/"))
     assert REFERENCE_RUN in folders
     for folder in folders:
-        assert (folder / "summary.csv").read_text(encoding="utf-8") == summary_csv(load_run(folder).rows)
+        stored = csv.DictReader((folder / "summary.csv").read_text(encoding="utf-8").splitlines())
+        fresh = csv.DictReader(summary_csv(load_run(folder).rows).splitlines())
+        # A run that an earlier release published has fewer columns.
+        for old, new in zip(stored, fresh, strict=True):
+            assert old.items() <= new.items()

@@ -2,12 +2,11 @@ import csv
 import io
 
 import pytest
-from sample_records import CPU, EMULATOR, GPU, ladder, record, result, save_run, sweep, untimed
+from sample_records import CPU, EMULATOR, GPU, disturbed, ladder, record, result, save_run, timing, untimed
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.report import units
-from kernel_ladder.report.crossings import contests
-from kernel_ladder.report.findings import best_by_precision, headlines, losses
+from kernel_ladder.report.findings import against_peers
 from kernel_ladder.report.looks import assign_looks
 from kernel_ladder.report.roofs import CEILING_TEST, measured_roofs
 from kernel_ladder.report.rows import make_rows
@@ -58,12 +57,22 @@ def test_an_emulator_is_labelled_and_never_ranked():
     row = summary(ladder())["fpga"]
     assert (row["device"], row["device_kind"], row["compute_ms"]) == (EMULATOR, "emulator", "0.01")
     assert row["speedup_vs_cpu"] == row["speedup_vs_peer"] == ""
-    assert [found.row.name for found in best_by_precision(make_rows(ladder()))] == ["shared_memory", "tensor_core"]
+    assert [found.row.name for found in against_peers(make_rows(ladder()))] == ["shared_memory", "tensor_core"]
 
 
-def test_a_lower_precision_that_is_no_faster_is_no_finding():
-    rows = make_rows([record("fused", 1.0), record("tensor_core", 3.0, precision="fp16")])
-    assert [found.row.name for found in best_by_precision(rows)] == ["fused"]
+def test_speedups_are_of_kernel_time_and_compute_keeps_its_meaning():
+    hidden = result(60.0, compute=timing(0.25), preparation=timing(59.0), transfer_ms=1.0, constants_ms=3.0)
+    hidden.declined = ["m=1: too small"]
+    row = summary([record("hidden", hidden), record("torch", 30.0, peer=True)])["hidden"]
+    columns = ("kernel_ms", "compute_ms", "speedup_vs_peer", "kernel_plus_transfer_ms", "compute_plus_transfer_ms")
+    assert [float(row[column]) for column in (*columns, "constants_ms")] == [60, 0.25, 0.5, 61, 1.25, 3]
+    assert (row["verdict_vs_peer"], row["declined"], row["sizes"]) == ("slower", "m=1: too small", "m=64, n=64, k=64")
+    assert summary([record("a", disturbed(1.0)), record("b", 9.0, peer=True)])["a"]["verdict_vs_peer"] == "no evidence"
+
+
+def test_neither_of_fp16_and_bf16_is_the_others_peer():
+    peers = [record(name, ms, peer=True, precision=name) for name, ms in (("fp16", 1.0), ("tf32", 5.0))]
+    assert summary([record("own", 2.0, precision="bf16"), *peers])["own"]["best_peer"] == "tf32"
 
 
 def test_a_lower_precisions_roof_is_never_below_a_better_ones():
@@ -74,22 +83,6 @@ def test_a_lower_precisions_roof_is_never_below_a_better_ones():
 def test_text_stays_text_in_a_spreadsheet():
     rows = summary([record("=1+1", untimed("failed", ' @SUM(A1), "x"\r\nnext line'))])
     assert rows["'=1+1"]["reason"] == '\'@SUM(A1), "x" next line'
-
-
-def test_overlapping_intervals_are_a_tie():
-    rows = make_rows([record("a", 1.0), record("b", 1.005, rung=30), record("c", 1.1, rung=40)])
-    assert best_by_precision(rows)[0].tied == ["b"]
-    assert [loss.higher.name for loss in losses(rows, lambda row: row.compute)] == ["c"]
-
-
-def test_a_rung_can_win_on_compute_and_lose_on_the_sum():
-    rows = make_rows(ladder())
-
-    def losers(clock):
-        return {loss.higher.name: (loss.lower.name, loss.factor) for loss in losses(rows, clock)}
-
-    assert losers(lambda row: row.compute) == {"streams": ("shared_memory", 2)}
-    assert losers(lambda row: row.with_transfer)["tensor_core"] == ("shared_memory", 5.5 / 4)
 
 
 def test_the_rung_below_shares_the_back_end():
@@ -104,34 +97,10 @@ def test_the_rung_below_shares_the_back_end():
     }
 
 
-def test_the_headline_is_the_first_case_even_where_it_loses():
-    own = record("naive", result(5.0, "main"), result(50.0, "other"))
-    peer = record("torch", result(1.0, "main"), result(90.0, "other"), peer=True)
-    assert [found.row.result.case for found in headlines(make_rows([own, peer]))] == ["main"]
-
-
 def test_a_library_above_the_ceiling_test_raises_the_roof():
     roofs = measured_roofs(make_rows(ladder()), GPU)
     assert (roofs.gflops["fp32"].rate, roofs.gflops["fp32"].source) == (1.8e4, CEILING_TEST)
     assert (roofs.gflops["fp16"].rate, roofs.gflops["fp16"].source) == (2e4, "gemm/torch_fp16 on square")
-
-
-def test_the_crossing_of_two_power_laws_is_exact():
-    sizes = (10, 100, 1000)
-    cpu = sweep("cpu", {size: size / 10 for size in sizes}, device=CPU)
-    gpu = sweep("naive", dict.fromkeys(sizes, 4.0))
-    peer = sweep("torch", dict.fromkeys(sizes, 0.1), peer=True)
-    (contest,) = contests(make_rows([cpu, gpu, peer]))
-    assert contest.crossings == [pytest.approx(40)]
-    assert contest.sentence("m") == "the CPU leads below m ≈ 40.0, and the GPU above it."
-
-
-def test_sparse_against_dense_and_no_crossing_within_noise():
-    dense = sweep("naive", {0.01: 1.0, 0.1: 1.0, 1.0: 1.0})
-    (crossed,) = contests(make_rows([dense, sweep("sparse_csr", {0.01: 0.05, 0.1: 0.5, 1.0: 5.0})]))
-    assert crossed.crossings == [pytest.approx(0.2)]
-    (touched,) = contests(make_rows([dense, sweep("sparse_csr", {0.01: 0.05, 0.1: 0.5, 1.0: 1.001})]))
-    assert touched.sentence("density") == "sparse is never behind dense in this sweep."
 
 
 def test_the_variants_of_a_workload_all_look_different():
@@ -147,6 +116,7 @@ def test_units():
     ]
     assert (units.span(1.2, 1.3), units.span(0.99, 1.01)) == ("1.20–1.30 ms", "990 µs–1.01 ms")
     assert (units.times(12345.0), units.percent(1e-6)) == ("12,300×", "<0.01%")
+    assert [units.memory(count) for count in (1023, 1024, 2**41)] == ["1023 B", "1.00 KiB", "2,050 GiB"]
 
 
 def test_the_closing_table(tmp_path, capsys):
@@ -155,7 +125,7 @@ def test_the_closing_table(tmp_path, capsys):
     save_run(tmp_path, records)
     assert print_outcome(tmp_path.glob("gemm/*.json"), tmp_path / "index.html") == 1
     printed = capsys.readouterr().out
-    assert "gemm square fp32 shared_memory 2.00 ms 500× 0.500× 2.5%" in " ".join(printed.split())
+    assert "gemm square fp32 0.500× loss shared_memory 2.00 ms torch 1.00 ms 500× 2.5%" in " ".join(printed.split())
     assert "incorrect: gemm/[red]mine: last row only" in printed
     assert "gemm/gpu3 and 2 more: no driver" in printed
     assert printed.endswith(f"Report: {tmp_path / 'index.html'}\n")
@@ -176,11 +146,16 @@ def test_bad_folders_and_files_are_named(tmp_path):
         load_run(tmp_path)
 
 
-def test_a_sweep_finds_where_a_higher_rung_of_the_same_precision_overtakes_naive():
-    naive, tiled = sweep("naive", {1: 1.0, 100: 100.0}), sweep("tiled", {1: 10.0, 100: 10.0}, rung=30)
-    narrow = sweep("narrow", {1: 0.1, 100: 0.1}, rung=50, precision="fp16")
-    (contest,) = contests(make_rows([naive, tiled, narrow]))
-    assert contest.crossings == pytest.approx([10])
+def test_a_users_workload_is_found_and_other_json_is_not(tmp_path):
+    save_run(tmp_path, [record("mine", 1.0, workload="softmax"), record("naive", 1.0)])
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/state.json").write_text("{}")
+    assert load_run(tmp_path).workloads == ["gemm", "softmax"]
+
+
+def test_the_rung_below_is_of_the_same_precision_if_there_is_one():
+    rows = make_rows([*ladder(), record("tuned", 1.0, rung=60), record("hopper", 0.1, rung=70, precision="fp16")])
+    assert next(row.rung_below.name for row in rows if row.name == "hopper") == "tensor_core"
 
 
 def test_the_rung_below_is_never_of_a_lower_precision():

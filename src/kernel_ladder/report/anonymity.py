@@ -28,9 +28,9 @@ FOLDER = rf"{WORD}(?:(?: +\(?|'){WORD}\)?){{1,4}}(?=[/\\](?!s\b)[^\s/*])"
 PART = rf"/(?:{FOLDER}|{WORD})"
 WINDOWS_PATH = rf"\b[A-Za-z]:(?:(?:\\{{1,2}}|/)(?:{FOLDER}|{WORD})){{2,}}"
 # Not after a word, as in GB/s, unless that word is a compiler's -I or -L.
-PATH_START = r"(?:(?<![\w./)\]*<])|(?<=-[IL])|(?<=file://)|(?<=/\*)|(?<=[^:/]//)|(?<=^//)|(?<=include <))"
+PATH_START = r"(?:(?<![\w./)\]*<])|(?<=-[IL])|(?<=file://)|(?<=/\*)|(?<=[^:/]//)|(?<=^//))"
 HOME = r"/(?:home|Users)/([\w.-]+)"
-QUOTED = r"""(?<=['"])~?/[\w.][^'"\n]*/[^'"/\n]+/?(?=['"])"""
+QUOTED = r"""(?<=['"])~?/[\w.][^'"\n]*/[^'"/\n]+/?(?=['"])|(?<=include <)/[^>\n]+"""
 
 
 class Anonymiser:

@@ -148,7 +148,7 @@ def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def fastest(rows: Iterable[Row], clock: Clock = "kernel") -> Row | None:
-    """A disturbed row gives way only to one that is as fast. To pass it over for a slower one would invent a verdict."""
+    """A disturbed row gives way only to one that is as fast: a slower one in its place would invent a verdict."""
     timed = sorted((row for row in rows if row.is_timed), key=lambda row: row.timing(clock).median_ms)
     sound = next((row for row in timed if row.is_ranked), None)
     return sound if sound and time_ratio(sound.result, timed[0].result, clock).is_tie else next(iter(timed), None)
@@ -174,4 +174,8 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         and other.record.backend == row.record.backend
         and serves(other, row.record.precision, row.result.device)
     ]
-    return max(lower, key=lambda other: (other.record.precision == row.record.precision, other.record.rung), default=row.baseline)
+    return max(
+        lower,
+        key=lambda other: (other.record.precision == row.record.precision, other.record.rung),
+        default=row.baseline,
+    )

@@ -117,8 +117,8 @@ def _reason(record: Record, profile: Profile) -> str:
     longest = max(kernels, key=lambda kernel: kernel.get("time_ms") or 0)
     units = ("memory", "compute")
     shares = [f"{percent(share)} of the {unit} ceiling" for unit in units if (share := longest.get(f"{unit}_share"))]
-    which = f"{record.variant}'s longest kernel, {longest.get('name')}," if len(kernels) > 1 else record.variant
-    text = f"On {profile['case']}, {which} is {longest.get('verdict') or 'profiled without a verdict'}"
+    which = f"{record.variant}'s longest kernel, {longest.get('name')}" if len(kernels) > 1 else record.variant
+    text = f"On {profile['case']}, {which}: {longest.get('verdict') or 'no verdict'}"
     stale = " Stale: this profile is of other source than was timed."
     is_stale = profile["source_sha256"] != record.source_sha256
     return text + (f" ({', '.join(shares)})." if shares else ".") + (stale if is_stale else "")

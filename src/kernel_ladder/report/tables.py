@@ -128,6 +128,19 @@ def profile_table(profiles: Sequence[Profile]) -> TextTable:
     return TextTable.of(lines, ("Time", *counts, *shares))
 
 
+def loops_table(profile: Profile) -> TextTable:
+    """What the compiler said of a C variant's innermost loops."""
+    lines = (
+        {
+            "Loop": f"{loop['file']}:{loop['line']}",
+            "Source": Cell(loop["source"], "text"),
+            "Vectorised": Cell("yes" if loop["vectorised"] else f"no: {loop['reason']}", "text"),
+        }
+        for loop in profile.get("loops", ())
+    )
+    return TextTable.of(lines, ())
+
+
 def loss_text(loss: Loss) -> str:
     higher, lower = loss.higher, loss.lower
     differ = higher.record.precision != lower.record.precision
