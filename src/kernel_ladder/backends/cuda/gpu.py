@@ -127,7 +127,7 @@ class GpuDevice(Device):
         """A CUtensorMap argument for copying tiles of shape `box`, outermost first, with a swizzle in bytes.
 
         It covers `shape` from the element `start` on. `strides`, in elements, default to the buffer's own, or to
-        row-major ones if `shape` has another rank. A miss in L2 fetches `promotion` bytes, or with 0 only what it needs.
+        row-major ones if `shape` has another rank. A miss in L2 fetches `promotion` bytes, or with 0 what it needs.
         """
         return tensor_maps.encode(buffer, box, swizzle, shape, strides, start, promotion)
 
