@@ -23,7 +23,7 @@ from kernel_ladder.spec.config import load_config
 
 device = fpga.open_device(read_variant(Path(sys.argv[1])), load_config(), None)
 device.build()
-Path(sys.argv[2]).write_bytes(device._program.binaries[0])
+Path(sys.argv[2]).write_bytes(device._programs.popitem()[1][0].binaries[0])
 """
 
 
