@@ -5,6 +5,7 @@ Its own log, under .snakemake/log, still has everything. So does the terminal un
 """
 
 import logging
+import os
 import re
 import sys
 from pathlib import Path
@@ -16,9 +17,10 @@ from snakemake_interface_logger_plugins.common import LogEvent
 
 from snakemake_logger_plugin_kernel_ladder.progress import Bar, Lines, Progress
 
-CHATTER = re.compile(r"Assuming unrestricted|Building DAG|Using shell|Conda environments|Complete log|Elapsed time")
-SYSTEM_ERROR = re.compile(r"\[Errno \d+\].*")
-ENDING = re.compile(r"Exiting because a job|.*At least one job did not complete|.*returned non-zero exit", re.DOTALL)
+CHATTER = re.compile(r"Assuming|Building DAG|Using shell|Conda environments|Complete log|Elapsed|Ignore corrupted")
+SYSTEM_ERROR = re.compile(r"\[Errno (?:13|28|30|122)\] [\w -]+(?:: '.*')?")  # no permission, space, writing or quota
+LOG_NOT_WRITTEN = f"exit status {os.EX_IOERR}."
+ENDING = re.compile(r"Exiting because a job|.*At least one job did not complete|.*CalledProcessError", re.DOTALL)
 
 
 class LogHandler(LogHandlerBase):
@@ -26,13 +28,15 @@ class LogHandler(LogHandlerBase):
     has_filter = has_formatter = needs_rulegraph = False
 
     def __post_init__(self) -> None:
+        logging.raiseExceptions = False  # On a full disk, Snakemake's own log would give a traceback for each line.
         asked: Any = self.common_settings
         self._shows_all = asked.dryrun or asked.printshellcmds or asked.verbose or asked.debug_dag
         self._stream = sys.stdout if asked.stdout else sys.stderr
         self._display = Bar(self._stream) if self._stream.isatty() else Lines(self._stream)
         self._progress: Progress | None = None
         self._ended, self._drawing = Event(), Lock()
-        self._faults: dict[str, None] = {}
+        self._faults: list[str] = []
+        self._disk_faults: list[str] = []
 
     def emit(self, record: logging.LogRecord) -> None:
         event, facts = getattr(record, "event", None), vars(record)
@@ -41,13 +45,15 @@ class LogHandler(LogHandlerBase):
         elif record.levelno >= logging.ERROR:
             self._end_display()
             self._note_fault(record, event)
+        elif CHATTER.match(record.getMessage()):
+            pass
         elif record.levelno >= logging.WARNING:
             self._say(self.format(record))
         elif event == LogEvent.RUN_INFO and "stats" in facts:
             self._progress = Progress({rule: count for rule, count in facts["stats"].items() if rule != "total"})
             Thread(target=self._keep_showing, daemon=True).start()
         elif self._progress is None:
-            if event is None and not CHATTER.match(record.getMessage()):
+            if event is None:
                 self._say(self.format(record))
         elif event == LogEvent.JOB_INFO:
             self._progress.start(facts["jobid"], facts["rule_name"], facts["wildcards"], facts["threads"])
@@ -58,10 +64,11 @@ class LogHandler(LogHandlerBase):
 
     def close(self) -> None:
         self._end_display()
-        faults, self._faults = self._faults, {}
-        # A full disk or a read-only folder is the cause of whatever else went wrong.
-        for line in [fault for fault in faults if SYSTEM_ERROR.search(fault)][:1] or faults:
-            self._say(line)
+        # A Snakefile that exits has named the cause. Otherwise a bad disk is that of whatever else went wrong.
+        if not isinstance(sys.exception(), SystemExit):
+            for line in self._disk_faults[:1] or dict.fromkeys(self._faults):
+                self._say(line)
+        self._disk_faults, self._faults = [], []
         super().close()
 
     def _note_fault(self, record: logging.LogRecord, event: LogEvent | None) -> None:
@@ -70,11 +77,14 @@ class LogHandler(LogHandlerBase):
             logs = [Path(log) for log in facts["log"]]
             if not any(map(_names_its_cause, logs)):
                 where = f"; see {', '.join(facts['log'])}" if logs else ""
-                self._faults[f"kernel-ladder: a job of the rule {facts['rule_name']} failed{where}"] = None
+                self._faults.append(f"kernel-ladder: a job of the rule {facts['rule_name']} failed{where}")
+        elif LOG_NOT_WRITTEN in text:
+            self._disk_faults.append(f"kernel-ladder: No space left on device, or no quota, in {Path.cwd()}")
         elif cause := SYSTEM_ERROR.findall(text):
-            self._faults[f"kernel-ladder: {cause[-1]}"] = None
+            where = "" if "'" in cause[-1] else f", in {Path.cwd()}"
+            self._disk_faults.append(f"kernel-ladder: {cause[-1]}{where}")
         elif not ENDING.match(text):
-            self._faults[text] = None
+            self._faults.append(text)
 
     def _keep_showing(self) -> None:
         while not self._ended.wait(0.2):

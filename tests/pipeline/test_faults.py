@@ -5,8 +5,8 @@ import random
 import shutil
 import signal
 import subprocess
+import tempfile
 import time
-from fcntl import LOCK_EX, flock
 
 import psutil
 import pytest
@@ -24,6 +24,8 @@ from pipeline.folders import (
     summary_rows,
 )
 
+from kernel_ladder.measure.isolation import machine_to_itself
+
 MINE = ["results/twice/mine.json", "--configfile", "test.yaml"]
 HEADERS = [RIGHT, RIGHT + "\n", WRONG, WRONG_IF_TALL, BROKEN]
 CONFIGS = [[], ["cases=small"], ["cases=tall"], ["seed=1"], ["parameters={twice: {tall: {count: 150}}}"]]
@@ -35,18 +37,17 @@ def start(folder, *arguments, env=None):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.opt_in)])
-def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, stop):
+def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, monkeypatch, stop):
     add_variant(tmp_path, "mine")
     arguments, temporary = [*MINE, "--config", "exclusive=true"], tmp_path / "tmp"
     temporary.mkdir()
     environment = {**os.environ, "TMPDIR": str(temporary)}
-    with (temporary / "kernel-ladder.lock").open("w") as lock:
-        flock(lock, LOCK_EX)
-        with start(tmp_path, *arguments, env=environment) as run:
-            assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
-            jobs = psutil.Process(run.pid).children(recursive=True)
-            os.killpg(run.pid, stop)
-            run.stderr.read()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    with machine_to_itself({"exclusive": True}), start(tmp_path, *arguments, env=environment) as run:
+        assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
+        jobs = psutil.Process(run.pid).children(recursive=True)
+        os.killpg(run.pid, stop)
+        run.stderr.read()
     psutil.wait_procs(jobs, timeout=5)
     assert not [job for job in jobs if job.is_running() and job.status() != psutil.STATUS_ZOMBIE]
     assert not (tmp_path / "results/twice/mine.json").exists()
@@ -54,7 +55,7 @@ def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, s
     done = snakemake(tmp_path, *arguments, env=environment)
     assert done.returncode == 0, done.stderr
     assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
-    assert [path.name for path in temporary.iterdir() if path.is_dir()] == []
+    assert [path.name for path in temporary.iterdir() if path.is_dir()] == ["kernel-ladder-lock"]
 
 
 def test_a_damaged_build_or_reference_heals(tmp_path):
@@ -72,7 +73,7 @@ def test_a_damaged_build_or_reference_heals(tmp_path):
 @pytest.mark.parametrize(
     ("folder", "options", "cause"),
     [
-        ("results", "size=48k", "No space left on device"),
+        ("results", "size=24k", "No space left on device"),
         ("results/.cache", "ro", "Read-only file system"),
         pytest.param(".snakemake", "size=4k", "No space left on device", marks=pytest.mark.opt_in),
         pytest.param("results", "ro", "Read-only file system", marks=pytest.mark.opt_in),

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import chdir
+from fcntl import LOCK_NB, LOCK_SH, flock
 from pathlib import Path
 
 import numpy
@@ -43,7 +44,8 @@ def carry_out(plan):
     """As the rules `benchmark` and `record` do."""
     for job, path in missing_files(plan).items():
         again = str(path.stem.endswith(AGAIN))
-        jobs.benchmark(plan.config, *plan.arguments(job.id), str(path), plan.request.place, again)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        jobs.benchmark(plan.config, plan.request.place, str(path), again, *plan.arguments(job.id))
         job.record.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, job.record)
 
@@ -94,7 +96,7 @@ def test_an_edit_of_the_workload_retimes_its_variants():
 def test_an_edit_of_the_harness_retimes_everything(monkeypatch, name):
     real = keys.file_sha256
     monkeypatch.setattr(keys, "file_sha256", lambda path: "edited" if path == PACKAGE / name else real(path))
-    monkeypatch.setattr(keys, "_harness_key", keys._harness_key.__wrapped__)
+    monkeypatch.setattr(keys, "_harness_state", keys._harness_state.__wrapped__)
     assert due() == ["first", "second"]
 
 
@@ -120,7 +122,7 @@ def test_on_a_cluster_only_a_node_can_report_new_hardware(monkeypatch):
     monkeypatch.setattr(c, "fingerprint", lambda config: {"compiler": "cc 99.0"})
     assert due(on_cluster=True) == []
     assert due(on_cluster=True, cpu_threads=999) == ["first", "second"]
-    jobs.detect(load_config(CONFIG), "cpu", "cluster")
+    jobs.detect(load_config(CONFIG), "cluster", "cpu")
     assert due(on_cluster=True) == ["first", "second"]
 
 
@@ -185,6 +187,38 @@ def test_an_edit_that_is_undone_within_the_job_stores_nothing(monkeypatch):
     run("first", cases="small")
     assert results(HERE, "first")["small"]["reason"] == jobs.EDITED
     assert set(Path("results/.store").rglob("*")) == stored
+
+
+def test_an_edit_while_a_job_waits_or_times_is_followed(monkeypatch):
+    def edited_once(*arguments, real=jobs.run_variant):
+        monkeypatch.setattr(jobs, "run_variant", real)
+        record = real(*arguments)
+        edit("first", WRONG)
+        return record
+
+    monkeypatch.setattr(jobs, "run_variant", edited_once)
+    run("first", forced=["first"], cases="small")
+    assert statuses(HERE, "first") == {"small": "incorrect"}
+
+
+def test_only_a_gpus_jobs_start_early_and_only_with_cores_to_spare(monkeypatch):
+    monkeypatch.setattr(keys, "_has_gpu", lambda backend: True)
+    plan = make_plan()
+    assert [plan.threads("gemm/naive", cores) for cores in (2, 16, 17)] == [2, 8, 8]
+    assert [plan.threads("gemm/cpu", cores) for cores in (2, 16)] == [2, 16]
+
+
+def test_timing_waits_for_builds_and_references(monkeypatch):
+    def probe(*arguments, real=jobs.run_variant):
+        with Path("results/.state/turn").open() as lock, pytest.raises(BlockingIOError):
+            flock(lock, LOCK_SH | LOCK_NB)
+        probed.append(True)
+        return real(*arguments)
+
+    probed = []
+    monkeypatch.setattr(jobs, "run_variant", probe)
+    run("first", forced=["first"], cases="small")
+    assert probed
 
 
 def test_the_report_keeps_other_records_while_they_hold():
@@ -262,7 +296,7 @@ def test_a_reference_that_no_variant_can_use_is_not_computed(monkeypatch):
     monkeypatch.setattr(Task, "prepare", lambda task, precision: prepared.append(precision))
     for variants, expected in (("slow", []), ("slow,first", ["fp32"])):
         plan = make_plan(variants=variants)
-        jobs.reference(plan.config, *plan.case_arguments("parameters", "twice", "tall"))
+        jobs.reference(plan.config, "", *plan.case_arguments("parameters", "twice", "tall"))
         assert prepared == expected
 
 

@@ -30,6 +30,7 @@ dependencies:
   - pyelftools
   - pygments
   - pyyaml
+  - reportlab
   - requests
   - rich
   - scipy

@@ -19,10 +19,9 @@ rule benchmark:
     params:
         job=ladder_job,
         variant=lambda wildcards: plan.arguments(wildcards.variant),
-        place=lambda wildcards, threads: plan.request.place,
         again=lambda wildcards: wildcards.key.endswith(AGAIN),
     shell:
-        "{params.job} benchmark {params.variant:q} {output.record:q} '{params.place}' {params.again} > {log:q}"
+        "{params.job} benchmark {output.record:q} {params.again} {params.variant:q} > {log:q}"
 
 
 rule record:
@@ -60,6 +59,5 @@ rule detect_node:
         gpu=lambda wildcards: int(wildcards.kind == "gpu"),
     params:
         job=ladder_job,
-        place=lambda wildcards, threads: plan.request.place,
     shell:
-        "{params.job} detect {wildcards.kind:q} '{params.place}' > {log:q}"
+        "{params.job} detect {wildcards.kind:q} > {log:q}"

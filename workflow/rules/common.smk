@@ -20,7 +20,7 @@ def python(wildcards, threads):
 
 
 def ladder_job(wildcards, threads):
-    return launch.job_command(settings, plan.request.in_conda)
+    return launch.job_command(settings, plan.request)
 
 
 def finished_run(wildcards):

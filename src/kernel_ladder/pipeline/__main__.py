@@ -1,4 +1,4 @@
-"""Run one job of the pipeline: python -m kernel_ladder.pipeline CONFIG JOB ARGUMENT…, with the config as JSON."""
+"""Run one job of the pipeline: python -m kernel_ladder.pipeline CONFIG PLACE JOB ARGUMENT…, with the config as JSON."""
 
 import json
 import signal
@@ -9,10 +9,10 @@ from kernel_ladder.pipeline import jobs
 from kernel_ladder.pipeline.workarounds import leave_cause
 
 
-def main(config: str, job: str, *arguments: str) -> int:
+def main(config: str, place: str, job: str, *arguments: str) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding ends the worker.
     try:
-        getattr(jobs, job)(json.loads(config), *arguments)
+        getattr(jobs, job)(json.loads(config), place, *arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return leave_cause(128 + signal.SIGINT, "interrupted; the same command goes on from here")

@@ -1,10 +1,14 @@
-"""The work of the rules. Standard output is a job's log, and standard error is the user's terminal."""
+"""The work of the rules. Standard output is a job's log, and standard error is the user's terminal.
+
+Each job gets the config, and the `place` of its request.
+"""
 
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import replace
+from fcntl import LOCK_EX, LOCK_SH, flock
 from io import StringIO
 from pathlib import Path
 from time import monotonic
@@ -13,9 +17,11 @@ from kernel_ladder.data import arrays_path
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256
 from kernel_ladder.measure.building import build_ahead
+from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.runner import Options, over_budget, run_variant
 from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.worker import Worker
 from kernel_ladder.pipeline import keys, store
 from kernel_ladder.pipeline.selection import Benchmark, Selection, selected_cases
 from kernel_ladder.spec.backend_table import BACKENDS
@@ -30,23 +36,52 @@ EDITED = "its files changed while it was being timed; run again"
 class _Work:
     """A benchmark as its job finds it. The keys are taken here, since files may have changed since the plan."""
 
-    def __init__(self, config: Config, section: str, workload: str, variant: str, again: bool = False) -> None:
+    def __init__(self, config: Config, names: Sequence[str], again: bool = False) -> None:
+        self.config, self._names, self._again = config, names, again
+        self.look()
+
+    def look(self) -> None:
+        (section, workload, variant), config = self._names, self.config
         self.job = Benchmark(section, find_variant(config, workload, variant))
         cases = list_cases(config, workload, section)
-        self.selected = selected_cases(config, cases)
-        self.change_times = keys.change_times(self.job.spec, self.selected, config)
+        self._selected = selected_cases(config, cases)
+        self._change_times = keys.change_times(self.job.spec, self._selected, config)
         self.machine = keys.machine_key(self.job.spec.backend, config)
         case_keys = keys.case_keys(cases, config, check_dataset=lambda name: None)  # The arrays are made by now.
         self.keys = keys.result_keys(self.job.spec, case_keys, self.machine, config)
         self.entries = store.load(self.job, self.keys)
-        self.due = self.selected if again else store.due(self.selected, self.entries)
+        self.due = self._selected if self._again else store.due(self._selected, self.entries)
+
+    @property
+    def is_edited(self) -> bool:
+        return keys.change_times(self.job.spec, self._selected, self.config) != self._change_times
+
+    def time(self, waiting: list[Worker]) -> None:
+        """Store the results of the cases that are due. `waiting` may hold a worker that has started already."""
+        options = Options(
+            ceilings=True,
+            locks=False,
+            make_worker=lambda *arguments: waiting.pop() if waiting else Worker(*arguments),
+            on_printed=lambda printed: print(printed, end=""),
+        )
+        timed = run_variant(self.job.spec, self.due, _with_arrays(self.config, self.due), options)
+        if self.is_edited or keys.is_harness_edited():  # No key is true of these results.
+            results = [Result(case.name, case.parameters, "failed", EDITED, case.sweep) for case in self.due]
+            self.entries |= store.split(replace(timed, results=results))
+            return
+        for case, entry in store.split(timed).items():
+            path = store.entry_path(self.job, self.keys[case])
+            if case not in self.entries and path.exists():
+                print(f"{path} was damaged, so {case} was timed again", file=sys.stderr)
+            entry.save(path)
+            self.entries[case] = entry
 
 
-def reference(config: Config, section: str, workload: str, case_name: str, *variants: str) -> None:
+def reference(config: Config, place: str, section: str, workload: str, case_name: str, *variants: str) -> None:
     """Refuse a bad case before anything is timed, and store the answers that the variants are checked against."""
     case = next(case for case in list_cases(config, workload, section) if case.name == case_name)
     config = _with_arrays(config, [case])
-    with suppress(Unsupported):  # Each variant's record will give the reason.
+    with suppress(Unsupported), _turn(LOCK_SH, place):  # Each variant's record will give the reason.
         task = Task(case, config)
         print(task.describe())
         users = [spec for spec in list_variants(config, workload) if spec.name in variants]
@@ -57,29 +92,22 @@ def reference(config: Config, section: str, workload: str, case_name: str, *vari
             task.prepare(precision)
 
 
-def build(config: Config, section: str, workload: str, variant: str) -> None:
-    work = _Work(config, section, workload, variant)
+def build(config: Config, place: str, *names: str) -> None:
+    work = _Work(config, names)
     if work.due:
-        print(build_ahead(work.job.spec, work.due, _with_arrays(config, work.due)))
+        with _turn(LOCK_SH, place):
+            print(build_ahead(work.job.spec, work.due, _with_arrays(config, work.due)))
 
 
-def benchmark(config: Config, section: str, workload: str, variant: str, output: str, place: str, again: str) -> None:
+def benchmark(config: Config, place: str, output: str, again: str, *names: str) -> None:
     """Time the selected cases that the store lacks, and write a record of all that it then has."""
-    begun, work = monotonic(), _Work(config, section, workload, variant, again == "True")
-    job, is_skipped = work.job, keys.lacks_gpu(work.job.spec)
-    for case in work.due:
-        if case.name not in work.entries and (path := store.entry_path(job, work.keys[case.name])).exists():
-            print(f"{path} was damaged, so {case.name} is timed again", file=sys.stderr)
-    if work.due:
-        options = Options(ceilings=True, locks=not is_skipped, on_printed=lambda printed: print(printed, end=""))
-        timed = run_variant(job.spec, work.due, _with_arrays(config, work.due), options)
-        if keys.change_times(job.spec, work.selected, config) == work.change_times:
-            for case, entry in store.split(timed).items():
-                entry.save(store.entry_path(job, work.keys[case]))
-        else:  # No key is true of these results.
-            results = [Result(case.name, case.parameters, "failed", EDITED, case.sweep) for case in work.due]
-            timed = replace(timed, results=results)
-        work.entries |= store.split(timed)
+    work, how = _Work(config, names, again == "True"), "timed earlier"
+    is_skipped = keys.lacks_gpu(work.job.spec)
+    if work.due and is_skipped:
+        work.time([])
+    elif work.due:
+        how = f"{_time_alone(work, place):.1f} s"
+    job = work.job
     record = store.put_together([work.entries[case] for case in work.keys if case in work.entries])
 
     earlier = list(store.timed_folder(job).glob("*.json"))
@@ -92,11 +120,10 @@ def benchmark(config: Config, section: str, workload: str, variant: str, output:
     for result in record.results:
         print(f"{result.case}: {result.status} {result.reason}")
     if not is_skipped:
-        how = f"{monotonic() - begun:.1f} s" if work.due else "timed earlier"
         print(f"{job.name}: {record.status} ({how})", file=sys.stderr)
 
 
-def detect(config: Config, kind: str, place: str) -> None:
+def detect(config: Config, place: str, kind: str) -> None:
     backends = [name for name, backend in BACKENDS.items() if backend.needs_gpu == (kind == "gpu")]
     machines = {backend: keys.machine_key(backend, config) for backend in backends}
     for job in Selection(config).benchmarks if place else ():
@@ -104,25 +131,25 @@ def detect(config: Config, kind: str, place: str) -> None:
             store.note_machine(job, place, config, machines[job.spec.backend])
 
 
-def bitstream(config: Config, workload: str, variant: str, output: str, log: str) -> None:
+def bitstream(config: Config, place: str, workload: str, variant: str, output: str, log: str) -> None:
     from kernel_ladder.backends.fpga import synthesise
 
     synthesise(find_variant(config, workload, variant), config["fpga_board"] or "", Path(output), Path(log))
 
 
-def summary(config: Config, output: str, *records: str) -> None:
+def summary(config: Config, place: str, output: str, *records: str) -> None:
     from kernel_ladder.report.__main__ import summary
 
     summary(Path(output), [*map(Path, records)])
 
 
-def page(config: Config, output: str, *records: str) -> None:
+def page(config: Config, place: str, output: str, *records: str) -> None:
     from kernel_ladder.report.__main__ import page
 
     page(Path(output), [*map(Path, records)])
 
 
-def verdict(config: Config, page: str, *records: str) -> None:
+def verdict(config: Config, place: str, page: str, *records: str) -> None:
     from kernel_ladder.report.terminal import print_outcome
 
     with redirect_stdout(StringIO()) as outcome:
@@ -132,6 +159,30 @@ def verdict(config: Config, page: str, *records: str) -> None:
             print(outcome.getvalue(), end="", file=stream)
     if failures:
         raise LadderError(f"{failures} of {len(records)} variants failed or gave a wrong result")
+
+
+def _time_alone(work: _Work, place: str) -> float:
+    """Returns the seconds for which it had the machine. An edit, while it waits or times, gets one more try."""
+    with Worker(work.job.spec, work.config) as early, _turn(LOCK_EX, place), machine_to_itself(work.config):
+        begun = monotonic()
+        if not work.is_edited:
+            work.time([early])
+        if work.is_edited:
+            work.look()
+            if work.due:
+                work.time([])
+    return monotonic() - begun
+
+
+@contextmanager
+def _turn(kind: int, place: str) -> Iterator[None]:
+    """Snakemake may start a GPU's next timed job early. Builds and references share this lock, and timing does not."""
+    if "cluster" in place:
+        yield
+        return
+    with (store.STATE / "turn").open("a+") as lock:
+        flock(lock, kind)
+        yield
 
 
 def _with_arrays(config: Config, cases: Sequence[Case]) -> Config:

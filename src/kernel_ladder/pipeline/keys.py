@@ -36,7 +36,7 @@ def case_key(case: Case, config: Config) -> str:
     """The parameters, the data, the seed, the workload's code and the harness."""
     datasets = [known_name(name) for name in dataset_names(case, config)]
     files = files_key(_case_files(case, config))
-    return content_key(case.name, case.parameters, case.sweep, datasets, config["seed"], files, _harness_key())
+    return content_key(case.name, case.parameters, case.sweep, datasets, config["seed"], files, _harness_state()[1])
 
 
 def variant_key(spec: VariantSpec, config: Config) -> str:
@@ -48,7 +48,7 @@ def variant_key(spec: VariantSpec, config: Config) -> str:
 def machine_key(backend: str, config: Config) -> str:
     """What this machine offers the back end. Nothing here starts a device."""
     found = backend_module(backend).fingerprint(config)
-    if BACKENDS[backend].needs_gpu and not _has_gpu():  # Its variants skip, fail, or take the CPU.
+    if BACKENDS[backend].needs_gpu and not _has_gpu(backend):  # Its variants skip, fail, or take the CPU.
         return content_key(found, config["require_gpu"], cpu_fingerprint(config))
     return content_key(found)
 
@@ -76,9 +76,14 @@ def files_key(paths: Iterable[Path]) -> str:
 
 
 def change_times(spec: VariantSpec, cases: Sequence[Case], config: Config) -> dict[Path, int]:
-    """For every file behind these keys. Unlike a hash, they also show an edit that was undone."""
+    """For the user's files behind these keys. Unlike a hash, they also show an edit that was undone."""
     paths = [*_variant_files(spec, config), *(path for case in cases for path in _case_files(case, config))]
-    return {path: path.stat().st_ctime_ns for path in [*paths, *_harness_files()] if path.is_file()}
+    return _change_times(paths)
+
+
+def is_harness_edited() -> bool:
+    """Since this process took its key. It has imported the code by then, so it cannot just start over."""
+    return _change_times(_harness_files()) != _harness_state()[0]
 
 
 def dataset_names(case: Case, config: Config) -> list[str]:
@@ -87,13 +92,13 @@ def dataset_names(case: Case, config: Config) -> list[str]:
 
 def lacks_gpu(spec: VariantSpec) -> bool:
     """Whether all that this variant can do here is to record that it needs a GPU."""
-    return BACKENDS[spec.backend].needs_gpu and not spec.runs_without_gpu and not _has_gpu()
+    return BACKENDS[spec.backend].needs_gpu and not spec.runs_without_gpu and not _has_gpu(spec.backend)
 
 
 @cache
-def _has_gpu() -> bool:
+def _has_gpu(backend: str) -> bool:
     try:
-        backend_module("cuda").require_gpu()
+        backend_module("cuda").require_gpu(backend)
     except Unsupported:
         return False
     return True
@@ -115,5 +120,9 @@ def _harness_files(folder: Path = PACKAGE) -> list[Path]:
 
 
 @cache
-def _harness_key() -> str:
-    return files_key(_harness_files())
+def _harness_state() -> tuple[dict[Path, int], str]:
+    return _change_times(_harness_files()), files_key(_harness_files())
+
+
+def _change_times(paths: Iterable[Path]) -> dict[Path, int]:
+    return {path: path.stat().st_ctime_ns for path in paths if path.is_file()}

@@ -10,6 +10,7 @@ import numpy
 
 from kernel_ladder.paths import PACKAGE
 from kernel_ladder.pipeline.store import STATE
+from kernel_ladder.pipeline.workarounds import Request
 from kernel_ladder.spec.config import Config
 
 
@@ -24,8 +25,9 @@ def python_command(config: Config, in_conda: bool, *folders: Path) -> str:
     return shlex.join(["env", *variables, "python" if in_conda else sys.executable, "-P"])
 
 
-def job_command(config: Config, in_conda: bool) -> str:
-    return f"{python_command(config, in_conda)} -m kernel_ladder.pipeline {shlex.quote(json.dumps(config))}"
+def job_command(config: Config, request: Request) -> str:
+    arguments = shlex.join([json.dumps(config), request.place])
+    return f"{python_command(config, request.in_conda)} -m kernel_ladder.pipeline {arguments}"
 
 
 def _package_alone() -> Path:

@@ -21,6 +21,7 @@ from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
 
+CORES_TO_SPARE = 8
 AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
 
 
@@ -109,8 +110,15 @@ class Plan:
         return f"data/sources/{folder}.json"
 
     def threads(self, variant: str, cores: int) -> int:
-        """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that."""
-        return cores if self._runs(self._by_id[variant]) and not self.request.on_cluster else 1
+        """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that.
+
+        With cores to spare, a GPU's job takes half, so that the next one starts its Python and waits for its turn.
+        """
+        job = self._by_id[variant]
+        if self.request.on_cluster or not self._runs(job):
+            return 1
+        is_on_gpu = self.gpus(variant) and not job.spec.runs_without_gpu
+        return cores // 2 if is_on_gpu and cores >= CORES_TO_SPARE else cores
 
     def gpus(self, variant: str) -> int:
         return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)

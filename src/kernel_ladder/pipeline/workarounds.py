@@ -96,12 +96,11 @@ def one_line_errors() -> Iterator[None]:
 
 
 def leave_cause(status: int, message: str) -> int:
-    """End a job's log with why it failed, for `exit_with_cause`. If the disk is full, say it now."""
+    """End a job's log with why it failed, for `exit_with_cause`. If the disk is full, the status says so."""
     try:
         print(f"kernel-ladder: {' '.join(message.splitlines())}\nexit status {status}", flush=True)
     except OSError:
-        print(f"kernel-ladder: {message}", file=sys.stderr, flush=True)
-        os._exit(status)  # Python would try to flush the log again, and complain.
+        os._exit(os.EX_IOERR)  # Python would try to flush the log again, and complain.
     return status
 
 
