@@ -22,12 +22,13 @@ needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgri
 
 def short_run(layers, batch_size, samples):
     parameters = {"dataset": "random", "samples": 300, "init": "kaiming", "learning_rate": 0.01}
-    problem = make_task("mlp", layers=layers, batch_size=batch_size, **parameters).probes()[0]
-    problem.shape["samples"] = samples
-    return problem
+    task = make_task("mlp", layers=layers, batch_size=batch_size, **parameters).check_shapes()[0]
+    task.shape["samples"] = samples
+    vars(task.workload)["variant_shape"] = lambda: task.shape  # Oclgrind is too slow for the usual hundred steps.
+    return task
 
 
-def tiny_problems(workload):
+def tiny_tasks(workload):
     """Past one slice or stage, so that local memory is used again, and with ragged edges."""
     if workload == "mlp":
         return [short_run([19, 7, 3], 1, 2), short_run([19, 7, 3], 2, 3)]
@@ -35,10 +36,10 @@ def tiny_problems(workload):
         return [make_task("gemm", "ragged", batch=1, m=m, n=17, k=19) for m in (1, 19)]
     if workload == "conv":
         return [make_task("conv", channels=13, filter_count=9, size=3)]
-    return make_task(workload, count=1).probes()[:1]
+    return make_task(workload, count=1).check_shapes()[:1]
 
 
-def under_oclgrind(spec, problems, tmp_path, *options):
+def under_oclgrind(spec, tasks, tmp_path, *options):
     """Oclgrind's findings, and the defines that were built. It exits with 0 whatever it finds."""
     log = tmp_path / "oclgrind.log"
     launcher = ["oclgrind", "--data-races", "--check-api", "--log", str(log), *options]
@@ -46,8 +47,8 @@ def under_oclgrind(spec, problems, tmp_path, *options):
     with Worker(spec, quick_config(guard_bytes=0), launcher) as worker:
         assert worker.open()["kind"] == "emulator"
         defines = worker.ask("build", ceilings=False)["facts"]["defines"]
-        for problem in problems:
-            Trial(worker, problem).run_pass()
+        for task in tasks:
+            Trial(worker, task).run_pass()
     return log.read_text(), defines
 
 
@@ -153,7 +154,7 @@ def test_the_gpu_is_the_default_and_has_cudas_name_and_limits():
 @needs_oclgrind
 @pytest.mark.parametrize("spec", variants(backend="opencl"))
 def test_no_race_or_bad_access_on_a_device_with_small_work_groups(spec, tmp_path):
-    findings, defines = under_oclgrind(spec, tiny_problems(spec.workload), tmp_path, "--max-wgsize", "32")
+    findings, defines = under_oclgrind(spec, tiny_tasks(spec.workload), tmp_path, "--max-wgsize", "32")
     assert (findings, defines["THREADS"]) == ("", 32)
 
 
@@ -161,7 +162,7 @@ def test_no_race_or_bad_access_on_a_device_with_small_work_groups(spec, tmp_path
 def test_oclgrind_sees_a_race_that_leaves_the_answer_right(tmp_path):
     start = "const size_t item = get_global_id(0);"
     spec = edited_normalize(tmp_path, start, f"{start} local volatile int last; last = item;")
-    assert "data race" in under_oclgrind(spec, tiny_problems("normalize"), tmp_path)[0]
+    assert "data race" in under_oclgrind(spec, tiny_tasks("normalize"), tmp_path)[0]
 
 
 @needs_oclgrind
