@@ -3,12 +3,13 @@ import pytest
 from support import make_task, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
+from kernels.mlp.workload.kinks import MARGIN, Kinks
 from kernels.mlp.workload.network import Network, starting_weights
 
 IMAGE_CASES = ["sgd", "minibatch", "wide"]
 
 
-def train(task, number=0, narrow=np.float32, keep=slice(None)):
+def train(task, number=0, narrow=np.float32, keep=slice(None), shifts=True):
     """Plain float32 SGD, written apart from the reference, with each product's operands rounded to `narrow`."""
     inputs, shape = task.inputs(number), task.shape
     w0, b0, w1, b1 = (inputs[name].copy() for name in ("w0", "b0", "w1", "b1"))
@@ -20,7 +21,7 @@ def train(task, number=0, narrow=np.float32, keep=slice(None)):
         x, y = (inputs[name][first : first + shape["batch_size"]] for name in "xy")
         hidden = np.maximum(product(x, w0) + b0, 0)
         out = product(hidden, w1) + b1
-        powers = np.exp(out - out.max(1, keepdims=True))
+        powers = np.exp(out - shifts * out.max(1, keepdims=True))
         top = powers / powers.sum(1, keepdims=True) - y if shape["loss"] == "cross_entropy" else (out - y) / 5
         below = product(top, w1.T) * (hidden > 0)
         step = np.float32(shape["learning_rate"] / len(x))
@@ -58,6 +59,37 @@ def test_the_short_run_rejects_wrong_training(short, precision):
         with pytest.raises(WrongResult):
             short.check(1, outputs, precision)
             pytest.fail(f"accepted: {mistake}")
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("case", ["sgd", "minibatch"])
+def test_the_short_runs_reject_a_softmax_that_overflows_and_fp16s_range(case):
+    _, whole, wide = make_task("mlp", case, samples=3000).check_shapes()
+    whole.check(1, train(whole, 1), "fp32")
+    with pytest.raises(WrongResult):
+        whole.check(1, train(whole, 1, shifts=False), "fp32")
+    wide.check(0, train(wide), "fp32")
+    with pytest.raises(WrongResult):
+        wide.check(0, train(wide, narrow=np.float16), "tf32")
+    assert not wide.workload.applies_to("fp16")
+
+
+def test_samples_are_nudged_clear_of_thousands_of_kinks():
+    rng = np.random.default_rng(0)
+    weights = starting_weights([300, 1500, 500, 10], "kaiming", rng)
+    candidates = np.maximum(rng.normal(size=(20, 300)), 0).astype(np.float32)
+
+    def distances(x):
+        found = []
+        for matrix in weights["w0"], weights["w1"]:
+            found.append((abs(x @ matrix) / np.sqrt(x**2 @ matrix**2)).min(1))
+            x = np.maximum(x @ matrix, 0)
+        return np.minimum(*found)
+
+    chosen, nudged = Kinks(weights).clearest(candidates, 10)
+    assert distances(candidates[chosen]).min() < MARGIN / 3 < MARGIN / 2 < distances(nudged).min()
+    assert np.array_equal(nudged == 0, candidates[chosen] == 0)
+    assert abs(nudged - candidates[chosen]).max() < 0.05
 
 
 def test_the_whole_run_accepts_rounding_and_rejects_skipped_batches():

@@ -12,7 +12,7 @@ import kernel_ladder as kl
 
 from .network import Network, roll_hidden_units, starting_weights
 from .samples import Pair, Samples, celsius_samples, image_samples, random_samples
-from .short_run import ShortRun, compare_change
+from .short_run import ShortRun, WideRange, compare_change
 
 MAX_CHECKPOINTS = 12
 MAX_STEPS = 10**8
@@ -54,7 +54,7 @@ class Mlp(kl.Workload):
     sweeps: ClassVar = {
         "batch_size": {"samples": 4096, "epochs": 1, "learning_rate": 0.01, "batch_size": [1, 4, 16, 64, 256, 1024]}
     }
-    sweep_variants: ClassVar = ("cpu_simd", "streams")
+    sweep_variants: ClassVar = ("cpu_simd", "streams", "fused", "fused_tensor_core")
     shapes: ClassVar = {
         "minibatch": {},
         "wide": WIDE,
@@ -134,8 +134,7 @@ class Mlp(kl.Workload):
         return 0.0  # Drift says nothing of the arithmetic; the short runs give the error.
 
     def check_shapes(self) -> list[kl.Workload]:
-        # With one sample a batch, every run ends on a whole batch.
-        return [ShortRun(self, ends_short) for ends_short in ((True, False) if self._batch > 1 else (True,))]
+        return [ShortRun(self, ends_short=True), ShortRun(self, ends_short=False), WideRange(self, ends_short=False)]
 
     def checkpoints(self) -> list[int]:
         if self.epochs <= MAX_CHECKPOINTS:

@@ -55,16 +55,6 @@ class Network:
         correct = int((out.argmax(1) == y.argmax(1)).sum())
         return {"loss": float(loss), "accuracy": correct / len(y), "correct": correct, "count": len(y)}
 
-    def kink_distance(self, x: np.ndarray) -> np.ndarray:
-        """For each sample, how near any ReLU is to flipping, against the size of the terms in its sum."""
-        distance = np.full(len(x), np.inf)
-        for matrix, bias in self._layers[:-1]:
-            z = x @ matrix + bias
-            size = np.sqrt(np.square(x) @ np.square(matrix) + np.square(bias))
-            distance = np.minimum(distance, (np.abs(z) / (size + 1e-300)).min(1))
-            x = np.maximum(z, 0)
-        return distance
-
     def step(self, x: np.ndarray, y: np.ndarray, rate: float) -> None:
         # Inputs that are zero in a single sample neither reach nor change their weights.
         live = np.flatnonzero(x) if len(x) == 1 else slice(None)

@@ -7,6 +7,7 @@ import numpy as np
 
 import kernel_ladder as kl
 
+from .kinks import Kinks
 from .network import Network, starting_weights
 
 if TYPE_CHECKING:
@@ -18,6 +19,8 @@ MAX_STEPS, ABOUT_SAMPLES = 100, 1800
 # Few enough that the last one is a large share of every weight's change.
 WHOLE_STEPS = 3
 CANDIDATES = 4
+LARGE_LOGIT = 100.0  # Its exponential overflows float32, unless a softmax first subtracts the largest.
+WIDE_SCALE = 2.0**40  # far outside fp16's range
 
 
 def compare_change(outputs: kl.Arrays, start: kl.Arrays, want: kl.Arrays, samples: int, precision: str) -> float:
@@ -45,6 +48,7 @@ class ShortRun(kl.Workload):
     ends_short: bool
 
     required: ClassVar = True
+    input_scale: ClassVar[float] = 1
 
     def __str__(self) -> str:
         return f"the short run of {self.variant_shape()['samples']} samples"
@@ -59,7 +63,10 @@ class ShortRun(kl.Workload):
         return self._with_samples(self.whole.start(0) if self.ends_short else self._small_weights(rng), 0)
 
     def fresh_inputs(self, inputs: kl.Arrays, number: int, rng: np.random.Generator) -> kl.Arrays:
-        return self._with_samples(self._small_weights(rng), number)
+        start = self._small_weights(rng)
+        if not self.ends_short and self.whole.loss == "cross_entropy":
+            start[f"b{len(start) // 2 - 1}"][-1] = LARGE_LOGIT
+        return self._with_samples(start, number)
 
     def reference(self, x: np.ndarray, y: np.ndarray, **start: np.ndarray) -> kl.Arrays:
         network = Network(start, self.whole.loss)
@@ -86,18 +93,32 @@ class ShortRun(kl.Workload):
         }
 
     def _with_samples(self, start: kl.Arrays, number: int) -> kl.Arrays:
-        x, y = self.whole.train
-        order = self.stored(f"order {number}", lambda: {"order": self._choose_samples(start, number)})["order"]
-        return {"x": x[order], "y": y[order], **start}
+        return {**self.stored(f"samples {number}", lambda: self._choose_samples(start, number)), **start}
 
-    def _choose_samples(self, start: kl.Arrays, number: int) -> np.ndarray:
+    def _choose_samples(self, start: kl.Arrays, number: int) -> kl.Arrays:
         (x, y), shape = self.whole.train, self.variant_shape()
-        network, rng, order = Network(start, self.whole.loss), self.rng(3, number), []
+        network, rng, batches = Network(start, self.whole.loss), self.rng(3, number), []
         for first in range(0, shape["samples"], shape["batch_size"]):
             rows = min(shape["batch_size"], shape["samples"] - first)
             candidates = rng.integers(len(x), size=CANDIDATES * rows + 12)
             with np.errstate(all="ignore"):
-                chosen = candidates[np.argsort(-network.kink_distance(x[candidates]), kind="stable")[:rows]]
-                network.step(x[chosen], y[chosen], self.whole.learning_rate)
-            order.append(chosen)
-        return np.concatenate(order)
+                chosen, inputs = Kinks(network.weights).clearest(x[candidates] * np.float32(self.input_scale), rows)
+                batches.append((inputs, y[candidates[chosen]]))
+                network.step(*batches[-1], self.whole.learning_rate)
+        return dict(zip("xy", map(np.concatenate, zip(*batches, strict=True)), strict=True))
+
+
+class WideRange(ShortRun):
+    """Tiny samples and a huge first matrix, whose products are ordinary. Only fp16 promises no such range."""
+
+    input_scale: ClassVar = 1 / WIDE_SCALE
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, with x divided and w0 multiplied by {WIDE_SCALE:.0e}"
+
+    def applies_to(self, precision: str) -> bool:
+        return precision != "fp16"
+
+    def _small_weights(self, rng: np.random.Generator) -> kl.Arrays:
+        start = super()._small_weights(rng)
+        return {**start, "w0": start["w0"] * np.float32(WIDE_SCALE)}
