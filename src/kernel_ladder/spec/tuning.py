@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.paths import KERNELS, ROOT
@@ -16,20 +14,9 @@ from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 Shape = Mapping[str, Any]
+# Its `defines`, its `shape` and any evidence. In version 1 there is no shape, and the winner is for every one.
+Winner = dict[str, Any]
 SHIPPED = ROOT / "tuning"
-
-
-class Winner(BaseModel, extra="allow"):
-    defines: dict[str, Any]
-    shape: dict[str, Any] | None = None  # Version 1 has none, and its winner is for every shape.
-
-
-class Tuning(Winner):
-    """The latest winner, and those of other shapes."""
-
-    format_version: int = 1
-    device: str = ""
-    earlier: list[Winner] = []
 
 
 def tuning_path(spec: VariantSpec, device_name: str, config: Config) -> Path:
@@ -49,10 +36,10 @@ def tuned(spec: VariantSpec, device_name: str, config: Config, shape: Shape | No
     if not winners:
         return spec
     wanted = _as_stored(shape)
-    nearest = min(winners, key=lambda winner: (winner.shape != wanted, _distance(winner.shape, wanted)))
+    nearest = min(winners, key=lambda winner: (winner.get("shape") != wanted, _distance(winner.get("shape"), wanted)))
     # A value that variant.toml no longer offers may not even compile.
     return spec.with_defines(
-        {name: value for name, value in nearest.defines.items() if value in spec.tune.get(name, ())}
+        {name: value for name, value in nearest["defines"].items() if value in spec.tune.get(name, ())}
     )
 
 
@@ -66,11 +53,10 @@ def store_tuning(
 ) -> Path:
     """Store a winner in place of any for the same shape."""
     path, stored_shape = tuning_path(spec, device_name, config), _as_stored(shape)
-    earlier = [winner for winner in _winners(path) if winner.shape != stored_shape] if shape is not None else []
-    tuning = Tuning(
-        format_version=2, device=device_name, defines=defines, shape=stored_shape, earlier=earlier, **evidence
-    )
-    write_text(path, tuning.model_dump_json(indent=1) + "\n")
+    earlier = [winner for winner in _winners(path) if winner.get("shape") != stored_shape] if shape is not None else []
+    latest = {"defines": defines, "shape": stored_shape, **evidence}
+    stored = {"format_version": 2, "device": device_name, **latest, "earlier": earlier}
+    write_text(path, json.dumps(stored, indent=1) + "\n")
     return path
 
 
@@ -94,10 +80,11 @@ def _winners(path: Path) -> list[Winner]:
     if not path.is_file():
         return []
     try:
-        tuning = Tuning.model_validate(json.loads(path.read_bytes()))
-    except ValueError:
+        stored = dict(json.loads(path.read_bytes()))
+        latest = {key: value for key, value in stored.items() if key not in ("format_version", "device", "earlier")}
+        return [{**winner, "defines": dict(winner["defines"])} for winner in (latest, *stored.get("earlier", ()))]
+    except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is not a whole tuning; delete it, and run kernel-ladder tune again") from None
-    return [Winner(**tuning.model_dump(exclude={"format_version", "device", "earlier"})), *tuning.earlier]
 
 
 def _as_stored(shape: Shape | None) -> dict[str, Any] | None:
