@@ -58,7 +58,7 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
     for name, facts in timed.items():
         assert "OverSubscribe=NO" in facts
         assert f"NumCPUs={os.cpu_count()} " in facts
-        assert ("gres:gpu:1" in facts) == ("twice/gpu" in name)
+        assert ("gres:gpu:1" in facts) == ("twice_gpu" in name)
     assert f'"threads": {os.cpu_count()}' in (tmp_path / "results/twice/$(touch ran).json").read_text()
 
     # Another compiler where Snakemake starts changes nothing until a node is seen to have it.

@@ -18,7 +18,7 @@ rule benchmark:
         gpu=lambda wildcards: plan.gpus(wildcards.variant),
     params:
         job=ladder_job,
-        variant=lambda wildcards: plan.arguments(wildcards.variant),
+        variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
         again=lambda wildcards: wildcards.key.endswith(AGAIN),
     shell:
         "{params.job} benchmark {output.record:q} {params.again} {params.variant:q} > {log:q}"

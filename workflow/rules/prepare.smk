@@ -32,6 +32,6 @@ rule build:
         ENVIRONMENT
     params:
         job=ladder_job,
-        variant=lambda wildcards: plan.arguments(wildcards.variant),
+        variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
     shell:
         "{params.job} build {params.variant:q} > {log:q}"

@@ -27,7 +27,7 @@ from kernel_ladder.pipeline.selection import Benchmark, Selection, selected_case
 from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import find_variant, list_variants
+from kernel_ladder.spec.variants import find_variant
 
 USERS_OUTPUT = 3  # the descriptor on which the rule `verdict` passes Snakemake's standard output
 EDITED = "its files changed while it was being timed; run again"
@@ -42,8 +42,8 @@ class _Work:
 
     def look(self) -> None:
         (section, workload, variant), config = self._names, self.config
-        self.job = Benchmark(section, find_variant(config, workload, variant))
-        cases = list_cases(config, workload, section)
+        self.job = Benchmark(section, find_variant(_by_path(config), workload, variant))
+        cases = list_cases(_by_path(config), workload, section)
         self._selected = selected_cases(config, cases)
         self._change_times = keys.change_times(self.job.spec, self._selected, config)
         self.machine = keys.machine_key(self.job.spec.backend, config)
@@ -79,12 +79,12 @@ class _Work:
 
 def reference(config: Config, place: str, section: str, workload: str, case_name: str, *variants: str) -> None:
     """Refuse a bad case before anything is timed, and store the answers that the variants are checked against."""
-    case = next(case for case in list_cases(config, workload, section) if case.name == case_name)
+    case = next(case for case in list_cases(_by_path(config), workload, section) if case.name == case_name)
     config = _with_arrays(config, [case])
     with suppress(Unsupported), _turn(LOCK_SH, place):  # Each variant's record will give the reason.
         task = Task(case, config)
         print(task.describe())
-        users = [spec for spec in list_variants(config, workload) if spec.name in variants]
+        users = [find_variant(_by_path(config), workload, variant) for variant in variants]
         precisions = {spec.precision for spec in users if not over_budget(spec, task, config)}
         if users and not precisions:
             print("not computed: this case is over the time budget of every variant that would use it")
@@ -183,6 +183,11 @@ def _turn(kind: int, place: str) -> Iterator[None]:
     with (store.STATE / "turn").open("a+") as lock:
         flock(lock, kind)
         yield
+
+
+def _by_path(config: Config) -> Config:
+    """For finding a workload and a variant that are given by their paths."""
+    return {**config, "kernel_dirs": []}
 
 
 def _with_arrays(config: Config, cases: Sequence[Case]) -> Config:

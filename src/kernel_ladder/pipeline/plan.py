@@ -20,6 +20,7 @@ from kernel_ladder.pipeline.workarounds import Request, one_line_errors
 from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.variants import VariantSpec
 
 CORES_TO_SPARE = 8
 AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
@@ -69,7 +70,7 @@ class Plan:
 
     def arguments(self, variant: str) -> list[str]:
         job = self._by_id[variant]
-        return [job.section, job.spec.workload, job.spec.name]
+        return [job.section, str(self.selection.ladders[job.spec.workload].path), _address(job.spec)]
 
     @one_line_errors()
     def preparations(self, variant: str) -> list[str]:
@@ -96,7 +97,7 @@ class Plan:
         """They end with the variants that are waiting for this reference."""
         found = self._case(section, workload, case)
         users = [] if self.request.on_node else self._users.get((section, found.workload), [])
-        return [section, found.workload, found.name, *users]
+        return [section, str(found.ladder.path), found.name, *users]
 
     @one_line_errors()
     def dataset(self, name: str) -> str:
@@ -171,7 +172,7 @@ class Plan:
     def _users(self) -> dict[tuple[str, str], list[str]]:
         users: dict[tuple[str, str], list[str]] = {}
         for job in filter(self._runs, self.chosen):
-            users.setdefault((job.section, job.spec.workload), []).append(job.spec.name)
+            users.setdefault((job.section, job.spec.workload), []).append(_address(job.spec))
         return users
 
     def _timed_file(self, job: Benchmark) -> Path:
@@ -223,3 +224,8 @@ class Plan:
 
     def _runs(self, job: Benchmark) -> bool:
         return bool(self.request.place) or not keys.lacks_gpu(job.spec)
+
+
+def _address(spec: VariantSpec) -> str:
+    """A path where there is one, so that no job reads the hundreds of ladders that `kernel_dirs` may hold."""
+    return spec.name if spec.function else str(spec.path)
