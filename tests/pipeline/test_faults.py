@@ -70,6 +70,17 @@ def test_a_damaged_build_or_reference_heals(tmp_path):
     assert results(tmp_path, "mine") != before
 
 
+def test_a_due_build_hides_no_later_job(tmp_path):
+    """As in a folder of the first release, whose marks of builds were kept."""
+    add_variant(tmp_path, "mine")
+    mark = tmp_path / "results/.state/builds/twice/mine.done"
+    mark.parent.mkdir(parents=True)
+    mark.touch()
+    forced = ["--forcerun", mark.relative_to(tmp_path), "--configfile", "test.yaml"]
+    planned = snakemake(tmp_path, "twice", "--dry-run", *forced, "--config", "variants=mine")
+    assert "rule benchmark:" in planned.stdout, planned.stderr
+
+
 @pytest.mark.parametrize(
     ("folder", "options", "cause"),
     [

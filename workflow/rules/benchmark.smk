@@ -1,10 +1,11 @@
 # Check and time one variant. The job writes a record whatever the variant does.
 # Its sources are not inputs: their content is in {key}, which no clock, copy or deleted .snakemake can mislead.
+# No input may be ancient(): while its maker is due, Snakemake overlooks all that is due after it.
 
 
 rule benchmark:
     input:
-        ready=ancient(lambda wildcards: plan.preparations(wildcards.variant)),
+        ready=lambda wildcards: plan.preparations(wildcards.variant),
     output:
         record="results/.state/timed/{variant}/{key}.json",
     log:

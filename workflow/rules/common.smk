@@ -1,12 +1,12 @@
 # Names that all rules use, a ladder's own too.
 
-from pathlib import Path
-
+from kernel_ladder.paths import ROOT
 from kernel_ladder.pipeline import launch
 from kernel_ladder.pipeline.plan import AGAIN
 from kernel_ladder.pipeline.selection import OPTIONAL
 
-ENVIRONMENT = str(Path(workflow.snakefile).parents[1] / "envs" / "jobs.yaml")
+# Snakemake formats this path, and a folder above it may have braces in its name.
+ENVIRONMENT = str(ROOT / "workflow/envs/jobs.yaml").replace("{", "{{").replace("}", "}}")
 MAIN_TARGETS = ["all", "data", "detect", *OPTIONAL]
 
 

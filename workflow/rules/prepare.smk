@@ -22,7 +22,7 @@ rule reference:
 
 rule build:
     input:
-        data=ancient(lambda wildcards: plan.variant_data(wildcards.variant)),
+        data=lambda wildcards: plan.variant_data(wildcards.variant),
     output:
         temp(touch("results/.state/builds/{variant}.done")),
     log:

@@ -200,6 +200,8 @@ def _account_for_old_record(job: Benchmark, record: Record, earlier: Sequence[Pa
     if not job.record.is_file():
         return
     old, digest = store.read(job.record), file_sha256(job.record)
+    if old == record:
+        return
     if digest not in map(file_sha256, earlier):
         copy = store.STORE / "replaced" / job.id / f"{digest[:12]}.json"
         with atomic_path(copy) as partial:
