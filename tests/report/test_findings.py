@@ -11,6 +11,7 @@ from kernel_ladder.report.machines import histories, machines_table
 from kernel_ladder.report.rows import make_rows
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.sources import differences
+from kernel_ladder.report.suites import suites_table
 from kernel_ladder.report.tables import findings_table, loss_text, scores_table
 
 PEER = record("torch", 2.0, peer=True)
@@ -90,7 +91,7 @@ def test_a_sweep_names_its_leaders_and_those_that_took_no_part():
     assert leads(points)[0].crossings == [pytest.approx(40)]
     assert sweep_text(points, make_rows([record("streams", 2.0), record("fused", 1.0)])) == (
         "Of cpu_simd and streams (fp32), cpu_simd leads first, then streams from m ≈ 40.0. "
-        "Not swept, and perhaps faster: fused."
+        "Not swept, though the best on some case: fused."
     )
 
 
@@ -124,6 +125,22 @@ def test_a_history_follows_one_machine_and_one_size():
     assert history.tables["gemm"].rows == [
         ["naive, square", "2.00 ms", "tie: 2.02 ms", "faster: 1.00 ms", "–", "m=64, n=64, k=64"],
         ["naive, square", "–", "–", "–", "9.00 ms", "m=8"],
+    ]
+
+
+def test_a_suites_share_correct_and_fast_p():
+    solutions = [0.4, 0.98, 1.6, disturbed(0.1), untimed("incorrect", "zeros"), None, 4.0, 0.1]
+    records = []
+    for place, solution in enumerate(solutions):
+        problem = {"workload": f"p{place}", "suite": "level1"}
+        eager = untimed("skipped", "refused") if place == len(solutions) - 1 else 1.0
+        records += [record("eager", eager, peer=True, **problem), record("compiled", 0.5, peer=True, **problem)]
+        records += [record("model", solution, **problem)] if solution else []
+    table = suites_table(make_rows([*records, *ladder()]))
+    assert table.headings[4:] == ["Correct", "fast_0.5", "fast_1", "fast_1.5", "fast_2", "No evidence"]
+    assert table.rows == [
+        ["level1 model", "eager", "7", "1", "71.4%", "42.9%", "14.3%", "14.3%", "14.3%", "1"],
+        ["level1 model", "compiled", "7", "1", "71.4%", "28.6%", "14.3%", "0.00%", "0.00%", "1"],
     ]
 
 

@@ -150,7 +150,7 @@ def test_what_the_page_says(page):
         "m=1: needs whole tiles",
         "(emulated, not ranked)",
         "tensor_core (fp16) takes 1.38× as long as shared_memory (fp32)",
-        "Not swept, and perhaps faster: tensor_core",
+        "Not swept, though the best on some case: shared_memory and tensor_core",
         "20,000 GFLOP/s in fp16 (gemm/torch_fp16 on square)",
         "nvcc 13.0",
         "kernel.c:7 for (k) no: a sum",

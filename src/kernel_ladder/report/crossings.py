@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from math import log
 
 from kernel_ladder.measure.verdict import verdict
+from kernel_ladder.report.findings import against_peers
 from kernel_ladder.report.rows import Row, fastest, grouped
-from kernel_ladder.report.units import figure, first_few, listed
+from kernel_ladder.report.units import figure, listed, opening
 from kernel_ladder.spec.precision import PRECISIONS, satisfies
-
-NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -59,19 +58,20 @@ def leads(points: Sequence[Row]) -> list[Lead]:
 
 
 def sweep_text(points: Sequence[Row], ladder: Sequence[Row]) -> str:
-    """Who leads where, who has no time at some points, and which of the ladder's variants took no part."""
+    """Who leads where, who has no time at some points, and which of the ladder's best variants took no part."""
     parameter = swept_parameter(points)
     sentences = [lead.sentence(parameter) for lead in leads(points)]
     for name, own in grouped(points, lambda row: row.name).items():
         if missed := [row for row in own if not row.ok]:
             values = listed([str((row.result.sweep or {})["value"]) for row in missed])
             where = f" at {parameter} = {values}" if len(missed) < len(own) else ""
-            reason = missed[0].result.reason.partition("\n")[0].rstrip(".")
-            sentences.append(f"{name} has no time{where}: {reason}.")
+            result = missed[0].result
+            why = opening(result.reason).rstrip(".") if where else result.status
+            sentences.append(f"{name} has no time{where}: {why}.")
     swept = {row.name for row in points}
-    absent = dict.fromkeys(row.name for row in reversed(ladder) if row.is_timed and not row.record.peer)
-    if names := [name for name in absent if name not in swept]:
-        sentences.append(f"Not swept, and perhaps faster: {first_few(names, NAMES_SHOWN)}.")
+    best = dict.fromkeys(found.own.name for found in against_peers(ladder) if found.own)
+    if names := [name for name in best if name not in swept]:
+        sentences.append(f"Not swept, though the best on some case: {listed(names)}.")
     return " ".join(sentences)
 
 

@@ -18,7 +18,6 @@ OLDER = " (older rule)"
 @dataclass(frozen=True)
 class History:
     machine: str
-    runs: list[Run]  # oldest first
     tables: dict[str, TextTable]  # by workload
 
 
@@ -50,11 +49,8 @@ def by_machine(runs: Sequence[Run]) -> dict[str, list[Run]]:
 
 
 def histories(runs: Sequence[Run]) -> list[History]:
-    return [
-        History(machine, own, _history_tables(own))
-        for machine, own in by_machine(runs).items()
-        if machine and len(own) > 1
-    ]
+    found = (History(machine, _history_tables(own)) for machine, own in by_machine(runs).items() if machine)
+    return [history for history in found if history.tables]
 
 
 def _history_tables(runs: Sequence[Run]) -> dict[str, TextTable]:
@@ -70,8 +66,10 @@ def _history_tables(runs: Sequence[Run]) -> dict[str, TextTable]:
     headings = [f"{_heading(run)}, {run.date}" for run in runs]
     tables = {}
     for workload, keys in grouped(sorted(lines, key=lambda key: ladder_order(key[0])), lambda key: key[0]).items():
-        rows = [_history_cells(line, len(runs)) for key in keys for line in lines[key]]
-        tables[workload] = TextTable(("Result", *headings, "Sizes"), headings, rows)
+        own = [line for key in keys for line in lines[key]]
+        if any(len(line) > 1 for line in own):
+            rows = [_history_cells(line, len(runs)) for line in own]
+            tables[workload] = TextTable(("Result", *headings, "Sizes"), headings, rows)
     return tables
 
 

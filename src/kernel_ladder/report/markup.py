@@ -10,7 +10,7 @@ from markupsafe import Markup
 from pygments.token import Comment, Keyword, String
 
 from kernel_ladder import __version__
-from kernel_ladder.report import findings, provenance, tables, units
+from kernel_ladder.report import findings, provenance, suites, tables, units
 from kernel_ladder.report.sources import stretches
 
 STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "keyword"), (String, "string"))
@@ -60,5 +60,5 @@ def _environment() -> Environment:
     )
     environment.filters.update({function.__name__: function for function in filters}, highlighted=_highlighted)
     environment.globals.update(version=__version__, missing=units.MISSING, anchor=anchor)
-    environment.globals.update(findings=findings, provenance=provenance, tables=tables)
+    environment.globals.update(findings=findings, provenance=provenance, suites=suites, tables=tables)
     return environment

@@ -18,7 +18,7 @@ from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, Prefor
 
 from kernel_ladder.files import atomic_path
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.report import provenance, tables
+from kernel_ladder.report import provenance, suites, tables
 from kernel_ladder.report.findings import notices, tally
 from kernel_ladder.report.plots.canvas import ALARM, FAINT, INK
 from kernel_ladder.report.plots.gallery import Plot
@@ -28,7 +28,7 @@ from kernel_ladder.report.text_table import TextTable, style_of
 
 FONTS = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "code": "DejaVuSansMono"}  # Matplotlib ships them.
 # In points.
-MARGIN, PADDING, TABLE_SIZE, WRAPPED_COLUMN = 36, 2, 7, 105
+MARGIN, PADDING, GAP, TABLE_SIZE, WRAPPED_COLUMN = 36, 2, 4, 7, 105
 WIDTH = A4[0] - 2 * MARGIN - 12
 CODE_COLUMNS = 124
 BODY = ParagraphStyle("body", fontName="plain", fontSize=8.5, leading=11.5, spaceAfter=3, textColor=HexColor(INK))
@@ -62,6 +62,9 @@ def _story(sections: Sections) -> Story:
             yield _text(f"Failed or wrong: {', '.join(section.failures)}.", WARNING)
         if run.uses_older_rule:
             yield _text(tables.OLDER_RULE, WARNING)
+        if section.suites.rows:
+            yield from _table(section.suites)
+            yield _text(suites.NOTE, NOTE)
         yield from _plots([section.plot], across=1)
         yield from _table(section.table)
     yield from (_text(f"{term}: {meaning}", NOTE) for term, meaning in provenance.TERMS.items())
@@ -163,7 +166,7 @@ def _table(table: TextTable) -> Story:
     widths = [max(_width(word) for word in heading.split()) for heading in table.headings]
     for cells in (cells for cells in table.rows if len(cells) == count):
         widths = [max(width, min(_width(cell), WRAPPED_COLUMN)) for width, cell in zip(widths, cells, strict=True)]
-    scale = min(1.15, (WIDTH - 2 * PADDING * count) / sum(widths))
+    scale = min(1.15, (WIDTH - 2 * PADDING * count - 3 * GAP) / sum(widths))
 
     def paragraph(cell: str, column: int, is_bold: bool) -> Paragraph:
         is_bad = style_of(cell) in ("slower", "failed")
@@ -176,6 +179,10 @@ def _table(table: TextTable) -> Story:
     everywhere = (0, 0), (-1, -1)
     commands: list[Any] = [("LINEBELOW", *everywhere, 0.3, HexColor("#CCCCCC")), ("VALIGN", *everywhere, "TOP")]
     commands += [(f"{side}PADDING", *everywhere, PADDING) for side in ("LEFT", "RIGHT", "TOP", "BOTTOM")]
+    after_numbers = [place for place in range(1, count) if table.headings[place - 1] in table.numeric]
+    for place in (place for place in after_numbers if table.headings[place] not in table.numeric):
+        commands.append(("LEFTPADDING", (place, 0), (place, -1), PADDING + GAP))
+        widths[place] += GAP / scale
     lines = []
     for place, cells in enumerate([table.headings, *table.rows]):
         if len(cells) < count:

@@ -57,6 +57,12 @@ class Rung:
         return differences(self.below.sources, self.record.sources) if self.below else []
 
     @property
+    def main_source(self) -> str:
+        """The first file that the rung below does not share."""
+        own = [each.file for each in self.differences if each.file in self.record.sources]
+        return next(iter(own or self.record.sources), "")
+
+    @property
     def declined(self) -> list[str]:
         return list(dict.fromkeys(shape for row in self.rows for shape in row.result.declined))
 

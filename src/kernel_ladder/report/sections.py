@@ -18,6 +18,7 @@ from kernel_ladder.report.roofs import measured_roofs
 from kernel_ladder.report.rows import Row, by_case, by_workload, grouped
 from kernel_ladder.report.rungs import Rung, rungs_of
 from kernel_ladder.report.runs import Run
+from kernel_ladder.report.suites import suites_table
 from kernel_ladder.report.text_table import TextTable
 from kernel_ladder.report.units import figure, listed, settings_text, sizes_text
 from kernel_ladder.spec.ladders import ladder_order
@@ -42,6 +43,10 @@ class Overview:
     @property
     def total(self) -> TextTable:
         return tables.scores_table({"All": Score(self.findings)} if self.findings else {})
+
+    @property
+    def suites(self) -> TextTable:
+        return suites_table(self.run.rows)
 
     @property
     def failures(self) -> list[str]:
@@ -158,7 +163,7 @@ class Sections:
         part.shape_findings = against_peers(shapes)
         part.shapes = [CaseSection(case) for case in by_case(shapes).values()]
         sweeps = by_sweep(swept)
-        part.sweep_notes = [f"{name}: {text}" for (_, name), own in sweeps.items() if (text := sweep_text(own, rows))]
+        part.sweep_notes = [f"By {name}. {text}" for (_, name), own in sweeps.items() if (text := sweep_text(own, rows))]
         if self.is_brief:
             return part
         for case in part.cases:

@@ -6,13 +6,12 @@ from kernel_ladder.report.findings import Finding, Loss, Score
 from kernel_ladder.report.rows import Row, Speedup, by_device, fastest
 from kernel_ladder.report.runs import Profile
 from kernel_ladder.report.text_table import Cell, TextTable
-from kernel_ladder.report.units import MISSING, duration, memory, percent, sizes_text, span, times
+from kernel_ladder.report.units import MISSING, duration, memory, opening, percent, sizes_text, span, times
 
 FLAG = "†"
 FLAG_NOTE = f"{FLAG} rests on a flagged time: throttled, disturbed or with few samples."
 OLDER_RULE = "Version 1 records are ranked by the older rule, which leaves packing and preparation out of the time."
 WORDS = {"faster": "win", "slower": "loss", "tie": "tie", "no evidence": "no evidence"}
-REASON_CHARACTERS = 160
 
 
 def speedup_cell(speedup: Speedup | None, in_words: bool = False) -> Cell:
@@ -100,7 +99,7 @@ def results_table(case: Sequence[Row]) -> TextTable:
             if row.ok:
                 line |= _measured(row, *best)
             else:
-                reason = " ".join(row.result.reason.split())[:REASON_CHARACTERS]
+                reason = opening(row.result.reason)
                 line["Precision"] = Cell(f"{row.result.status}: {reason}", "failed", ("notices",))
             lines.append(line)
     return TextTable.of(lines, list(max(lines, key=len, default={}))[2:])

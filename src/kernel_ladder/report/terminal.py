@@ -12,6 +12,7 @@ from rich.table import Table
 from kernel_ladder.report.findings import against_peers, notices
 from kernel_ladder.report.rows import Row, make_rows
 from kernel_ladder.report.runs import load_records
+from kernel_ladder.report.suites import suites_table
 from kernel_ladder.report.tables import FLAG, findings_table
 from kernel_ladder.report.text_table import TextTable
 from kernel_ladder.report.units import first_few
@@ -27,6 +28,7 @@ def print_outcome(record_paths: Iterable[Path | str], page: Path) -> int:
     print_table(findings_table(against_peers(rows), whole_names=True, sizes=False))
     for line in _trouble(rows):
         print(line)
+    print_table(suites_table(rows))
     counts = Counter(record.status for record in records)
     print(f"Variants: {', '.join(f'{count} {status}' for status, count in counts.most_common())}. Report: {page}")
     return sum(record.is_failure for record in records)

@@ -1,6 +1,7 @@
 """Numbers as readers see them. A missing one is a dash."""
 
 from math import floor, log10
+from textwrap import shorten
 from typing import Any
 
 from kernel_ladder.measure.record import Result
@@ -47,6 +48,11 @@ def listed(names: list[str]) -> str:
 
 def first_few(names: list[str], count: int) -> str:
     return listed(names[:count] + ([f"{len(names) - count} more"] if len(names) > count else []))
+
+
+def opening(reason: str) -> str:
+    """Enough of a reason to stand in a table or a sentence."""
+    return shorten(reason.partition("\n")[0], 140, placeholder=" …")
 
 
 def memory(count: float) -> str:

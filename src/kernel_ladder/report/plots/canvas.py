@@ -133,7 +133,7 @@ def rate_tick(gflops: float) -> str:
 
 
 def times_tick(value: float) -> str:
-    return f"{number_tick(value)}×"
+    return f"{number_tick(float(f'{value:.3g}') if value < 1 else value)}×"
 
 
 def mark_style(look: Look, marker: str | None = None) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Plots of the best variants against the best peers, coloured by verdict."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import ceil, floor, log2
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from matplotlib.ticker import FixedLocator
 
 from kernel_ladder.report.findings import Finding, Score
 from kernel_ladder.report.plots import canvas
@@ -74,6 +76,9 @@ def _frame(axes: Axes, speedups: Iterable[Speedup], room: float = 0.0) -> None:
     axes.axvspan(left, 1, color="#FDEEED", linewidth=0, zorder=0)
     axes.axvline(1, color=INK, linewidth=0.9, zorder=1)
     axes.set_xlim(left, right)
+    stride = ceil(log2(right / left) / 7)
+    powers = range(stride * floor(log2(left) / stride), ceil(log2(right)), stride)
+    axes.xaxis.set_major_locator(FixedLocator([2.0**power for power in powers]))
 
 
 def _style(verdict: str, is_flagged: bool = False) -> dict[str, Any]:
