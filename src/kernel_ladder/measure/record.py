@@ -74,6 +74,7 @@ class Record:
     config: dict[str, Any]
     devices: dict[str, dict[str, Any]] = field(default_factory=dict)  # name to kind, facts and ceilings
     results: list[Result] = field(default_factory=list)
+    suite: str = ""  # for a KernelBench problem, the name of its folder
 
     @property
     def worst(self) -> Result:

@@ -117,7 +117,7 @@ def overview(run: Run) -> list[Finding]:
 
 def scores(findings: Iterable[Finding], by_precision: bool = False) -> dict[str, Score]:
     """By workload, or by workload and precision."""
-    lines = {}
+    lines: dict[str, Score] = {}
     for workload, own in grouped(findings, lambda finding: finding.row.workload).items():
         classes = grouped(own, lambda finding: finding.precision)
         split = {f"{workload}, {name}": Score(classes[name]) for name in PRECISIONS if name in classes}

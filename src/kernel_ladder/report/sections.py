@@ -163,7 +163,9 @@ class Sections:
         part.shape_findings = against_peers(shapes)
         part.shapes = [CaseSection(case) for case in by_case(shapes).values()]
         sweeps = by_sweep(swept)
-        part.sweep_notes = [f"By {name}. {text}" for (_, name), own in sweeps.items() if (text := sweep_text(own, rows))]
+        part.sweep_notes = [
+            f"By {name}. {text}" for (_, name), own in sweeps.items() if (text := sweep_text(own, rows))
+        ]
         if self.is_brief:
             return part
         for case in part.cases:

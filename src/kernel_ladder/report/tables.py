@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from kernel_ladder.measure.verdict import Clock
 from kernel_ladder.report.findings import Finding, Loss, Score
 from kernel_ladder.report.rows import Row, Speedup, by_device, fastest
 from kernel_ladder.report.runs import Profile
@@ -28,10 +29,10 @@ def variant_cell(row: Row | None, suffix: str = "") -> Cell:
     return Cell(row.name + suffix, place=("rung", row.workload, row.name)) if row else Cell(MISSING)
 
 
-def time_cell(row: Row | None, ms: float | None = None, style: str = "") -> Cell:
+def time_cell(row: Row | None, clock: Clock = "kernel", style: str = "") -> Cell:
     if row is None:
         return Cell(MISSING)
-    text = duration(ms or row.ms) + (f" {FLAG}" if row.result.flags else "")
+    text = duration(row.timing(clock).median_ms) + (f" {FLAG}" if row.result.flags else "")
     return Cell(text, style, note="; ".join(row.result.flags))
 
 
@@ -54,7 +55,7 @@ def scores_table(scores: Mapping[str, Score]) -> TextTable:
                 "Ties": str(counts["tie"]),
                 "Losses": Cell(str(counts["slower"]), "slower" if counts["slower"] else ""),
                 "Geometric mean": times(score.mean) + flagged,
-                "Worst": speedup_cell(worst and worst.speedup),
+                "Worst": speedup_cell(worst.speedup if worst else None),
                 "Worst at": Cell(f"{worst.row.workload} {where}" if worst and len(workloads) > 1 else where, "text"),
                 "No verdict": Cell(", ".join(undecided), "text"),
             }
@@ -77,9 +78,9 @@ def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes
                 "Precision": found.precision,
                 "vs peer": speedup_cell(found.speedup, True) if found.speedup else Cell(found.outcome, "no-evidence"),
                 "Best variant": best,
-                "Time": time_cell(own, own and own.timing(found.clock).median_ms),
+                "Time": time_cell(own, found.clock),
                 "Best peer": variant_cell(peer),
-                "Peer's time": time_cell(peer, peer and peer.timing(found.clock).median_ms),
+                "Peer's time": time_cell(peer, found.clock),
                 "vs cpu": speedup_cell(own.speedup_over(baseline) if own and baseline else None),
                 "Of limit": percent(on_kernel.share_of_limit if on_kernel else None),
                 "Sizes": Cell(sizes_text(row.result) if sizes else "", "text"),
@@ -102,7 +103,7 @@ def results_table(case: Sequence[Row]) -> TextTable:
                 reason = opening(row.result.reason)
                 line["Precision"] = Cell(f"{row.result.status}: {reason}", "failed", ("notices",))
             lines.append(line)
-    return TextTable.of(lines, list(max(lines, key=len, default={}))[2:])
+    return TextTable.of(lines, [heading for line in lines for heading in list(line)[2:]])
 
 
 def profile_table(profiles: Sequence[Profile]) -> TextTable:
