@@ -45,6 +45,11 @@ def test_a_cpu_rung_does_not_stand_in_for_a_shape_that_the_gpu_declines():
     assert outcomes(gpu, *others) == [("fp32", "hopper", "faster"), ("fp32", "torch", "no variant")]
 
 
+@pytest.mark.parametrize("changes", [{}, {"device": ""}])
+def test_a_workload_whose_variants_all_fail_keeps_its_line(changes):
+    assert outcomes(record("a", untimed("failed", "crashed"), **changes), PEER) == [("fp32", "torch", "no variant")]
+
+
 def test_a_disturbed_best_time_is_no_evidence_and_stays_out_of_the_mean():
     fast, slow = record("fast", disturbed(1.0)), record("slow", 50.0)
     assert outcomes(fast, slow, PEER) == [("fp32", "fast", "no evidence")]

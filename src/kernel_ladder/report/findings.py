@@ -83,7 +83,11 @@ def against_peers(rows: Iterable[Row], clock: Clock = "kernel") -> list[Finding]
     findings = []
     for ladder in by_workload(rows).values():
         device = main_device(ladder)
-        declared = {row.record.precision for row in ladder if not row.record.peer and row.result.device == device}
+        declared = {
+            row.record.precision
+            for row in ladder
+            if not row.record.peer and (row.result.device == device or (row.record.is_failure and not row.kind))
+        }
         for rivals in grouped((row for row in ladder if row.is_timed), lambda row: row.job).values():
             seen: set[tuple[Row | None, Row | None]] = {(None, None)}
             for precision in (name for name in PRECISIONS if name in declared):
@@ -99,10 +103,12 @@ def against_peers(rows: Iterable[Row], clock: Clock = "kernel") -> list[Finding]
 
 
 def main_device(rows: Sequence[Row]) -> str:
-    """A GPU if a variant ran on one, so that a CPU rung cannot stand in for a case that the GPU's rungs lose."""
-    with_peers = {row.result.device for row in rows if row.is_timed and row.record.peer}
-    own = [row for row in rows if row.is_timed and not row.record.peer]
-    best = min(own, key=lambda row: (row.kind == "cpu", row.result.device not in with_peers), default=None)
+    """A GPU if a variant was tried on one, so that a CPU rung cannot stand in where the GPU's rungs lose or fail."""
+    peers = [row for row in rows if row.is_timed and row.record.peer]
+    with_peers = {row.result.device for row in peers}
+    own = (row for row in rows if not row.record.peer and row.result.status != "skipped")
+    tried = [row for row in own if row.kind not in ("", "emulator")] or peers
+    best = min(tried, key=lambda row: (row.kind == "cpu", row.result.device not in with_peers), default=None)
     return best.result.device if best else ""
 
 
