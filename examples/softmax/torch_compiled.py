@@ -14,4 +14,4 @@ def compiled(x):
 
 
 def solve(x):
-    return compiled(x) if x.is_cuda and x.numel() >= WORTH_COMPILING else torch.softmax(x, dim=-1)
+    return compiled(x) if x.numel() >= WORTH_COMPILING else torch.softmax(x, dim=-1)
