@@ -25,6 +25,10 @@ def load_host(spec: VariantSpec) -> type[Variant]:
     if spec.host_file is None:
         return CompiledSolve
     module = _import(spec.host_file, spec.folder)
+    if spec.problem:
+        from kernel_ladder.backends.solve.model import model_host
+
+        return model_host(module, spec.problem)
     host = getattr(module, "Host", None)
     if isinstance(host, type) and issubclass(host, Variant):
         return host

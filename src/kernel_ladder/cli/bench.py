@@ -61,11 +61,12 @@ def command(
         on_outputs=arrays.update if save else None,
         on_wrong=(lambda got, want: arrays.update(_side_by_side(got, want))) if save else None,
     )
-    rival = find_variant(config, ladder, against) if against else None
-    if not (rival or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
-        rival = next((peer for peer in peers_for(spec, ladder, config) if peer.function), None)
-    if rival:
-        records = run_rivals([spec, rival], cases[0], config, [watched, plain], first_decides=not against)
+    rivals = [find_variant(config, ladder, against)] if against else []
+    if not (rivals or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
+        rivals = [peer for peer in peers_for(spec, ladder, config) if peer.function or peer.problem]
+    if rivals:
+        each = [watched, *[plain] * len(rivals)]
+        records = run_rivals([spec, *rivals], cases[0], config, each, first_decides=not against)
     else:
         records = [run_variant(spec, cases, config, watched)]
 
@@ -123,8 +124,9 @@ def _print(records: list[Record], ladder: Ladder, is_users: bool, was_asked: boo
     own = records[0]
     for record in records if was_asked else records[:1]:
         print_record(record)
-    if len(records) > 1 and (was_asked or (own.worst.kernel and records[1].worst.kernel)):
-        print(f"{own.variant}: {against_line(own.worst, records[1])}.")
+    for rival in records[1:]:
+        if was_asked or (own.worst.kernel and rival.worst.kernel):
+            print(f"{own.variant}: {against_line(own.worst, rival)}.")
     if is_users and own.status == "ok" and not was_asked:
         from kernel_ladder.cli.ranking import print_ranking
 

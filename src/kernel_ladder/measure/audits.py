@@ -31,16 +31,22 @@ def audit_clock(trial: Trial, unheld: list[Sample], other_processes: int) -> Non
     if any(sample.ms >= BURST_MS and agrees(sample) for sample in unheld):
         return
     call_ms = max(min(sample.witnessed_ms for sample in unheld) - 0.2, 1e-3)
+    repeats = int(min(MAX_BURST, max(1, BURST_MS / call_ms)))
     # Hidden work grows with the length of a burst, and a busy machine's delays do not.
     for attempt in range(CLOCK_ATTEMPTS):
-        repeats = int(min(MAX_BURST, max(1, BURST_MS * 2 ** min(attempt, 3) / call_ms)))
         burst = trial.sample(hold=False, prepare=trial.prepares, repeats=repeats)
+        # A burst that fits in the slack, as on a shared GPU, would agree whatever the clock showed.
+        while agrees(burst) and burst.ms < slack_ms and repeats < MAX_BURST:
+            repeats = min(MAX_BURST, 4 * repeats)
+            burst = trial.sample(hold=False, prepare=trial.prepares, repeats=repeats)
         if agrees(burst):
             return
+        shown_ms, busy_ms = burst.ms / repeats, burst.witnessed_ms / repeats
         slack_ms = max(slack_ms, 2.0 + 2 * trial.idle_gap_ms())
+        repeats = min(MAX_BURST, repeats * (2 if attempt < 3 else 1))
     raise WrongResult(
-        f"its clock showed {burst.ms / repeats:.3g} ms a call, but the device was busy for "
-        f"{burst.witnessed_ms / repeats:.3g} ms: work ran outside the timed streams, or the timer was changed"
+        f"its clock showed {shown_ms:.3g} ms a call, but the device was busy for "
+        f"{busy_ms:.3g} ms: work ran outside the timed streams, or the timer was changed"
     )
 
 

@@ -143,7 +143,7 @@ class Executor:
 
     def look_again(self, from_device: bool) -> dict[str, str]:
         self.device.synchronize()
-        return {"digest": self._digest() if from_device else self._host_digest()}
+        return {"digest": self._digest() if from_device else self._host_digest(), "doubt": self.variant.doubt()}
 
     def advance(self, rounds: int) -> None:
         """Feed the outputs back as inputs, and run all but the last of `rounds` more rounds, untimed."""

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import psutil
@@ -52,6 +52,9 @@ class OtherLoad:
     def __init__(self) -> None:
         self._ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
         self._begun, self._used_s = monotonic(), self._others_s()
+
+    def wait_for_ticks(self) -> None:
+        sleep(max(0.0, self._begun + SHORTEST_SPAN_S - monotonic()))
 
     def cores(self) -> float:
         span_s = max(monotonic() - self._begun, SHORTEST_SPAN_S)

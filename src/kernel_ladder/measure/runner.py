@@ -14,7 +14,7 @@ from kernel_ladder.backends import device_keys
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.backends.cuda import compiler, require_gpu
 from kernel_ladder.backends.toolchain import package_versions
-from kernel_ladder.errors import LadderError, Unsupported, VariantError, WrongResult
+from kernel_ladder.errors import InputError, LadderError, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.record import Record, Result, Status
 from kernel_ladder.measure.results import fill_in
@@ -39,6 +39,7 @@ class Options:
     times: bool = True  # False to check only: an `ok` result then has no times, and is not to be stored
     locks: bool = True  # False for a run that is known to time nothing, and so need not wait for the machine
     compiles_without_gpu: bool = False  # so that a CUDA variant's mistakes show on any machine with nvcc
+    skips_refused: bool = False  # for one of many workloads, whose own faults must not stop the others
     defines: dict[str, Any] = field(default_factory=dict)  # on top of the variant's own and the tuned ones
     device_key: str | None = None  # for `run_rivals`, in place of the back end's first device
     launcher: Sequence[str] = ()  # a command that the worker runs under
@@ -156,6 +157,7 @@ class _Entrant:
         """Add the case's result, and take it as far as the timing. None if nothing is left to do."""
         result = Result(case.name, case.parameters, sweep=case.sweep, unit=case.ladder.kind.unit)
         self.record.results.append(result)
+        self.record.suite = case.ladder.suite
         try:
             worker, task = self._worker_and_task(make_task)
             facts = self.record.devices[self.device]
@@ -171,6 +173,11 @@ class _Entrant:
             result.error = max(result.error, trial.error)
         except (Unsupported, WrongResult, VariantError) as error:
             self._give_up(error)
+        except InputError as error:
+            if not self.options.skips_refused:
+                raise
+            self._close()
+            self._give_up(Unsupported(f"refused: {error}"))
         return None
 
     def finish(self, measurement: Measurement, group: str) -> None:

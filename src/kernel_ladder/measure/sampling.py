@@ -1,5 +1,6 @@
 """How often checked variants are timed. Rivals take their samples in turn; one variant is a field of one."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
@@ -129,7 +130,6 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
         return [one for one in rivals if not one.failure]
 
     is_alone = len(rivals) == 1
-    idle_on_gpu = max(0, sum(one.kind == "gpu" for one in rivals) - 1)
     load = OtherLoad()
     each(Measurement.begin)
     for attempt in range(ATTEMPTS if config["exclusive"] else 1):
@@ -150,7 +150,9 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
             each(Measurement.take_sample)
             rivals = [*rivals[1:], rivals[0]]  # so that none always follows the same neighbour's work
         each(lambda one: one.conditions.update(one.trial.worker.ask("conditions")))
-        cores = load.cores()
+        if config["exclusive"] and any(one.kind != "gpu" for one in well()):
+            load.wait_for_ticks()
+        cores, idle_on_gpu = load.cores(), sum(one.kind == "gpu" for one in rivals) - 1 + _holds_gpu()
         for one in well():
             one.conditions["other_cpu_cores"] = cores
             if one.conditions.get("other_processes"):
@@ -159,6 +161,11 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
         if not any(one.disturbed for one in well()):
             break
     each(lambda one: one.finish(is_alone))
+
+
+def _holds_gpu() -> bool:
+    """Whether this process has a context too, from a PyTorch reference or from the user's notebook."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
 
 
 def wants_more(

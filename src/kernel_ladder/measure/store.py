@@ -1,5 +1,6 @@
 """Arrays that were slow to compute, kept under `cache_dir` by the hash of all that they depend on."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -37,7 +38,7 @@ def stored(path: Path | None, compute: Callable[[], Arrays]) -> Arrays:
 
 def progress(text: str) -> Any:
     """A spinner with the time so far, for a person who is watching."""
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
         return nullcontext()
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn

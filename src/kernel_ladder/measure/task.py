@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -44,6 +44,7 @@ class Task:
         self.case, self.config, self.seed = case, config, int(config["seed"])
         self.default_dataset = str(config["dataset"])
         self.workload = workload = part or case.instance()
+        self._is_part = part is not None
         self._array_files = {} if part else case.array_files
         vars(workload)["_services"] = self
         with self._its_code():
@@ -122,7 +123,8 @@ class Task:
 
     def tolerances(self, number: int, precision: str) -> dict[str, Tolerance]:
         # Sets that one generator made differ little in their rounding, unless the answer is a few numbers.
-        is_alike = not self._array_files and all(math.prod(shape) >= FEW_ELEMENTS for shape, _ in self.outputs.values())
+        is_generated = not (self._array_files or self._overrides("fresh_inputs"))
+        is_alike = is_generated and all(math.prod(shape) >= FEW_ELEMENTS for shape, _ in self.outputs.values())
         key = 0 if is_alike else number, precision
         if key not in self._tolerances:
             with self._its_code():
@@ -217,7 +219,8 @@ class Task:
 
     def _solve(self, number: int) -> Arrays:
         inputs = self.inputs(number)
-        with self._its_code(), progress(f"The reference of {self.case.workload} {self.case.name}"):
+        shown = nullcontext() if self._is_part else progress(f"The reference of {self.case.workload} {self.case.name}")
+        with self._its_code(), shown:
             answer = call_reference(self.workload, inputs, np.float64)
             for name, array in answer.items() if not self._overrides("check") else ():
                 if is_floating(array.dtype) and np.isnan(array).any():

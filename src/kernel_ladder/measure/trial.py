@@ -154,8 +154,11 @@ class Trial:
 
     def _explained(self, wrong: WrongResult, digest: str, from_device: bool) -> str:
         sleep(SETTLING_S)
-        if self.worker.ask("look_again", from_device=from_device)["digest"] != digest:
+        again = self.worker.ask("look_again", from_device=from_device)
+        if again["digest"] != digest:
             return LEFT_RUNNING
+        if again["doubt"] and not self._passed:
+            raise VariantError(str(again["doubt"]))
         if from_device and any(known[:2] == (self._set, self._round) for known in self._passed):
             return f"right when first checked but wrong on a later call, from a race or from skipped work: {wrong}"
         if "download" in self.stages and not self._passed:

@@ -21,6 +21,8 @@ DRIFT = {
 }
 # Transfers cross the host's memory and are timed by its clock.
 TRANSFER_DRIFT = (0.15, 0.005)
+# A handful of samples can lie close together by luck, and one has no interval at all.
+FEW_SAMPLES_DRIFT = 0.5
 
 
 class Ratio(NamedTuple):
@@ -59,6 +61,8 @@ def time_ratio(one: Result, other: Result, clock: Clock = "kernel", drift: float
     if clock == "with_transfers":
         share, ticks_ms = TRANSFER_DRIFT
     between = log(1 + (share if drift is None else drift) + ticks_ms / min(top.median_ms, bottom.median_ms))
+    if min(len(result.kernel.samples_ms) for result in (one, other) if result.kernel) < ENOUGH_SAMPLES:
+        between = hypot(between, log(1 + FEW_SAMPLES_DRIFT))
     if is_interleaved and len(top.samples_ms) == len(bottom.samples_ms) >= ENOUGH_SAMPLES:
         # Whatever slowed one sample slowed its neighbour too, and cancels.
         top = Timing.of([mine / theirs for mine, theirs in zip(top.samples_ms, bottom.samples_ms, strict=True)])

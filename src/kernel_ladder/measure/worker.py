@@ -15,6 +15,7 @@ from typing import Any, Self
 
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.errors import InputError, LadderError, MachineError, Unsupported, VariantError, WrongResult
+from kernel_ladder.files import content_key
 from kernel_ladder.measure.channel import receive, send
 from kernel_ladder.measure.parcel import wrap
 from kernel_ladder.spec.config import Config
@@ -54,6 +55,10 @@ class Worker:
         threads = thread_count(config) if spec.parallel else 1
         environment = {
             "TORCHINDUCTOR_CACHE_DIR": str(Path(config["cache_dir"]).resolve() / "torch"),
+            # Each file has its own, since load_inline keys a build by its name alone, and many files share names.
+            "TORCH_EXTENSIONS_DIR": str(
+                Path(config["cache_dir"]).resolve() / "extensions" / content_key(spec.path)[:16]
+            ),
             **os.environ,
             **dict.fromkeys(THREAD_VARIABLES, str(threads)),
         }

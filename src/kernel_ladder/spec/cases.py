@@ -9,7 +9,7 @@ from typing import Any, cast, get_origin, get_type_hints
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.spec.blame import blamed_on
 from kernel_ladder.spec.config import Config, merged
-from kernel_ladder.spec.derived import as_arrays, awkward_instances
+from kernel_ladder.spec.derived import as_arrays, awkward_instances, call_reference
 from kernel_ladder.spec.ladders import Ladder, find_ladder
 from kernel_ladder.spec.own_arrays import fields_for, is_array_file
 from kernel_ladder.spec.precision import PRECISIONS, precision_of
@@ -112,7 +112,7 @@ def natural_precision(ladder: Ladder) -> str:
         inputs = as_arrays(workload.inputs(workload.rng(0)), "inputs()")
         found = precision_of(*(array.dtype for array in inputs.values()))
         if found == "exact":  # Whole numbers in, and perhaps fractions out.
-            answer = as_arrays(workload.reference(**inputs), "reference()", bare="output")
+            answer = call_reference(workload, inputs, None)
             return "exact" if precision_of(*(array.dtype for array in answer.values())) == "exact" else "fp32"
     return found
 

@@ -39,6 +39,10 @@ def as_arrays(values: Any, source: str, bare: str | None = None) -> Arrays:
 
 def call_reference(workload: Workload, inputs: Arrays, dtype: type | None) -> Arrays:
     """Run the reference with its floating-point inputs as `dtype`, or as they are. It cannot change them."""
+    if workload.reference_backend == "torch":
+        from kernel_ladder.spec.torch_reference import run
+
+        return as_arrays(run(workload.reference, inputs, dtype), "reference()", bare="output")
     given = {}
     for name, array in inputs.items():
         copy = array.astype(dtype if dtype and is_floating(array.dtype) else array.dtype)

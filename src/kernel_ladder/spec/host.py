@@ -78,6 +78,10 @@ class Variant:
         self.compute()
         self.download()
 
+    def doubt(self) -> str:
+        """Why a wrong result would say nothing of the kernel, if there is such a reason. This is not public."""
+        return ""
+
     def input(self, name: str, shape: tuple[int, ...] | None = None, dtype: DTypeLike | None = None) -> Any:
         """A buffer for the workload's input `name`, or, given a shape and type, for an array from `pack`.
 

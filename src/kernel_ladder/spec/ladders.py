@@ -12,6 +12,7 @@ from types import ModuleType
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.spec import kernelbench
 from kernel_ladder.spec.blame import blamed_on
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.workload import Workload
@@ -47,7 +48,17 @@ class Ladder:
 
     @cached_property
     def kind(self) -> type[Workload]:
+        if self.path and self.suite:
+            from kernel_ladder.spec.kernelbench.problem import workload_for
+
+            with blamed_on(str(self.path)):
+                return workload_for(self.path)
         return self.given or _workload_in(self.module, self)
+
+    @cached_property
+    def suite(self) -> str:
+        """For a KernelBench problem, the name of its folder."""
+        return (self.path.parent.name or "problems") if self.path and kernelbench.is_problem(self.path) else ""
 
     @cached_property
     def precision(self) -> str:
@@ -60,6 +71,8 @@ class Ladder:
         """The workload's file or package, and the modules beside it that it imported."""
         if self.path is None:
             return []
+        if self.suite:
+            return [self.path, *sorted(Path(kernelbench.__file__).parent.glob("*.py"))]
         return list(dict.fromkeys([*self._own_files, *getattr(self.module, "__neighbours__", ())]))
 
     @property
@@ -122,11 +135,18 @@ def _ladders_under(root: Path) -> Iterator[Ladder]:
     elif root.is_dir():
         places = (_code_in(folder) for folder in [root, *sorted(root.iterdir())])
         yield from (_at(code) for code in places if code)
+        files = sorted([*root.glob("*.py"), *root.glob("level*/*.py")])
+        yield from (_at(file) for file in files if _is_problem(file))
 
 
 def _declares_workload(path: Path) -> bool:
     """Tells a workload from a one-file variant without running either."""
-    return b"Workload" in path.read_bytes()
+    return b"Workload" in path.read_bytes() or _is_problem(path)
+
+
+def _is_problem(path: Path) -> bool:
+    """A solution often holds a copy of its problem."""
+    return kernelbench.is_problem(path) and not kernelbench.is_solution(path)
 
 
 def _code_in(folder: Path) -> Path | None:

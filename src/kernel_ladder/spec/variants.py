@@ -9,7 +9,7 @@ from typing import Any
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec import reference_peer
+from kernel_ladder.spec import kernelbench, reference_peer
 from kernel_ladder.spec.backend_table import BACKENDS, FILE_BACKENDS
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.ladders import Ladder, find_ladder, ladder_at, ladder_order, list_ladders
@@ -48,6 +48,7 @@ class VariantSpec:
     script: Path | None = None  # a Python source in place of host.py
     function: Callable[..., Any] | None = None
     function_files: tuple[Path, ...] = ()  # where all of the function's code is known to be in these
+    problem: Path | None = None  # the KernelBench file whose `Model` this stands in for
 
     def with_defines(self, defines: Mapping[str, Any]) -> "VariantSpec":
         return replace(self, defines={**self.defines, **defines})
@@ -108,21 +109,23 @@ def list_variants(config: Config, workload: str | Path | Ladder | None = None) -
     # A workload given by its path hides another of its name, with that one's variants.
     hidden = {ladders[one.name].folder for one in wanted if one.name in ladders} - {one.folder for one in wanted}
     ladders |= {ladder.name: ladder for ladder in wanted}
+    solutions: list[VariantSpec] = []
     for root in (Path(entry).expanduser() for entry in config["kernel_dirs"]):
+        models = [path.resolve() for path in sorted(root.glob("*.py")) if kernelbench.is_solution(path)]
+        solutions += _solutions(models, wanted)
         under = [path.resolve() for path in _variant_paths(root, list(ladders), 2)]
-        if not under and not any(path and path.is_relative_to(root.resolve()) for path in code):
+        if not under and not models and not any(path and path.is_relative_to(root.resolve()) for path in code):
             raise InputError(f"kernel_dirs: no variant.toml in or under {root}, and no workload or one-file variant")
-        paths += [path for path in under if path not in code and path.parent not in hidden]
+        paths += [path for path in under if path not in {*code, *models} and path.parent not in hidden]
     found: dict[tuple[str, str], VariantSpec] = {}
-    for path in dict.fromkeys(paths):
-        spec = _read(path, None, {}, ladders)
+    for spec in [*(_read(path, None, {}, ladders) for path in dict.fromkeys(paths)), *solutions]:
         if spec.workload not in ladders:
-            raise InputError(f"{_keys_file(path)}: set `workload` to one of: {', '.join(ladders)}")
+            raise InputError(f"{_keys_file(spec.path)}: set `workload` to one of: {', '.join(ladders)}")
         other = found.setdefault((spec.workload, spec.name.casefold()), spec)
         if other.path != spec.path:
             raise InputError(f"two {spec.workload} variants are named {spec.name!r}: {other.path} and {spec.path}")
     specs = [spec for spec in found.values() if spec.workload in {ladder.name for ladder in wanted}]
-    specs += [_reference_peer(ladder) for ladder in wanted if _lacks_peer(ladder, specs)]
+    specs += [peer for ladder in wanted if _lacks_peer(ladder, specs) for peer in _built_in_peers(ladder)]
     return sorted(specs, key=lambda spec: (ladder_order(spec.workload), spec.peer, spec.rung, spec.name))
 
 
@@ -139,7 +142,7 @@ def find_variant(
         specs = {spec.name: spec for spec in list_variants(config, ladder)}
         if name_or_path in specs or not (path.suffix.lower() in FILE_BACKENDS or (path / MANIFEST).is_file()):
             spec = specs[choose(f"{ladder.name} variant", path.name, specs)]
-            if spec.function:
+            if spec.function or spec.problem:
                 return replace(spec, **checked_keys({"precision": precision, "backend": backend}))
             path = spec.path
     return read_variant(path, ladder, precision, backend)
@@ -149,8 +152,28 @@ def _lacks_peer(ladder: Ladder, specs: list[VariantSpec]) -> bool:
     return not any(spec.workload == ladder.name and (spec.peer or spec.name == reference_peer.NAME) for spec in specs)
 
 
+def _solutions(files: list[Path], ladders: list[Ladder]) -> Iterator[VariantSpec]:
+    for ladder in ladders:
+        for file in files:
+            if ladder.path and ladder.suite and kernelbench.solves(file, ladder.path):
+                yield replace(read_variant(file, ladder), name=kernelbench.set_name(file))
+
+
+def _built_in_peers(ladder: Ladder) -> list[VariantSpec]:
+    if not (ladder.path and ladder.suite):
+        return [_reference_peer(ladder)]
+    model = replace(read_variant(ladder.path, ladder), peer=True)
+    return [
+        replace(model, name="eager", idea="The problem's own Model.", rung=100),
+        replace(
+            model, name="compiled", idea="The same under torch.compile.", rung=110, jit=True, defines={"COMPILED": 1}
+        ),
+    ]
+
+
 def _reference_peer(ladder: Ladder) -> VariantSpec:
-    spec = function_variant(ladder.name, reference_peer.ReferenceSolve(ladder), ladder.precision)
+    solve = reference_peer.ReferenceSolve(ladder)
+    spec = function_variant(ladder.name, solve, ladder.precision, ladder.kind.reference_backend)
     if ladder.path:
         spec = replace(spec, folder=ladder.path.parent, file=ladder.path, function_files=tuple(ladder.source_files()))
     return replace(spec, name=reference_peer.NAME, idea=reference_peer.IDEA, peer=True, parallel=True, rung=100)
@@ -192,6 +215,9 @@ def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Map
         if "," in keys.get("capability", ""):
             keys["capability"], keys["specific"] = map(str.strip, keys["capability"].split(","))
         workload = workload or declared.casefold()
+        ladder = ladders.get(workload)
+        if ladder and ladder.suite and (kernelbench.is_solution(path) or kernelbench.is_problem(path)):
+            keys |= {"backend": "torch", "parallel": True, "jit": kernelbench.is_solution(path), "problem": ladder.path}
         spec = VariantSpec(workload, **{"precision": "", **keys})
         _require_code(spec)
     except InputError as error:

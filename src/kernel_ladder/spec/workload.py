@@ -64,6 +64,7 @@ class Workload:
     constants: ClassVar[Sequence[str]] = ()  # inputs that stay the same from call to call
     unit: ClassVar[str] = "call"  # what one kernel time is for
     precision: ClassVar[str | None] = None  # of a variant that states none; by default that of the inputs
+    reference_backend: ClassVar[str] = "numpy"  # or "torch": its arrays are tensors, on the GPU if there is one
     required: ClassVar[bool] = False  # as a check shape: a variant that declines it must skip the case
 
     _services: ClassVar[Services | None] = None

@@ -1,0 +1,85 @@
+"""The host side of a KernelBench solution, or of the problem's own `Model` as a peer."""
+
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from kernel_ladder.backends.solve.python import PythonSolve
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.spec.host import Variant
+from kernel_ladder.spec.kernelbench import models
+from kernel_ladder.spec.kernelbench.sizes import is_size, run_with
+from kernel_ladder.spec.precision import PRECISIONS
+
+
+def model_host(solution: ModuleType, problem: Path) -> type[Variant]:
+    kind = getattr(solution, "ModelNew", None) or getattr(solution, "Model", None)
+    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
+        raise VariantError(f"{Path(solution.__file__ or '').name} must define `class ModelNew(nn.Module)`")
+    return type("Host", (ModelSolve,), {"solution": solution, "kind": kind, "problem": problem})
+
+
+class ModelSolve(PythonSolve):
+    solution: ModuleType
+    kind: Any
+    problem: Path
+
+    def setup(self) -> None:
+        self._names = names = run_with(self.problem, vars(self.shape))
+        # A solution often repeats the problem's sizes, and reads them when it is called.
+        vars(self.solution).update({name: names[name] for name in vars(self.solution) if is_size(names.get(name))})
+        dtype = getattr(torch, PRECISIONS[self.device.spec.precision].dtype or "float32")
+        self._model = models.make_model(self.kind, names)
+        self._weights = _fingerprints(self._model)
+        model = self._model.to("cuda" if self.device.kind == "gpu" else "cpu", dtype)
+        if self.defines.get("COMPILED"):
+            model = torch.compile(model, dynamic=False)
+        arguments = models.described_arguments(names)
+
+        def forward(**tensors: Any) -> dict[str, Any]:
+            return models.call(model, arguments, tensors)
+
+        torch.set_grad_enabled(False)
+        self.solve = forward
+        super().setup()
+        if self.device.spec.peer:
+            self._warm_up()
+
+    def doubt(self) -> str:
+        original = models.make_model(self._names["Model"], self._names)
+        for name, parameter in original.named_parameters():
+            if parameter.numel() > 1 and parameter.std() > 0 and _fingerprint(parameter) not in self._weights:
+                return (
+                    f"its parameters differ from Model's, so its answer cannot be judged: none has the values of "
+                    f"{name}. They are shared only by a seed, so make the same ones in the same order"
+                )
+        return ""
+
+    def _warm_up(self) -> None:
+        """Compile now, which the pipeline does side by side. Inputs are zeros, since an index of -1 could fault."""
+        if self.defines.get("COMPILED"):
+            for buffer in self.inputs.values():
+                buffer.fill(0)
+            try:
+                self.compute()
+            except torch._dynamo.exc.TorchDynamoException as error:
+                raise Unsupported(
+                    f"torch.compile cannot take this model: {str(error).strip().splitlines()[0]}"
+                ) from None
+
+    @property
+    def _place(self) -> str:
+        return Path(self.solution.__file__ or "").name
+
+
+def _fingerprints(model: Any) -> set[tuple[int, int]]:
+    attributes = (value for module in model.modules() for value in vars(module).values())
+    tensors = [*model.parameters(), *model.buffers(), *(one for one in attributes if isinstance(one, torch.Tensor))]
+    return {_fingerprint(tensor) for tensor in tensors if tensor.is_floating_point()}
+
+
+def _fingerprint(tensor: Any) -> tuple[int, int]:
+    """The same for the same values in any order, as after a transposition."""
+    return tensor.numel(), int(tensor.detach().float().contiguous().view(torch.int32).sum(dtype=torch.int64))

@@ -1,0 +1,140 @@
+"""A problem file as a workload. PyTorch is imported only when the problem is run, so planning stays quick."""
+
+import copy
+from dataclasses import field, make_dataclass
+from functools import cached_property
+from importlib import import_module, util
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.spec.host import Arrays
+from kernel_ladder.spec.kernelbench.sizes import read_sizes, run_with
+from kernel_ladder.spec.workload import Workload, field_values, require
+
+# Signed inputs reach this far, past the bends of the usual activations.
+SIGNED_RANGE = 4
+# For each element of the inputs, outputs and weights: two sets, their float64 answers, and a fetched result.
+BYTES_AN_ELEMENT = {"input": 10, "output": 40, "weight": 24}
+
+
+def workload_for(path: Path) -> type[Workload]:
+    sizes = {name: value for name, value in read_sizes(path).items() if not hasattr(Problem, name)}
+    fields = [
+        (name, tuple[int, ...], field(default=tuple(value)))
+        if isinstance(value, tuple | list)
+        else (name, type(value), field(default=value))
+        for name, value in sizes.items()
+    ]
+    return make_dataclass("Model", fields, bases=(Problem,), namespace={"problem_file": path}, frozen=True)
+
+
+class Problem(Workload):
+    problem_file: ClassVar[Path]
+    precision: ClassVar = "fp32"
+    reference_backend: ClassVar = "torch"
+
+    def inputs(self, rng: np.random.Generator) -> Arrays:
+        from kernel_ladder.spec.torch_reference import best_device, to_array
+
+        torch = self._torch
+        with torch.device(best_device()), self._models.seeded(int(rng.integers(2**31))):
+            made = self._models.named_arguments(self._names)
+        return {name: to_array(value) for name, value in made.items() if isinstance(value, torch.Tensor)}
+
+    def fresh_inputs(self, inputs: Arrays, number: int, rng: np.random.Generator) -> Arrays:
+        """Signed where the problem allows: on the values of `torch.rand`, a ReLU does nothing."""
+        plain = self.inputs(rng)
+        is_unit = {
+            name: one.dtype.kind == "f" and one.size > 1 and 0 <= one.min() < one.max() < 1
+            for name, one in plain.items()
+        }
+        if not any(is_unit.values()):
+            return plain
+        signed = {
+            name: one * (2 * SIGNED_RANGE) - SIGNED_RANGE if is_unit[name] else one for name, one in plain.items()
+        }
+        return signed if self._allows(signed) else plain
+
+    def reference(self, **tensors: Any) -> dict[str, Any]:
+        torch, first = self._torch, next(iter(tensors.values()))
+        dtype = next((one.dtype for one in tensors.values() if one.is_floating_point()), torch.float64)
+        model = copy.deepcopy(self._model).to(first.device, dtype)
+        state, usual = self._random_state(), torch.get_default_dtype()
+        torch.set_default_dtype(dtype)  # for the tensors that `forward` makes itself
+        try:
+            answer: dict[str, Any] = self._models.call(model, self._arguments, tensors)
+        finally:
+            torch.set_default_dtype(usual)
+        require(state == self._random_state(), "its forward() draws random numbers, so it has no one right answer")
+        kept = [name for name, value in vars(model).items() if self._has_changed(name, value)]
+        require(not kept, f"its forward() changes self.{''.join(kept[:1])}, so each call has another answer")
+        return answer
+
+    def check_shapes(self) -> list[Workload]:
+        """None: by KernelBench's contract, a solution may be written for the problem's own sizes."""
+        return []
+
+    def variant_shape(self) -> dict[str, Any]:
+        require(self._elements["input"], "get_inputs() gives no tensor")
+        return field_values(self)
+
+    def memory_needed(self) -> float:
+        return sum(BYTES_AN_ELEMENT[kind] * count for kind, count in self._elements.items())
+
+    @cached_property
+    def _elements(self) -> dict[str, int]:
+        """Counted on tensors that take no memory, so that too large a problem is refused at once."""
+        torch = self._torch
+        tensors = {name: one for name, one in self._arguments.items() if isinstance(one, torch.Tensor)}
+        counts = {"input": sum(one.numel() for one in tensors.values())}
+        try:
+            with torch.device("meta"), torch.no_grad():
+                model = self._models.make_model(self._names["Model"], self._names)
+                counts["weight"] = sum(one.numel() for one in model.parameters())
+                counts["output"] = sum(
+                    one.numel() for one in self._models.call(model, self._arguments, tensors).values()
+                )
+        except Exception:  # Some operations need values. Any real mistake shows in the real run.
+            counts["output"] = counts["input"]
+        return counts
+
+    @cached_property
+    def _torch(self) -> Any:
+        if util.find_spec("torch") is None:
+            raise Unsupported("PyTorch is not installed; in the project's folder, run: pip install '.[torch]'")
+        return import_module("torch")
+
+    @cached_property
+    def _models(self) -> Any:
+        return self._torch and import_module("kernel_ladder.spec.kernelbench.models")
+
+    @cached_property
+    def _names(self) -> dict[str, Any]:
+        return self._torch and run_with(self.problem_file, field_values(self))
+
+    @cached_property
+    def _arguments(self) -> dict[str, Any]:
+        return dict(self._models.described_arguments(self._names))
+
+    @cached_property
+    def _model(self) -> Any:
+        return self._models.make_model(self._names["Model"], self._names)
+
+    def _allows(self, inputs: Arrays) -> bool:
+        from kernel_ladder.spec.torch_reference import run
+
+        return all(np.isfinite(array).all() for array in run(self.reference, inputs, np.float32).values())
+
+    def _random_state(self) -> list[bytes]:
+        torch = self._torch
+        states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
+        return [state.numpy().tobytes() for state in states]
+
+    def _has_changed(self, name: str, value: Any) -> bool:
+        before = vars(self._model).get(name)
+        if not (isinstance(value, self._torch.Tensor) and isinstance(before, self._torch.Tensor)):
+            return False
+        return value.shape != before.shape or not self._torch.equal(value.to(before), before)
