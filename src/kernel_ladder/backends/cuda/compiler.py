@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from kernel_ladder.backends.cuda.entries import kernel_signatures, short_name
-from kernel_ladder.backends.cuda.target import Target, cuda_tool, nvcc, nvcc_version, target_without_gpu
+from kernel_ladder.backends.cuda.target import Target, nvcc, nvcc_version, target_without_gpu
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
 from kernel_ladder.backends.signature import find_signature
 from kernel_ladder.backends.toolchain import build_variant, built_signatures
@@ -12,7 +12,7 @@ from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
-__all__ = ["compile_variant", "cuda_tool", "flags", "nvcc_version", "report_without_gpu"]
+__all__ = ["compile_variant", "flags", "nvcc_version", "report_without_gpu"]
 
 FLAGS = ["-O3", "-std=c++17", "-lineinfo", "-Xptxas", "-v"]
 SOLVE_ERROR = Path(__file__).with_name("solve_error.cuh")
