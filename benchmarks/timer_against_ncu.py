@@ -9,38 +9,49 @@ import sys
 from statistics import median
 
 from kernel_ladder.measure.profiling import ncu
-from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.measure.task import Task
-from kernel_ladder.spec.cases import Case, find_case
+from kernel_ladder.measure.trial import Trial
+from kernel_ladder.measure.worker import Worker
+from kernel_ladder.spec.cases import find_case
 from kernel_ladder.spec.config import Config, load_config
 from kernel_ladder.spec.variants import VariantSpec, find_variant
 
-# Each workload's `naive` is one kernel. These sizes take it from a few microseconds to hundreds on an H100.
+# Each workload's `naive` is one kernel. These sizes take it from a few microseconds to tens on an H100.
 SIZES = {
+    "gemm": [{"m": size, "n": size, "k": size} for size in (32, 64, 128, 256, 512)],
     "normalize": [{"count": count} for count in (1_500_000, 3_000_000, 6_000_000, 16_000_000)],
-    "gemm": [{"m": size, "n": size, "k": size} for size in (64, 128, 256, 768)],
 }
-LAUNCHES = 5
+SAMPLES, LAUNCHES = 41, 3
 
 
-def ncu_times_us(spec: VariantSpec, cases: list[Case], config: Config) -> list[float]:
-    tasks = [Task(case, config) for case in cases]
+def own_times_us(spec: VariantSpec, tasks: list[Task], config: Config) -> list[float]:
+    """The samples that every kernel time is made of."""
+    times = []
+    with Worker(spec, config) as worker:
+        worker.open()
+        worker.ask("build", ceilings=False, shape=tasks[0].shape)
+        for task in tasks:
+            trial = Trial(worker, task)
+            trial.run_pass()
+            times.append(1e3 * median(trial.sample(hold=True).ms for _ in range(SAMPLES)))
+    return times
+
+
+def ncu_times_us(spec: VariantSpec, tasks: list[Task], config: Config) -> list[float]:
     _, launches = ncu.profile_launches(spec, tasks, config, [ncu.DURATION], passes=LAUNCHES)
     times = [launch[ncu.DURATION] / 1e3 for _, launch in launches]
     return [median(times[start : start + LAUNCHES]) for start in range(0, len(times), LAUNCHES)]
 
 
 def main(workloads: list[str]) -> int:
-    config, missed = load_config({"time_budget_s": 0.1}), False
+    config, missed = load_config(), False
     for workload in workloads:
         spec = find_variant(config, workload, "naive")
-        cases = [find_case(config, workload).changed(size) for size in SIZES[workload]]
-        results = run_variant(spec, cases, config).results
-        for size, result, ncu_us in zip(SIZES[workload], results, ncu_times_us(spec, cases, config), strict=True):
-            assert result.kernel, result.reason
-            ours_us = 1e3 * result.kernel.median_ms
-            missed |= ncu_us >= 5 and abs(ours_us - ncu_us) > max(0.5, 0.05 * ncu_us)
-            print(f"{workload} {size}: {ours_us:.2f} µs, ncu {ncu_us:.2f} µs, {ours_us / ncu_us - 1:+.1%}", flush=True)
+        tasks = [Task(find_case(config, workload).changed(size), config) for size in SIZES[workload]]
+        times = own_times_us(spec, tasks, config), ncu_times_us(spec, tasks, config)
+        for size, own_us, ncu_us in zip(SIZES[workload], *times, strict=True):
+            missed |= ncu_us >= 5 and abs(own_us - ncu_us) > max(0.5, 0.05 * ncu_us)
+            print(f"{workload} {size}: {own_us:.2f} µs, ncu {ncu_us:.2f} µs, {own_us / ncu_us - 1:+.1%}", flush=True)
     return int(missed)
 
 
