@@ -18,6 +18,7 @@ from kernel_ladder.grading.leaderboard import RANK_CLOCKS, rank, write_leaderboa
 from kernel_ladder.grading.rules import Rules
 from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.grading.submissions import find_submissions
+from kernel_ladder.measure.task import Task
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.units import duration
 from kernel_ladder.spec.precision import PRECISIONS
@@ -48,7 +49,7 @@ def command(
     configfile: options.ConfigFile = None,
 ) -> None:
     """Check, time and rank a folder of submissions. Run it again to resume."""
-    config = options.command_config(changes, configfile)
+    config = options.command_config(changes, configfile, workload)
     case = options.command_case(config, workload, case_name, settings)
     clock = choose("--rank-by clock", rank_by, RANK_CLOCKS)
     for name, limit in (("time", time_limit), ("memory", memory_limit), ("size", size_limit)):
@@ -58,11 +59,11 @@ def command(
         raise InputError("--score takes the fastest's score and then the slowest's, such as: --score 100 60")
     if seed is None and config["seed"] != options.command_config(None, None)["seed"]:
         seed = config["seed"]
-    precision = choose("precision", precision or find_variant(config, case.workload, BASELINE).precision, PRECISIONS)
+    precision = choose("precision", precision or find_variant(config, case.ladder, BASELINE).precision, PRECISIONS)
     if output.resolve() == folder.resolve() or output.is_file():
         raise InputError(f"--out needs a folder of its own, and {output} is not one")
     submissions = find_submissions(folder, output)
-    case.problem(config)  # Bad parameters are refused before anything is written.
+    Task(case, config)  # Bad parameters are refused before anything is written.
     sandboxed = not no_sandbox and bubblewrap_works()
     if not sandboxed:
         print("No sandbox: submissions can do all that you can. Bubblewrap confines them.", file=sys.stderr)

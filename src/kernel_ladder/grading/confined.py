@@ -100,8 +100,8 @@ class ConfinedWorker(Worker):
             return f"started more than {MAX_PROCESSES} processes"
         if sum(map(_resident_bytes, family)) > rules.memory_limit_mb * 1e6:
             return f"over the memory limit of {rules.memory_limit_mb:g} MB"
-        if os.fstat(self._log.fileno()).st_size + _folder_bytes(self._scratch) > MAX_WRITTEN_BYTES:
-            return f"wrote or printed more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
+        if _folder_bytes(self._scratch) > MAX_WRITTEN_BYTES:
+            return f"wrote more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
         return ""
 
     def _family(self) -> list[psutil.Process]:

@@ -1,19 +1,17 @@
 """Running the submissions. A few workers start and compile side by side; then each has the machine in turn."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from threading import Lock
 
 from kernel_ladder import __version__
 from kernel_ladder.backends.cpu import cpu_name
-from kernel_ladder.backends.cuda import compiler, nvml
+from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.errors import LadderError, Unsupported, WrongResult
-from kernel_ladder.files import content_key, file_sha256
+from kernel_ladder.files import content_key, file_sha256, scratch_folder
 from kernel_ladder.grading import sandbox
 from kernel_ladder.grading.confined import ConfinedWorker
 from kernel_ladder.grading.grades import Grade, GradeBook
@@ -21,8 +19,8 @@ from kernel_ladder.grading.rules import Rules, admit
 from kernel_ladder.grading.submissions import unpack
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.runner import Options, run_variant
+from kernel_ladder.measure.task import Task
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec, find_variant
 
@@ -45,27 +43,25 @@ class Judge:
         # The machine's lock is held here, for a whole group. No reference may lie on a disk.
         self._config = {**config, "exclusive": False, "cache_references": False}
         self._config["opencl_devices"] = config["opencl_devices"][:1]  # A grade is for one device.
-        self._problem = rules.case.problem(self._config)
+        self._task = Task(rules.case, self._config)
         measuring = [config[key] for key in ("seed", "time_budget_s", "target_interval", "cpu_threads")]
         machine = cpu_name(), nvml.inventory(), self._config["opencl_devices"]
-        self._terms = content_key(__version__, asdict(rules), measuring, machine, self._problem.data_sha256)
-        self._harness_lock = Lock()
+        self._terms = content_key(__version__, repr(rules), measuring, machine, self._task.data_sha256)
 
     def baseline(self) -> Grade:
         """The shipped `cpu` variant, which the speed-ups are against."""
         if known := self._book.find(BASELINE_NAME, self._terms):
             return known
-        spec = find_variant(self._config, self._rules.case.workload, BASELINE)
+        spec = find_variant(self._config, self._rules.case.ladder, BASELINE)
         with machine_to_itself(self._lock_config):
-            record = run_variant(spec, [self._rules.case], self._config, Options(make_problem=lambda *_: self._problem))
+            record = run_variant(spec, [self._rules.case], self._config, Options(make_task=lambda *_: self._task))
         grade = Grade.of(BASELINE_NAME, record.worst)
         self._book.keep(grade, self._terms)
         return grade
 
     def grade(self, submissions: Mapping[str, Path]) -> Iterator[tuple[Grade, bool]]:
         """Each submission's grade as soon as it is kept, and whether an earlier run made it."""
-        with tempfile.TemporaryDirectory(prefix="kernel-ladder-", ignore_cleanup_errors=True) as folder:
-            root = Path(folder).resolve()
+        with scratch_folder() as root:
             hidden = [root, self._book.folder.parent, *{path.parent for path in submissions.values()}]
             group: list[_Entry] = []
             for number, (name, path) in enumerate(submissions.items()):
@@ -117,11 +113,7 @@ class Judge:
     def _warm_up(self, entry: _Entry, worker: ConfinedWorker) -> LadderError | None:
         """Open the device and compile. The host side is not imported yet."""
         try:
-            capability = worker.open()["capability"]
-            if capability and BACKENDS[entry.spec.backend].needs_gpu:
-                with self._harness_lock:
-                    harness = compiler.compile_harness(tuple(capability), self._config["cache_dir"])
-                shutil.copy(harness, entry.place / "scratch" / "build")
+            worker.open()
             worker.ask("compile")
             worker.pause()
         except LadderError as error:
@@ -132,7 +124,7 @@ class Judge:
     def _run(self, entry: _Entry, worker: ConfinedWorker, waiting: list[ConfinedWorker]) -> Grade:
         worker.idle_neighbours = sum(other.open()["kind"] == "gpu" for other in waiting)
         worker.resume()
-        options = Options(make_problem=lambda *_: self._problem, make_worker=lambda *_: worker)
+        options = Options(make_task=lambda *_: self._task, make_worker=lambda *_: worker)
         try:
             result = run_variant(entry.spec, [self._rules.case], self._config, options).worst
             result.reason = _tidy(result.reason, entry.place)

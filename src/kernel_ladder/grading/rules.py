@@ -33,7 +33,7 @@ class Rules:
 
 def admit(folder: Path, rules: Rules) -> VariantSpec:
     """The unpacked submission as it is to be run, or `InputError` with the reason why not."""
-    spec = read_variant(folder, rules.case.workload)
+    spec = read_variant(folder, rules.case.ladder)
     if not satisfies(spec.precision, rules.precision):
         raise InputError(f"declares {spec.precision}, and the assignment asks for {rules.precision}")
     sources = _own_kernel_files(spec)
@@ -55,7 +55,8 @@ def _own_kernel_files(spec: VariantSpec) -> list[Path]:
             raise InputError(f"uses {path.name}, which is outside its folder")
         return path.resolve()
 
-    inside(spec.host_file)
+    if spec.host_file:
+        inside(spec.host_file)
     found = [inside(spec.source)] if spec.source else []
     for path in found:
         for name in INCLUDE.findall(read_source(path)):
