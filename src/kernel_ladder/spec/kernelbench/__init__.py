@@ -1,4 +1,4 @@
-"""KernelBench's problems as workloads, and its solutions as variants. See docs/pytorch.md."""
+"""KernelBench's problems as workloads, and its solutions as variants. See docs/kernelbench.md."""
 
 import re
 from pathlib import Path
