@@ -2,7 +2,6 @@
 # Priorities put the longest chains first: data (0), builds for each shape, references, other builds, the timed jobs.
 
 
-# TERM keeps the spinners of many references off a terminal where the run's progress already shows them.
 rule reference:
     input:
         data=lambda wildcards: plan.case_data(wildcards.section, wildcards.workload, wildcards.case),
@@ -17,7 +16,7 @@ rule reference:
         job=ladder_job,
         case=lambda wildcards, threads: plan.case_arguments(wildcards.section, wildcards.workload, wildcards.case),
     shell:
-        "TERM=dumb {params.job} reference {params.case:q} > {log:q}"
+        "{params.job} reference {params.case:q} > {log:q}"
 
 
 rule build:

@@ -26,8 +26,9 @@ def python_command(config: Config, in_conda: bool, *folders: Path) -> str:
 
 
 def job_command(config: Config, request: Request) -> str:
+    """TERM keeps the jobs' spinners off a terminal where the run's progress shows already."""
     arguments = shlex.join([json.dumps(config), request.place])
-    return f"{python_command(config, request.in_conda)} -m kernel_ladder.pipeline {arguments}"
+    return f"TERM=dumb {python_command(config, request.in_conda)} -m kernel_ladder.pipeline {arguments}"
 
 
 def _package_alone() -> Path:
