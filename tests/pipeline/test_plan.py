@@ -354,6 +354,16 @@ def test_a_wrong_name_gets_the_choices(targets, changes, message):
         Selection(load_config(CONFIG, changes)).chosen(targets)
 
 
+def test_a_suites_problem_that_cannot_be_read_stops_no_other(capsys):
+    problem = "class Model(nn.Module): pass\ndef get_inputs(): return []\ndef get_init_inputs(): return []\n"
+    Path("level").mkdir()
+    Path("level/1_whole.py").write_text(problem)
+    Path("level/2_cut.py").write_text(problem + "size = (")
+    selection = Selection(load_config({"kernel_dirs": "level", "variants": "eager"}))
+    assert [job.name for job in selection.chosen([])] == ["1_whole/eager"]
+    assert capsys.readouterr().err.count("2_cut is left out: ") == 1
+
+
 @pytest.mark.parametrize("has_bytecode", [True, False])
 def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(monkeypatch, has_bytecode):
     monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)

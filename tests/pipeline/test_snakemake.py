@@ -65,7 +65,7 @@ def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_pat
     assert modified_times(folder) == before
 
 
-@pytest.mark.parametrize("view", ["--filegraph", "--dry-run"])
+@pytest.mark.parametrize("view", ["--filegraph", pytest.param("--dry-run", marks=pytest.mark.opt_in)])
 def test_snakemakes_views_of_the_workflow_write_nothing(tmp_path, view):
     done = plain_snakemake(tmp_path, "GEMM_cpu", "--snakefile", ROOT / "Snakefile", view)
     assert done.returncode == 0, done.stderr
@@ -85,7 +85,8 @@ def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp
 
     before = results(tmp_path, "good ü")
     shutil.rmtree(tmp_path / ".snakemake")  # What is due does not rest on Snakemake's own notes.
-    done = snakemake(tmp_path, "--force", "twice_good ü", "--configfile", "test.yaml", "--config", "cases=tall")
+    forced = ["--force", "twice_good ü", "--until", "record"]
+    done = snakemake(tmp_path, *forced, "--configfile", "test.yaml", "--config", "cases=tall")
     assert done.returncode == 0, done.stderr
     assert results(tmp_path, "good ü")["small"] == before["small"]
     assert results(tmp_path, "good ü")["tall"] != before["tall"]

@@ -41,8 +41,8 @@ class _Work:
         self.look()
 
     def look(self) -> None:
-        (section, workload, variant), config = self._names, self.config
-        self.job = Benchmark(section, find_variant(_by_path(config), workload, variant))
+        (section, workload, address, name), config = self._names, self.config
+        self.job = Benchmark(section, replace(find_variant(_by_path(config), workload, address), name=name))
         cases = list_cases(_by_path(config), workload, section)
         self._selected = selected_cases(config, cases)
         self._change_times = keys.change_times(self.job.spec, self._selected, config)
@@ -61,6 +61,7 @@ class _Work:
         options = Options(
             ceilings=True,
             locks=False,
+            skips_refused=bool(self.due[0].ladder.suite),
             make_worker=lambda *arguments: waiting.pop() if waiting else Worker(*arguments),
             on_printed=lambda printed: print(printed, end=""),
         )
@@ -95,8 +96,9 @@ def reference(config: Config, place: str, section: str, workload: str, case_name
 def build(config: Config, place: str, *names: str) -> None:
     work = _Work(config, names)
     if work.due:
+        cases = [case for case in work.due if not case.ladder.suite]  # as for references
         with _turn(LOCK_SH, place):
-            print(build_ahead(work.job.spec, work.due, _with_arrays(config, work.due)))
+            print(build_ahead(work.job.spec, cases, _with_arrays(config, cases)))
 
 
 def benchmark(config: Config, place: str, output: str, again: str, *names: str) -> None:

@@ -70,7 +70,7 @@ class Plan:
 
     def arguments(self, variant: str) -> list[str]:
         job = self._by_id[variant]
-        return [job.section, str(self.selection.ladders[job.spec.workload].path), _address(job.spec)]
+        return [job.section, str(self.selection.ladders[job.spec.workload].path), _address(job.spec), job.spec.name]
 
     @one_line_errors()
     def preparations(self, variant: str) -> list[str]:
@@ -80,7 +80,9 @@ class Plan:
             return []
         folder = f"{STATE}/references/{job.section}/{plain(job.spec.workload)}"
         case_keys = self._case_keys(job.section, job.spec.workload)
-        ready = [f"{folder}/{plain(case.name)}/{case_keys[case.name][:12]}.done" for case in self._held(job)]
+        # A suite's problem may crash or take all the memory, which must stop no other. Its timed jobs meet that alone.
+        cases = [] if self.selection.ladders[job.spec.workload].suite else self._held(job)
+        ready = [f"{folder}/{plain(case.name)}/{case_keys[case.name][:12]}.done" for case in cases]
         if (job.spec.source or job.spec.jit) and not self.request.on_cluster:
             ready.append(f"{STATE}/builds/{variant}.done")
         return [*ready, *self.variant_data(variant)]
@@ -228,4 +230,4 @@ class Plan:
 
 def _address(spec: VariantSpec) -> str:
     """A path where there is one, so that no job reads the hundreds of ladders that `kernel_dirs` may hold."""
-    return spec.name if spec.function else str(spec.path)
+    return spec.name if spec.function or spec.path == spec.problem else str(spec.path)

@@ -1,6 +1,7 @@
 """Which variants and cases the config and the targets choose."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -92,7 +93,13 @@ class Selection:
 
     def cases(self, section: str, workload: str) -> list[Case]:
         if (section, workload) not in self._cases:
-            self._cases[section, workload] = list_cases(self.config, self.ladders[workload], section)
+            try:
+                self._cases[section, workload] = list_cases(self.config, self.ladders[workload], section)
+            except InputError as error:
+                if not self.ladders[workload].suite:
+                    raise
+                print(f"{workload} is left out: {error}", file=sys.stderr)  # One of many stops no other.
+                self._cases |= {(each, workload): [] for each in SECTIONS}
         return self._cases[section, workload]
 
     def chosen(self, targets: Sequence[str]) -> list[Benchmark]:
