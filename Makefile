@@ -46,9 +46,10 @@ lock: setup
 	$(BIN)/python -m compileall -q src
 	touch $@
 
-# PyCUDA is built from source. If that fails, the CPU variants still run and the next make tries again.
+# PyCUDA is built from source, here without its thousands of warnings.
+# If that fails, the CPU variants still run and the next make tries again.
 .venv/has-cuda: .venv/has-base
-	PATH="$$PATH:$(TOOLKIT_BIN)" $(INSTALL) --editable "$(call fitting,cuda)" && touch $@ || \
+	PATH="$$PATH:$(TOOLKIT_BIN)" CPPFLAGS="$$CPPFLAGS -w -g0" $(INSTALL) --editable "$(call fitting,cuda)" && touch $@ || \
 		echo "PyCUDA did not install, so CUDA variants will be skipped. '$(BIN)/kernel-ladder devices' says what it needs." >&2
 
 .venv/has-%: .venv/has-base

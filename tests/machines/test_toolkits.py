@@ -107,6 +107,15 @@ def test_all_that_a_bare_machine_lacks_is_listed_with_its_command(tmp_path, monk
         assert command in listed
 
 
+def test_a_toolkit_that_is_too_partial_to_build_pycuda_is_listed(tmp_path, monkeypatch):
+    plug_in_nvml(monkeypatch, Card())
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/cuda.h").touch()
+    monkeypatch.setattr(target, "cuda_tool", lambda name: str(tmp_path / "bin" / name))
+    monkeypatch.setattr(extras.util, "find_spec", lambda module: None)
+    assert any("has no cudaProfiler.h, curand.h" in lack.remedy for lack in missing.find_missing({}))
+
+
 def test_a_library_for_too_new_a_cuda_is_listed(monkeypatch):
     plug_in_nvml(monkeypatch, Card("Tesla V100", (7, 0)))
     monkeypatch.setattr(extras.util, "find_spec", lambda module: object())

@@ -19,6 +19,7 @@ GPU_LIBRARIES = {
     "jax": ("JAX", "jax-cuda13-plugin"),
     "cupy": ("CuPy", "cupy-cuda13x"),
 }
+PYCUDA_HEADERS = ("cuda.h", "cudaProfiler.h", "curand.h")
 
 
 class Lack(NamedTuple):
@@ -59,6 +60,11 @@ def _for_kernels(config: Config) -> Iterator[Lack]:
         if not Path(sysconfig.get_path("include"), "Python.h").is_file():
             package = "python{}.{}-dev".format(*sys.version_info)
             yield Lack("Building PyCUDA", f"Python's headers were not found; run: sudo apt install {package}")
+        if nvcc := target.cuda_tool("nvcc"):
+            include = Path(nvcc).parent.parent / "include"  # where its build looks
+            if lacking := [name for name in PYCUDA_HEADERS if not (include / name).is_file()]:
+                remedy = "put the bin folder of a whole CUDA toolkit first on PATH, or take pycuda from conda-forge"
+                yield Lack("Building PyCUDA", f"{include} has no {', '.join(lacking)}; {remedy}")
         yield from no_pycuda
     for tool in ("ncu", "compute-sanitizer"):
         if not target.cuda_tool(tool):
