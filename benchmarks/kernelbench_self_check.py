@@ -7,7 +7,7 @@ import argparse
 import multiprocessing
 import sys
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from pathlib import Path
 from time import monotonic
 
@@ -34,7 +34,8 @@ def main() -> int:
     files = [file for path in options.problems for file in (sorted(path.glob("*.py")) if path.is_dir() else [path])]
     counts: Counter[str] = Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for status, line in pool.map(judge, files):
+        for done in as_completed([pool.submit(judge, file) for file in files]):
+            status, line = done.result()
             counts[status] += 1
             print(line, flush=True)
     print(dict(counts))
