@@ -65,7 +65,7 @@ class Ladder:
         """That of a variant which states none."""
         from kernel_ladder.spec.cases import natural_precision
 
-        return natural_precision(self)
+        return "fp32" if self.suite else natural_precision(self)
 
     def source_files(self) -> list[Path]:
         """The workload's file or package, and the modules beside it that it imported."""
