@@ -1,12 +1,14 @@
 """The code that older cards would get, run on the card at hand."""
 
 import pytest
-from support import make_task, quick_config
+from support import quick_config
 
 from kernel_ladder.backends.cuda import nvml
 from kernel_ladder.backends.cuda.target import dotted, parse_version
+from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.trial import check_small_shapes
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.variants import list_variants
 
 CLAIMS = [
@@ -23,10 +25,14 @@ CLAIMS = [
 def test_is_right_on_its_check_shapes_when_built_for_an_older_card(spec, card):
     if nvml.capability() <= card:
         pytest.skip("this card is no newer")
-    task = make_task(spec.workload)
     with Worker(spec, quick_config(build_capability=dotted(card))) as worker:
         assert worker.open()["name"].endswith(f"(built for {dotted(card)})")
         worker.ask("build", ceilings=False)
-        _, declined = check_small_shapes(worker, task, {})
-    print("Declined:", declined)
-    assert len(declined) < sum(part.workload.applies_to(spec.precision) for part in task.check_shapes())
+        # A rung for one kind of shape may decline all of the first case's.
+        for case in list_cases(quick_config(), spec.workload):
+            outcomes = {}
+            _, declined = check_small_shapes(worker, Task(case, quick_config()), outcomes)
+            print(f"Declined in {case.name}:", declined)
+            if len(declined) < len(outcomes):
+                return
+    pytest.fail("it declined every check shape")
