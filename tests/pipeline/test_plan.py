@@ -73,6 +73,10 @@ def folder(finished, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(finished, tmp_path / "moved"))
 
 
+def test_a_default_that_is_given_again_is_no_change():
+    assert due(**load_config(CONFIG, {"variants": "first,second"})) == due(pass_budget_s="6") == []
+
+
 def test_nothing_is_due_after_a_run_even_in_a_moved_folder():
     assert statuses(HERE, "first") == BOTH_OK
     assert due() == due(time_limit_s=99, download_timeout=1, dataset="fashion-mnist") == due(cases="tall") == []

@@ -48,7 +48,7 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
         ]
         done = snakemake(tmp_path, *targets, *profile, *hurry, *config, env=environment | variables)
         assert done.returncode == 0, done.stderr
-        return done.stderr
+        return done.stdout + done.stderr
 
     run()
     assert {row["variant"] for row in summary_rows(tmp_path) if row["status"] == "ok"} >= {"mine", "$(touch ran)"}
@@ -63,5 +63,6 @@ def test_jobs_get_their_node_and_detect_its_hardware(tmp_path, environment):
 
     # Another compiler where Snakemake starts changes nothing until a node is seen to have it.
     assert "Nothing to be done" in run(CC="no-such-compiler")
+    assert "Nothing to be done" in run("--dry-run", CC="no-such-compiler")
     run("detect", CC="no-such-compiler")
     assert "Nothing to be done" not in run("--dry-run")

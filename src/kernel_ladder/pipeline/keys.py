@@ -41,7 +41,8 @@ def case_key(case: Case, config: Config) -> str:
 
 def variant_key(spec: VariantSpec, config: Config) -> str:
     """The sources, the stored tunings, and how the variant is measured."""
-    settings = [config[key] for key in MEASUREMENT_KEYS]
+    values = (config[key] for key in MEASUREMENT_KEYS)
+    settings = [float(value) if isinstance(value, int) else value for value in values]  # 6 is 6.0, however it was given
     return content_key(spec.backend, spec.precision, files_key(_variant_files(spec, config)), settings)
 
 

@@ -57,11 +57,13 @@ def read_request(workflow: Any, rules: Mapping[str, Any]) -> Request:
     forced = own([*asked.forcerun, *(asked.targets if asked.forcetargets else [])])
     if workflow.executor_plugin and not workflow.dryrun and not workflow.remote_exec:
         _take_folder(workflow)
+    # A dry run replaces the executor. This setting is all that is left of a cluster's.
+    would_submit = workflow.execution_settings.use_threads if workflow.dryrun else workflow.non_local_exec
     return Request(
         targets=own(asked.targets or asked.forcerun),
         forced=forced,
         forces_all=asked.forceall or "benchmark" in forced,
-        on_cluster=workflow.non_local_exec or workflow.remote_exec,
+        on_cluster=would_submit or workflow.remote_exec,
         on_node=workflow.remote_exec,
         in_conda=any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method),
     )
