@@ -77,7 +77,7 @@ def test_a_solution_is_told_what_is_wrong(tmp_path, old, new, message):
 
 def test_a_changed_size_reaches_those_that_follow_from_it(tmp_path):
     task = task_of(tmp_path, PROBLEM, width="5")
-    assert task.shape == {"batch_size": 12, "width": 5}
+    assert task.shape == {"batch_size": 12, "width": 5, "forward": {"x": None, "rows": None, "keep": None, "gain": 1.5}}
     assert [array.dtype.name for array in task.inputs(0).values()] == ["float32", "int64", "bool"]
     assert (task.expected(0)["output"].shape, task.expected(0)["output"].dtype) == ((9, 5), "float64")
 

@@ -36,7 +36,7 @@ class ModelSolve(PythonSolve):
         model = self._model.to("cuda" if self.device.kind == "gpu" else "cpu", dtype)
         if self.defines.get("COMPILED"):
             model = torch.compile(model, dynamic=False)
-        arguments = models.described_arguments(names)
+        arguments = getattr(self.shape, "forward", dict.fromkeys(self._input_layout))
 
         def forward(**tensors: Any) -> dict[str, Any]:
             return models.call(model, arguments, tensors)

@@ -40,12 +40,6 @@ def named_arguments(problem: Mapping[str, Any]) -> dict[str, Any]:
     return {names[place] if place < len(names) else f"input{place}": value for place, value in enumerate(values)}
 
 
-def described_arguments(problem: Mapping[str, Any]) -> dict[str, Any]:
-    """As `named_arguments`, with tensors that take no memory."""
-    with torch.device("meta"):
-        return named_arguments(problem)
-
-
 def call(model: Any, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
     """The tensors that the model returns, by the names of the outputs. Python scalars are passed as they were given."""
     result = model(*(tensors.get(name, value) for name, value in arguments.items()))

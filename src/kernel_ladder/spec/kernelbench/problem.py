@@ -79,7 +79,10 @@ class Problem(Workload):
 
     def variant_shape(self) -> dict[str, Any]:
         require(self._elements["input"], "get_inputs() gives no tensor")
-        return field_values(self)
+        scalars = {name: None if isinstance(one, self._torch.Tensor) else one for name, one in self._arguments.items()}
+        # All of forward()'s arguments in order, where some are no tensors and so no inputs.
+        has_scalars = len(scalars) > sum(isinstance(one, self._torch.Tensor) for one in self._arguments.values())
+        return field_values(self) | ({"forward": scalars} if has_scalars else {})
 
     def memory_needed(self) -> float:
         return sum(BYTES_AN_ELEMENT[kind] * count for kind, count in self._elements.items())
@@ -117,7 +120,9 @@ class Problem(Workload):
 
     @cached_property
     def _arguments(self) -> dict[str, Any]:
-        return dict(self._models.described_arguments(self._names))
+        """With tensors that take no memory."""
+        with self._torch.device("meta"):
+            return dict(self._models.named_arguments(self._names))
 
     @cached_property
     def _model(self) -> Any:
