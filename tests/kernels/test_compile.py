@@ -15,7 +15,8 @@ from kernel_ladder.spec.variants import list_variants, read_variant
 
 pytestmark = pytest.mark.skipif(target.nvcc_version() is None, reason="nvcc is not installed")
 
-CUDA_VARIANTS = [spec for spec in list_variants(quick_config()) if spec.source and spec.source.suffix == ".cu"]
+SHIPPED = list_variants(quick_config(kernel_dirs=[str(REPOSITORY / "examples/softmax")]))
+CUDA_VARIANTS = [spec for spec in SHIPPED if spec.source and spec.source.suffix == ".cu"]
 TEACHING_RUNGS = ("naive", "vectorized", "shared_memory", "register_tiled", "streams", "tensor_core")
 CARDS = [(7, 5), (8, 0), (8, 6), (9, 0), (10, 0), (12, 0)]
 

@@ -154,13 +154,6 @@ def test_bindings_that_are_newer_than_the_driver_are_a_skip(monkeypatch):
         open_context()
 
 
-def test_a_feature_of_a_newer_driver_is_a_skip(monkeypatch):
-    device = open_card(monkeypatch, Card(driver=12020))
-    device.require_driver((12, 2), "this")
-    with pytest.raises(Unsupported, match=r"CUDA 12\.4 or later, and this one is for 12\.2"):
-        device.require_driver((12, 4), "that")
-
-
 def test_a_timeline_has_each_copy_on_its_stream(monkeypatch):
     device = open_card(monkeypatch, Card())
     given, result = (device.allocate(role, role, (4, 250_000), np.float32) for role in ("input", "output"))

@@ -68,13 +68,6 @@ class GpuDevice(Device):
         pycuda_context()
         return cuda
 
-    def require_driver(self, needed: Version, feature: str) -> None:
-        if driver_version() < needed:
-            raise Unsupported(
-                f"{feature} needs a driver for CUDA {dotted(needed)} or later, and this one is for "
-                f"{dotted(driver_version())}; update the NVIDIA driver"
-            )
-
     # For variants
 
     def stream(self) -> Any:
