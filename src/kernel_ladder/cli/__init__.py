@@ -1,5 +1,6 @@
 """The kernel-ladder command. Each module here that has a `command` function is a subcommand."""
 
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -42,6 +43,7 @@ def _common(
 
 
 def main() -> None:
+    os.environ.pop("MPLBACKEND", None)  # A notebook's names a package that this Python may lack.
     try:
         make_app()(prog_name="kernel-ladder")
     except (LadderError, OSError) as error:

@@ -1,6 +1,7 @@
 """Run one job of the pipeline: python -m kernel_ladder.pipeline CONFIG PLACE JOB ARGUMENT…, with the config as JSON."""
 
 import json
+import os
 import signal
 import sys
 
@@ -10,6 +11,7 @@ from kernel_ladder.pipeline.workarounds import leave_cause
 
 
 def main(config: str, place: str, job: str, *arguments: str) -> int:
+    os.environ.pop("MPLBACKEND", None)  # A notebook's names a package that this Python may lack.
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding ends the worker.
     try:
         getattr(jobs, job)(json.loads(config), place, *arguments)
