@@ -1,62 +1,42 @@
-"""Preparation splits both operands into bytes, in the order of layout.cuh. The layer itself is one launch."""
+"""The filters are split into bytes once, in the order of layout.cuh. The layer itself is one launch."""
 
 from collections.abc import Callable
 from typing import Any
 
-from kernel_ladder.variant import Unsupported, Variant, ceil_div, round_up
-
-SIZE, POOL = 3, 2
-FILTERS, TILE_ROWS, TILE_COLUMNS = 64, 16, 8
-PADDED_ROWS, PADDED_COLUMNS = TILE_ROWS + SIZE - 1, TILE_COLUMNS + SIZE - 1
-CLUSTER = 2
-MAX_GRID = 65535  # in its second and third dimensions
-INBOX_BYTES, BARRIER_BYTES = 4 * FILTERS * TILE_ROWS * TILE_COLUMNS // CLUSTER, 256
-SPLIT_THREADS = 256
+from kernel_ladder.variant import Variant, ceil_div
+from kernels.conv.hopper.tiles import CLUSTERS, FILTERS, THREADS, choose_tiles
 
 
 class Host(Variant):
-    threads = 288
-    filter_step_bytes = SIZE * SIZE * 2 * FILTERS * 32
-
     def setup(self) -> None:
-        shape, step = self.shape, self.defines["STEP"]
-        self.steps = round_up(ceil_div(shape.channels, step), CLUSTER)
-        self.groups = ceil_div(shape.filter_count, FILTERS)
-        if (shape.filter_size, shape.pool) != (SIZE, POOL):
-            raise Unsupported("this kernel takes 3×3 filters with pool=2; tensor_core takes any")
-        if max(self.steps, self.groups) > MAX_GRID:
-            raise Unsupported("there are too many channels or filters for this kernel's grid")
-        across, down = ceil_div(shape.width, TILE_COLUMNS), ceil_div(shape.height, TILE_ROWS)
-        self.tiles = across * down
-        map_step_bytes = 2 * step * PADDED_ROWS * PADDED_COLUMNS
-        maps = self.prepared("map_steps", (self.tiles, self.steps, map_step_bytes), "int8")
-        filters = self.prepared("filter_steps", (self.groups, self.steps, self.filter_step_bytes), "uint8")
-        offsets = self.prepared("offsets", (self.groups * FILTERS,), "uint32")
-        self.input("input")
-        self.preparations = [self.bind_over_tiles("split_input", maps)]
-        more = self.plan_filters(self.input("filters"), filters, offsets)
+        self.plan()
+        self.allocate(ceil_div(self.shape.channels, self.tiles.step))
+        buffers = self.input("filters"), self.filter_rows, self.offsets
+        self.lay_out = self.kernel("lay_out_filters").bind(self.shape.filter_count, 32, *buffers)
+        self.conv = self.bind_conv()
 
-        shared = self.defines["STAGES"] * (map_step_bytes + self.filter_step_bytes) + INBOX_BYTES + BARRIER_BYTES
-        sizes = self.steps, shape.filter_count, shape.height, shape.width
-        arguments = maps, filters, offsets, self.output(), *sizes, *more
-        self.conv = self.device.kernel("conv").bind(
-            (CLUSTER * across, down, self.groups), self.threads, *arguments, shared=shared
-        )
+    def plan(self) -> None:
+        # Any kernel can tell how many clusters fit, once its blocks take a multiprocessor each.
+        any_kernel, limit = self.device.kernel("lay_out_filters"), self.device.max_shared_bytes
+        resident = {size: any_kernel.resident_clusters(THREADS, size, limit) for size in CLUSTERS}
+        self.tiles = choose_tiles(self.shape, self.defines["STEP"], resident, limit)
+        self.stages = min(self.defines["MOST_STAGES"], self.tiles.filter_stages(limit))
+        self.groups = ceil_div(self.shape.filter_count, FILTERS)
 
-    def plan_filters(self, *buffers: Any) -> tuple[Any, ...]:
-        """Add the preparation of the filters, and return any further arguments of `conv`."""
-        split = self.device.kernel("split_filters")
-        self.preparations.append(split.bind(self.shape.filter_count, 32, *buffers, self.shape.channels, self.steps))
-        return ()
+    def allocate(self, steps: int) -> None:
+        rows = self.groups * steps * self.shape.filter_size
+        self.filter_rows = self.prepared("filter_rows", (rows, self.tiles.filter_row_bytes), "uint8")
+        self.offsets = self.prepared("offsets", (self.groups * FILTERS,), "uint32")
 
-    def bind_over_tiles(self, kernel: str, *targets: Any) -> Callable[[], None]:
-        """A launch that reads the input, with a block for each tile and step."""
-        maps = self.inputs["input"]
-        return self.device.kernel(kernel).bind((self.tiles, self.steps), SPLIT_THREADS, maps, *targets, *maps.shape)
+    def kernel(self, name: str) -> Any:
+        return self.device.kernel(name, defines=self.tiles.defines(self.stages))
 
-    def prepare(self) -> None:
-        for launch in self.preparations:
-            launch()
+    def bind_conv(self, *more: Any) -> Callable[..., None]:
+        buffers = self.input("input"), self.filter_rows, self.offsets, self.output(), *more
+        return self.kernel("conv").bind(self.tiles.grid, THREADS, *buffers, shared=self.tiles.shared_bytes(self.stages))
+
+    def prepare_constants(self) -> None:
+        self.lay_out()
 
     def compute(self) -> None:
         self.conv()

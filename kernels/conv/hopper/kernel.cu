@@ -1,44 +1,45 @@
-// The whole layer in one launch, as a dense product on the 8-bit tensor cores. It ignores sparsity: four byte products
-// for each of nine weights there still beat one multiply-add for one weight in nine, with a load for each.
+// The whole layer in one launch, from the plain input, as a dense product on the 8-bit tensor cores. It ignores
+// sparsity: four byte products for each of nine weights there still beat one multiply-add for one weight in nine.
 //
-// Work. A cluster of two blocks computes 64 filters × a tile of 16×8 pixels, and each block takes half of the
-// channels. That fills 128 multiprocessors on a 512×32×32 layer, with tiles large enough for the L2 cache to feed.
-// Splitting. Each byte of the weights is multiplied by both bytes of the pixels at once, as one 256-column operand.
-// All sums are modulo 2³², and the total fits int32.
-// Windows. None is ever copied: the nine taps read one tile in shared memory (layout.cuh).
-// Overlap. One thread keeps STAGES steps of bulk copies in flight, and sums are pooled in registers (pipeline.cuh).
-#include "pipeline.cuh"
+// Work. A cluster computes 64 filters × a tile of up to 128 pixels, and its blocks share out the channels. Large tiles
+// spare the L2 cache, and large clusters fill the GPU on a small layer; tiles.py weighs the two.
+// Splitting. Spare warps split the pixels into bytes on their way to shared memory (split.cuh). Each byte of the
+// weights is then multiplied by both bytes of the pixels at once, as one operand. All sums are modulo 2³², and the
+// total fits int32. Windows. None is ever copied: all taps read one tile in shared memory (layout.cuh). Overlap. The
+// weights and the pixels each come through a pipeline, several stages ahead of the products (block.cuh).
+#include "block.cuh"
 
 static_assert(STEP == 32, "a dense product is 32 bytes deep");
 
-struct FilterStep {
+struct FilterRow {
     static constexpr int LAG = 1;
-    static constexpr int THREADS_PER_ARRIVAL = 32;  // Only the tensor cores read a stage.
-    TapWeights taps[TAPS];
+    TapWeights taps[SIZE];
 
-    template <int BYTE, typename Wait>
-    __device__ void multiply(uint32_t (&sums)[128], const MapStep& map, bool add, Wait wait_for_row) const {
+    template <int BYTE>
+    __device__ void multiply(Sums& sums, uint64_t pixels, bool accumulate) const {
+        const uint64_t weights = taps[0].describe(BYTE);
+        ptx::wgmma_fence();
 #pragma unroll
-        for (int tap = 0; tap < TAPS; ++tap) {
-            if (tap % SIZE == 0) {
-                wait_for_row(tap / SIZE);
-                begin_products();
-            }
-            multiply_bytes<BYTE == HIGH>(sums, describe(taps, tap, BYTE), map.describe(tap), add || tap > 0);
-        }
+        for (int dx = 0; dx < SIZE; ++dx)
+            wgmma_mma_async_bytes<BYTE == HIGH>(sums, weights + dx * NEXT_TAP, pixels + dx, accumulate || dx > 0);
     }
 };
 
-// (filter_count, channels, 3, 3) -> (groups of filters, steps), whose other bytes stay zero. A warp takes one filter.
-extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets, int channels,
-                                         int steps) {
+constexpr int STEPS = (CHANNELS - 1) / STEP + 1;
+// Sixteens that would reach past the last channel start here instead, with weights of zero for those that they repeat.
+constexpr int LAST_SIXTEEN = CHANNELS > 16 ? CHANNELS - 16 : 0;
+
+// (FILTER_COUNT, CHANNELS, SIZE, SIZE) -> (groups of filters, STEPS, SIZE), whose other bytes stay zero.
+// A warp takes one filter.
+extern "C" __global__ void lay_out_filters(const int16_t* filters, FilterRow* rows, uint32_t* offsets) {
     const int filter = blockIdx.x;
     uint32_t total = 0;
-    for (int channel = threadIdx.x; channel < channels; channel += 32) {
-        FilterStep& step = groups[filter / FILTERS * steps + channel / STEP];
-        for (int tap = 0; tap < TAPS; ++tap) {
-            const int weight = filters[(filter * channels + channel) * TAPS + tap];
-            step.taps[tap].set(filter % FILTERS, channel % STEP, weight);
+    for (int channel = threadIdx.x; channel < CHANNELS; channel += 32) {
+        const int place = channel + max(0, channel / 16 * 16 - LAST_SIXTEEN);
+        FilterRow* step = rows + (size_t(filter / FILTERS) * STEPS + place / STEP) * SIZE;
+        for (int tap = 0; tap < SIZE * SIZE; ++tap) {
+            const int weight = filters[(filter * CHANNELS + channel) * SIZE * SIZE + tap];
+            step[tap / SIZE].taps[tap % SIZE].set(filter % FILTERS, place % STEP, weight);
             total += weight;
         }
     }
@@ -46,20 +47,16 @@ extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* gro
     if (threadIdx.x == 0) offsets[filter] = offset_for(total);
 }
 
-// maps (tiles, steps); filters (groups, steps)
-extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(MULTIPLIERS + 32)
-    conv(const MapStep* maps, const FilterStep* filters, const uint32_t* offsets, int32_t* output, int steps,
-         int filter_count, int height, int width) {
+extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1)
+    conv(const int16_t* input, const FilterRow* rows, const uint32_t* offsets, int32_t* output) {
     extern __shared__ __align__(128) uint8_t memory[];
-    auto& pipeline = *reinterpret_cast<Pipeline<FilterStep>*>(memory);
-    const Place place;
-    maps += size_t(place.tile) * steps + place.rank * steps / 2;
-    filters += size_t(place.group) * steps + place.rank * steps / 2;
-
-    pipeline.start(maps, filters);
-    if (threadIdx.x >= FEEDER) return pipeline.feed(maps, filters, steps / 2);
-    const Row offset = read_offsets(place, offsets);
-    Row own[OWN_ROWS];
-    pipeline.sum(place, steps / 2, own);
-    store_pooled(place, own, offset, output, filter_count, height, width);
+    const Share share(STEPS);
+    prefetch_input(input);
+    const auto channels = [](int sixteen, uint32_t (&starts)[16]) {
+#pragma unroll
+        for (int c = 0; c < 16; ++c) starts[c] = (c < CHANNELS ? c : 0) * HEIGHT * WIDTH;
+        return min(16 * sixteen, LAST_SIXTEEN) * HEIGHT * WIDTH;
+    };
+    rows += size_t(share.group) * STEPS * SIZE;
+    reinterpret_cast<Block<FilterRow>*>(memory)->run({input, offsets, output}, share, rows, channels);
 }

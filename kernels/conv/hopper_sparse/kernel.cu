@@ -1,112 +1,90 @@
 // `hopper` on the sparse tensor cores, which do half the work where at most two of every four weights are non-zero.
 //
-// No filter has to be like that. Preparation keeps the first two non-zeros of every four channels for the tensor
-// cores, and lists the others as leftovers, which three more warps multiply meanwhile (leftovers.cuh). With one weight
-// in nine non-zero, about 1% of them are left over and cost little time of their own. A dense filter leaves half, and
-// is then exact but slow.
-#include "leftovers.cuh"
+// No filter has to be like that. A sum does not care in which order its channels come, and the warps that split the
+// input can fetch any channel for any place. So fours.py deals the channels into fours in which no tap of any of a
+// group's 64 filters has more than two non-zeros. At one weight in nine, every place can be filled. Denser filters
+// leave places empty and take more steps, up to as many as in `hopper`.
+//
+// The filters cross the bus as one buffer of bitmaps and non-zero values, and `lay_out_filters` lays them out.
+#include "conv/hopper/block.cuh"
 
 static_assert(STEP == 64, "a sparse product is 64 bytes deep");
 
-struct FilterStep {
-    static constexpr int LAG = 0;                  // The products read `places` from registers for as long as they run.
-    static constexpr int THREADS_PER_ARRIVAL = 1;  // Each reads `places` itself.
-    uint32_t places[TAPS][WARPGROUP];
-    TapWeights taps[TAPS];
+struct FilterRow {
+    static constexpr int LAG = 0;  // The products read `places` from registers for as long as they run.
+    uint32_t places[SIZE][WARPGROUP];
+    TapWeights taps[SIZE];
 
-    template <int BYTE, typename Wait>
-    __device__ void multiply(uint32_t (&sums)[128], const MapStep& map, bool add, Wait wait_for_row) const {
-        wait_for_row(0);
-        uint32_t own_places[TAPS];
+    template <int BYTE>
+    __device__ void multiply(Sums& sums, uint64_t pixels, bool accumulate) const {
+        uint32_t own_places[SIZE];
 #pragma unroll
-        for (int tap = 0; tap < TAPS; ++tap) {
-            own_places[tap] = places[tap][threadIdx.x % WARPGROUP];
-            asm volatile("" : "+r"(own_places[tap]));  // Load them all before the first product.
+        for (int dx = 0; dx < SIZE; ++dx) {
+            own_places[dx] = places[dx][threadIdx.x % WARPGROUP];
+            asm volatile("" : "+r"(own_places[dx]));  // Load them all before the first product.
         }
+        const uint64_t weights = taps[0].describe(BYTE);
+        ptx::wgmma_fence();
 #pragma unroll
-        for (int tap = 0; tap < TAPS; ++tap) {
-            if (tap % SIZE == 0) {
-                if (tap > 0) wait_for_row(tap / SIZE);
-                begin_products();
-            }
-            multiply_sparse_bytes<BYTE == HIGH>(sums, describe(taps, tap, BYTE), own_places[tap], map.describe(tap),
-                                                add || tap > 0);
-        }
+        for (int dx = 0; dx < SIZE; ++dx)
+            wgmma_mma_async_sp_bytes<BYTE == HIGH>(sums, weights + dx * NEXT_TAP, own_places[dx], pixels + dx,
+                                                   accumulate || dx > 0);
     }
 };
 
-// (filter_count, channels, 3, 3) -> groups (groups of filters, steps), and each filter's leftovers, with room for
-// `room`. A block takes one filter, and a thread 32 channels of one tap.
-extern "C" __global__ void split_filters(const int16_t* filters, FilterStep* groups, uint32_t* offsets,
-                                         Leftover* leftovers, int32_t* counts, int filter_count, int channels,
-                                         int steps, int room) {
-    __shared__ int count;
-    __shared__ uint32_t total;
-    const int filter = blockIdx.x, f = filter % FILTERS;
-    leftovers += size_t(filter) * room;
-    if (threadIdx.x == 0) count = total = 0;
-    __syncthreads();
+// One tap of one step of a group of filters: a bit for each weight, and where the first non-zero one is among the
+// values.
+struct PackedTap {
+    uint64_t present[FILTERS];
+    uint64_t first_value;
+};
 
-    for (int unit = threadIdx.x; unit < steps * 2 * TAPS; unit += blockDim.x) {
-        const int tap = unit % TAPS, half = unit / TAPS % 2, first_channel = unit / TAPS * 32;
-        FilterStep& step = groups[filter / FILTERS * steps + first_channel / STEP];
-        uint32_t places = 0, sum = 0;
-        for (int four = 0; four < 8; ++four) {
-            int kept = 0;
-            for (int i = 0; i < 4; ++i) {
-                const int channel = first_channel + 4 * four + i;
-                const bool exists = filter < filter_count && channel < channels;
-                const int16_t weight = exists ? filters[(filter * channels + channel) * TAPS + tap] : 0;
-                // Exactly two places must be named, so zeros are kept once no more can be passed over.
-                if (kept < 2 && (weight != 0 || i - kept == 2)) {
-                    const int column = 2 * four + kept++;
-                    step.taps[tap].set(f, 16 * half + column, weight);
-                    places |= uint32_t(i) << 2 * column;
-                    sum += weight;
-                } else if (weight != 0) {
-                    leftovers[atomicAdd(&count, 1)] = Leftover::of(f, channel, tap, weight);
-                }
-            }
+// `packed` holds where each place's map starts in the input (groups, steps, STEP), then a PackedTap for each block,
+// then the values. A thread takes one filter. `offsets` must start as zeros.
+extern "C" __global__ void lay_out_filters(const uint8_t* packed, FilterRow* rows, uint32_t* offsets, int steps) {
+    const int f = threadIdx.x, all_steps = gridDim.x / (SIZE * SIZE);
+    const auto* taps = reinterpret_cast<const PackedTap*>(packed + sizeof(int32_t) * STEP * all_steps);
+    const PackedTap& tap = taps[blockIdx.x];
+    const int16_t* value = reinterpret_cast<const int16_t*>(taps + gridDim.x) + tap.first_value;
+    for (int earlier = 0; earlier < f; ++earlier) value += __popcll(tap.present[earlier]);
+
+    FilterRow& row = rows[blockIdx.x / SIZE];
+    uint64_t places = 0;
+    uint32_t total = 0;
+    for (int i = 0, column = 0; i < STEP; ++i) {
+        const int kept = column - i / 4 * 2;
+        const bool present = tap.present[f] >> i & 1;
+        // Exactly two places of four must be named, so zeros are kept once no more can be passed over.
+        if (present || i % 4 - kept == 2) {
+            const int weight = present ? *value++ : 0;
+            row.taps[blockIdx.x % SIZE].set(f, column, weight);
+            places |= uint64_t(i % 4) << 2 * column++;
+            total += weight;
         }
-        step.places[tap][f / 16 * 32 + f % 8 * 4 + 2 * half + f / 8 % 2] = places;
-        atomicAdd(&total, sum);
     }
-    __syncthreads();
-    if (threadIdx.x > 0) return;
-    offsets[filter] = offset_for(total);
-    if (count == 0) leftovers[count++] = Leftover::of(f, 0, 0, 0);  // so that its team writes its sums
-    counts[filter] = count;
+    uint32_t* own_places = &row.places[blockIdx.x % SIZE][f / 16 * 32 + f % 8 * 4 + f / 8 % 2];
+    own_places[0] = places, own_places[2] = places >> 32;
+    atomicAdd(&offsets[blockIdx.x / (steps * SIZE * SIZE) * FILTERS + f], offset_for(total));
 }
 
-// maps (tiles, steps); filters (groups, steps)
-extern "C" __global__ void __cluster_dims__(2) __launch_bounds__(MULTIPLIERS + 32 + HELPERS)
-    conv(const MapStep* maps, const FilterStep* filters, const uint32_t* offsets, int32_t* output, int steps,
-         int filter_count, int height, int width, const uint4* heads, const short2* tails, const Batch* lists,
-         const int32_t* counts, int capacity) {
+extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1)
+    conv(const int16_t* input, const FilterRow* rows, const uint32_t* offsets, int32_t* output, const uint8_t* packed,
+         int steps) {
     extern __shared__ __align__(128) uint8_t memory[];
-    __shared__ LeftoverSums leftover_sums;
-    auto& pipeline = *reinterpret_cast<Pipeline<FilterStep>*>(memory);
-    const Place place;
-    maps += size_t(place.tile) * steps + place.rank * steps / 2;
-    filters += size_t(place.group) * steps + place.rank * steps / 2;
-
-    pipeline.start(maps, filters);
-    if (const int helper = threadIdx.x - (FEEDER + 32); helper >= 0) {
-        const int team = helper / TEAM, lane = helper % TEAM, list = place.group * TEAMS + team;
-        const size_t row = size_t(place.tile) * steps * STEP * PADDED_ROWS + place.rank * TEAM + lane;
-        leftover_sums.compute(lane, lists + size_t(list) * capacity, counts[list], heads + row,
-                              reinterpret_cast<const uint32_t*>(tails) + row);
-        __syncwarp();
-        cluster_wait();
-        return named_barrier(2, MULTIPLIERS + HELPERS);
-    }
-    if (threadIdx.x >= FEEDER) return pipeline.feed(maps, filters, steps / 2);
-
-    const Row offset = read_offsets(place, offsets);
-    Row own[OWN_ROWS];
-    pipeline.sum(place, steps / 2, own);
-    named_barrier(2, MULTIPLIERS + HELPERS);
+    const Share share(steps);
+    prefetch_input(input);
+    const uint4* fours = reinterpret_cast<const uint4*>(packed) + share.group * steps * (STEP / 4);
+    // Only the first step then waits to learn its channels.
+    if (const int four = share.begin / SIZE * (STEP / 4) + 2 * threadIdx.x; four / (STEP / 4) * SIZE < share.end)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(fours + four));
+    const auto channels = [&](int sixteen, uint32_t (&starts)[16]) {
 #pragma unroll
-    for (int y = 0; y < OWN_ROWS; ++y) own[y] = own[y] + leftover_sums.read(place, y);
-    store_pooled(place, own, offset, output, filter_count, height, width);
+        for (int i = 0; i < 4; ++i) {
+            const uint4 four = __ldg(fours + 4 * sixteen + i);
+            starts[4 * i] = four.x, starts[4 * i + 1] = four.y, starts[4 * i + 2] = four.z, starts[4 * i + 3] = four.w;
+        }
+        return 0;
+    };
+    rows += size_t(share.group) * steps * SIZE;
+    reinterpret_cast<Block<FilterRow>*>(memory)->run({input, offsets, output}, share, rows, channels);
 }
