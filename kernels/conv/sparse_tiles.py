@@ -1,11 +1,13 @@
 """The launch shape and the padded input that sparse_row.cuh expects."""
 
+from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
-from kernel_ladder.variant import Unsupported, ceil_div
-from kernels.conv.naive.host import TILE_HEIGHT, TILE_WIDTH
+from kernel_ladder.variant import Unsupported, Variant, ceil_div
+from kernels.conv.naive.host import THREADS, TILE_HEIGHT, TILE_WIDTH
 
 
 class SparseTiles:
@@ -17,3 +19,9 @@ class SparseTiles:
         self.padded_shape = shape.channels, self.height, self.pitch
         if shape.channels * self.height * self.pitch > np.iinfo(np.int32).max:
             raise Unsupported("padded to whole tiles, the input is too large for 32-bit offsets")
+
+    def padded_input(self, host: Variant) -> tuple[Any, Callable[[], None]]:
+        """A prepared buffer for the padded input, and the launch that fills it."""
+        maps, padded = host.input("input"), host.prepared("padded", self.padded_shape, "int16")
+        sizes = *maps.shape, self.height, self.pitch, host.shape.filter_size // 2
+        return padded, host.device.kernel("pad").bind(ceil_div(maps.size, THREADS), THREADS, maps, padded, *sizes)

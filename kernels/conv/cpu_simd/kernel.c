@@ -5,10 +5,25 @@
 // input (height + size - 1, width + size - 1, channels), padded with zeros; filters (filter_count, size, size,
 // channels).
 #include <stdint.h>
+#include <string.h>
 
 enum { FILTERS = 4, PIXELS = 3 };
 
 static int smaller(int a, int b) { return a < b ? a : b; }
+
+// (channels, height, width) -> (height + 2 border, width + 2 border, channels), with zeros around it
+void channels_last(const int16_t* input, int16_t* padded, int channels, int height, int width, int border) {
+    const int pitch = (width + 2 * border) * channels;
+#pragma omp parallel for schedule(static)
+    for (int y = -border; y < height + border; ++y) {
+        int16_t* row = padded + (y + border) * pitch;
+        memset(row, 0, pitch * sizeof *row);
+        if (y < 0 || y >= height) continue;
+        for (int channel = 0; channel < channels; ++channel)
+            for (int x = 0; x < width; ++x)
+                row[(x + border) * channels + channel] = input[(channel * height + y) * width + x];
+    }
+}
 
 static void add_products(int32_t block[FILTERS][PIXELS], const int16_t* const weights[FILTERS],
                          const int16_t* const windows[PIXELS], int length) {

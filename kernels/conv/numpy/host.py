@@ -18,10 +18,12 @@ class Host(Variant):
         self.columns = np.empty(self.windows.shape)
         self.sums = np.empty((shape.filter_count, height, width))
 
+    def prepare_constants(self) -> None:
+        self.weights[:] = self.filters
+
     def prepare(self) -> None:
         shape, border = self.shape, self.shape.filter_size // 2
         self.padded[:, border : border + shape.height, border : border + shape.width] = self.maps
-        self.weights[:] = self.filters
 
     def compute(self) -> None:
         count, pool = self.shape.filter_count, self.shape.pool

@@ -29,9 +29,8 @@ class Host(Base):
 
         return correlate
 
-    def pack(self, inputs: Arrays) -> Arrays:
-        filters = inputs["filters"]
+    def pack_constants(self, constants: Arrays) -> Arrays:
+        filters = constants["filters"]
         places = np.flatnonzero(filters != 0)
         fields = *np.unravel_index(places, filters.shape), filters.reshape(-1)[places]
-        listed = {name: field.astype(dtype) for (name, dtype), field in zip(FIELDS.items(), fields, strict=True)}
-        return {"input": inputs["input"], **listed}
+        return {name: field.astype(dtype) for (name, dtype), field in zip(FIELDS.items(), fields, strict=True)}

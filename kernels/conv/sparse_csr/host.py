@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.variant import Arrays, ceil_div
-from kernels.conv.naive.host import THREADS
+from kernel_ladder.variant import Arrays
 from kernels.conv.naive.host import Host as Base
 from kernels.conv.sparse_tiles import SparseTiles
 
@@ -15,10 +14,7 @@ class Host(Base):
     def bind_correlate(self, sums: Any) -> Callable[[], None]:
         shape, size = self.shape, self.shape.filter_size
         tiles = SparseTiles(shape, self.defines["ROWS"])
-        maps, padded = self.input("input"), self.prepared("padded", tiles.padded_shape, "int16")
-        self.pad = self.device.kernel("pad").bind(
-            ceil_div(maps.size, THREADS), THREADS, maps, padded, *maps.shape, tiles.height, tiles.pitch, size // 2
-        )
+        padded, self.pad = tiles.padded_input(self)
         # Where each of a filter's weights falls in the padded input, for the first pixel.
         taps = np.indices((shape.channels, size, size)).reshape(3, -1)
         self.tap_offsets = np.array(np.ravel_multi_index(tuple(taps), tiles.padded_shape), np.int32)
@@ -31,11 +27,10 @@ class Host(Base):
         sizes = shape.height, shape.width, tiles.pitch
         return self.device.kernel("correlate").bind(tiles.grid, tiles.block, padded, *rows, sums, *sizes)
 
-    def pack(self, inputs: Arrays) -> Arrays:
-        weights, row_length = inputs["filters"].reshape(-1), self.tap_offsets.size
+    def pack_constants(self, constants: Arrays) -> Arrays:
+        weights, row_length = constants["filters"].reshape(-1), self.tap_offsets.size
         places = np.flatnonzero(weights != 0)
         return {
-            "input": inputs["input"],
             "starts": np.searchsorted(places, np.arange(0, weights.size + 1, row_length)).astype(np.int32),
             "offsets": self.tap_offsets[places % row_length],
             "values": weights[places],

@@ -2,15 +2,6 @@
 // own its sums, with no atomics, and an entry shrinks to a value and an offset into the padded input.
 #include "conv/sparse_row.cuh"
 
-// (channels, height, width) -> (channels, padded_height, pitch), whose other elements stay zero
-extern "C" __global__ void pad(const int16_t* input, int16_t* padded, int channels, int height, int width,
-                               int padded_height, int pitch, int border) {
-    const int index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= channels * height * width) return;
-    const int channel = index / (height * width), y = index / width % height, x = index % width;
-    padded[(channel * padded_height + y + border) * pitch + x + border] = input[index];
-}
-
 extern "C" __global__ void correlate(const int16_t* padded, const int32_t* starts, const int32_t* offsets,
                                      const int16_t* values, int32_t* sums, int height, int width, int pitch) {
     ColumnOfSums column;

@@ -1,6 +1,5 @@
-"""The input and the filters are both sent as bitmaps and non-zero values; kernel.cu describes the format."""
+"""The filters are sent as a bitmap and their non-zero values; kernel.cu describes the format."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,35 +25,19 @@ def encode(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class Host(Base):
     def bind_correlate(self, sums: Any) -> Callable[[], None]:
         shape, size = self.shape, self.shape.filter_size
-        self.tiles = tiles = SparseTiles(shape, self.defines["ROWS"])
-        input_groups, filter_groups = (
-            ceil_div(math.prod(tiles.padded_shape), GROUP),
-            ceil_div(shape.channels * size**2, GROUP),
-        )
-        maps = self._bitmap_inputs("input", input_groups, shape.channels * shape.height * shape.width)
-        filters = self._bitmap_inputs(
-            "filter", shape.filter_count * filter_groups, shape.filter_count * shape.channels * size**2
-        )
-        padded = self.scratch("padded", (input_groups, GROUP), "int16")
-        expand = self.device.kernel("expand").bind(input_groups, tiles.block, *maps, padded)
-        sizes = filter_groups, shape.height, shape.width, size, tiles.height, tiles.pitch
-        correlate = self.device.kernel("correlate").bind(tiles.grid, tiles.block, padded, *filters, sums, *sizes)
+        tiles = SparseTiles(shape, self.defines["ROWS"])
+        padded, self.pad = tiles.padded_input(self)
+        weights = shape.channels * size**2
+        groups = ceil_div(weights, GROUP)
+        words = shape.filter_count * (groups * GROUP_WORDS + ceil_div(weights, 2))
+        packed = self.input("packed_filters", (words,), "uint32")
+        sizes = groups, shape.height, shape.width, size, tiles.height, tiles.pitch
+        return self.device.kernel("correlate").bind(tiles.grid, tiles.block, padded, packed, sums, *sizes)
 
-        def expand_and_correlate() -> None:
-            expand()
-            correlate()
+    def pack_constants(self, constants: Arrays) -> Arrays:
+        bitmap, values = encode(constants["filters"].reshape(self.shape.filter_count, -1))
+        pairs = np.pad(values, (0, values.size % 2)).view(np.uint32)
+        return {"packed_filters": np.concatenate([bitmap.reshape(-1), pairs])}
 
-        return expand_and_correlate
-
-    def pack(self, inputs: Arrays) -> Arrays:
-        shape, border = self.shape, self.shape.filter_size // 2
-        padded = np.zeros(self.tiles.padded_shape, np.int16)
-        padded[:, border : border + shape.height, border : border + shape.width] = inputs["input"]
-        packed = {}
-        packed["input_bitmap"], packed["input_values"] = encode(padded.reshape(1, -1))
-        packed["filter_bitmap"], packed["filter_values"] = encode(inputs["filters"].reshape(shape.filter_count, -1))
-        return packed
-
-    def _bitmap_inputs(self, name: str, groups: int, capacity: int) -> tuple[Any, Any]:
-        bitmap = self.input(f"{name}_bitmap", (groups, GROUP_WORDS), "uint32")
-        return bitmap, self.input(f"{name}_values", (capacity,), "int16")
+    def prepare(self) -> None:
+        self.pad()

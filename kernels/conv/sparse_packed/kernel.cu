@@ -1,8 +1,10 @@
-// Both arrays travel as bitmaps: one bit for each position, then only the non-zero values. At one weight in nine
+// The filters travel as a bitmap: one bit for each position, then only the non-zero values. At one weight in nine
 // that is 3.1 bytes an entry where CSR takes 6, and an array with no zeros grows by 6% where CSR triples it.
-// Decoding is part of the timed work.
+// Decoding is part of the timed work. The input travels as it is: encoding it anew for each call would take the host
+// longer than the bus takes to carry its zeros.
 //
-// Positions come in groups of 1,024. A group is 33 words: 32 of bits, then the index of its first value.
+// Positions come in groups of 1,024. A group is 33 words: 32 of bits, then the index of its first value. The
+// values follow the last group, so that all is one copy.
 #include "conv/sparse_row.cuh"
 
 constexpr int GROUP = 1024, GROUP_WORDS = 33;
@@ -30,20 +32,11 @@ struct Group {
     }
 };
 
-// A block decodes one group. The bitmap covers the input as sparse_row.cuh pads it.
-extern "C" __global__ void expand(const uint32_t* bitmap, const int16_t* values, int16_t* padded) {
-    const Group group(bitmap + blockIdx.x * GROUP_WORDS);
-    for (int w = threadIdx.y; w < 32; w += blockDim.y) {
-        const int rank = group.rank(w);
-        padded[blockIdx.x * GROUP + 32 * w + threadIdx.x] = rank < 0 ? 0 : values[group.first_value + rank];
-    }
-}
-
 // Each filter has `groups` groups of its own. A block turns one at a time into a compressed row in shared memory.
-extern "C" __global__ void correlate(const int16_t* padded, const uint32_t* bitmap, const int16_t* values,
-                                     int32_t* sums, int groups, int height, int width, int size, int padded_height,
-                                     int pitch) {
+extern "C" __global__ void correlate(const int16_t* padded, const uint32_t* bitmap, int32_t* sums, int groups,
+                                     int height, int width, int size, int padded_height, int pitch) {
     __shared__ int2 entries[GROUP];  // offset, value
+    const auto* values = reinterpret_cast<const int16_t*>(bitmap + size_t(gridDim.x) * groups * GROUP_WORDS);
     ColumnOfSums column;
     for (int g = 0; g < groups; ++g) {
         const Group group(bitmap + (size_t(blockIdx.x) * groups + g) * GROUP_WORDS);

@@ -15,16 +15,17 @@ class Host(Base):
     def bind_correlate(self, sums: Any) -> Callable[[], None]:
         shape, size = self.shape, self.shape.filter_size
         depth = round_up(shape.channels, STEP)
-        maps = self._channels_last("input", 1, shape.height, shape.width, size // 2, depth)
-        filters = self._channels_last("filters", shape.filter_count, size, size, 0, depth)
-        self.reorderings = maps[1], filters[1]
+        maps, self.reorder_input = self._channels_last("input", 1, shape.height, shape.width, size // 2, depth)
+        filters, self.reorder_filters = self._channels_last("filters", shape.filter_count, size, size, 0, depth)
         blocks = ceil_div(shape.filter_count, WARP_FILTERS) * ceil_div(shape.height * shape.width, WARPS * WARP_PIXELS)
         sizes = depth, shape.height, shape.width, shape.filter_count, size
-        return self.device.kernel("correlate").bind(blocks, (32, WARPS), maps[0], filters[0], sums, *sizes)
+        return self.device.kernel("correlate").bind(blocks, (32, WARPS), maps, filters, sums, *sizes)
+
+    def prepare_constants(self) -> None:
+        self.reorder_filters()
 
     def prepare(self) -> None:
-        for reorder in self.reorderings:
-            reorder()
+        self.reorder_input()
 
     def _channels_last(
         self, name: str, count: int, height: int, width: int, border: int, depth: int

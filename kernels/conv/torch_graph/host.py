@@ -10,11 +10,10 @@ class Host(Variant):
     def setup(self) -> None:
         self.maps, self.filters = self.input("input").tensor, self.input("filters").tensor
         self.result = self.output().tensor
-        self.wide_maps, self.wide_filters = self.maps.double(), self.filters.double()
+        self.wide_filters = self.filters.double()
         self.replay = self.device.graph(self._layer)
 
-    def prepare(self) -> None:
-        self.wide_maps.copy_(self.maps)
+    def prepare_constants(self) -> None:
         self.wide_filters.copy_(self.filters)
 
     def compute(self) -> None:
@@ -22,6 +21,6 @@ class Host(Variant):
 
     def _layer(self) -> None:
         shape = self.shape
-        columns = functional.unfold(self.wide_maps, shape.filter_size, padding=shape.filter_size // 2)
+        columns = functional.unfold(self.maps.double(), shape.filter_size, padding=shape.filter_size // 2)
         sums = torch.mm(self.wide_filters.flatten(1), columns).view(-1, shape.height, shape.width)
         self.result.copy_(functional.max_pool2d(sums, shape.pool).relu_())

@@ -52,7 +52,7 @@ class Conv(kl.Workload):
         "side27_pool3": {"channels": 192, "filter_count": 256, "size": 27, "pool": 3},
         "side56_5x5": {"channels": 64, "filter_count": 128, "filter_size": 5, "size": 56},
     }
-    shape_variants: ClassVar = ("hopper", "hopper_sparse", "torch_compiled_int8")
+    shape_variants: ClassVar = ("hopper", "hopper_sparse", "torch_int8", "torch_compiled_int8")
 
     def __post_init__(self) -> None:
         for name in ("pool", "size", "filter_size", "channels", "filter_count"):
