@@ -1,26 +1,55 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from kernel_ladder.workloads.cnn import Noise
-from support import assert_correct, assert_sanitizer_clean, quick_config, variants
+from support import assert_correct, assert_sanitizer_clean, make_case, quick_config, variants
+
+from kernel_ladder.measure.task import Task
+from kernels.cnn.fused_tensor_core.weights import pack_weights, packed_bytes, rescale
+from kernels.cnn.workload import Noise, WideRange
 
 
-def noise(count):
-    return Noise(Noise.Parameters(None, None, None, int(count)), quick_config(seed=int(count)))
+def noise(count, kind=Noise):
+    return Task(make_case("cnn"), quick_config(seed=int(count)), kind(count=int(count)))
 
 
 @pytest.mark.parametrize("spec", variants("cnn"))
 def test_random_counts(spec):
     counts = [1, 2, *np.random.default_rng(0).integers(3, 100, size=2)]
-    assert_correct(spec, [noise(count) for count in counts])
+    wide = [] if spec.precision == "fp16" else [noise(11, WideRange)]
+    assert_correct(spec, [*map(noise, counts), *wide])
 
 
 @pytest.mark.parametrize("spec", variants("cnn", "cuda"))
 def test_several_slices_and_waves_with_a_ragged_end(spec):
-    assert_correct(spec, [noise(1283), noise(10_601)])
+    counts = [*np.random.default_rng(1).integers((100, 150, 400), (150, 400, 4000)), 10_601]
+    wide = [] if spec.precision == "fp16" else [noise(517, WideRange)]
+    assert_correct(spec, [*map(noise, counts), *wide])
 
 
 @pytest.mark.sanitizer
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
 @pytest.mark.parametrize("spec", variants("cnn", "cuda"))
 def test_sanitizer_clean(spec, tool):
-    assert_sanitizer_clean(spec, [noise(5 if tool == "memcheck" else 1)], tool)  # racecheck takes seconds an image
+    # racecheck takes seconds an image, so the kernels for many images are made to take a few.
+    assert_sanitizer_clean(spec, [noise(5 if tool == "memcheck" else 1)], tool)
+    if "FEW_IMAGES" in spec.defines:
+        assert_sanitizer_clean(replace(spec, defines={**spec.defines, "FEW_IMAGES": 0}), [noise(5)], tool)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_packed_weights_fill_their_buffer(parts):
+    assert pack_weights(noise(1).inputs(0), parts).shape == (packed_bytes(parts),)
+
+
+def test_rescaled_layers_fit_fp16_and_keep_their_product():
+    rng = np.random.default_rng(2)
+    sizes = (1, 6), (6, 5), (5, 4), (4, 3)
+    layers = [rng.normal(size=(1, *size)) * 2.0 ** rng.integers(-90, 90, size[1]) for size in sizes]
+    layers[1][..., 2] = 0
+    before = np.linalg.multi_dot([layer[0] for layer in layers])
+    exponents = rescale(layers)
+    after = np.linalg.multi_dot([layer[0] for layer in layers]) / 2.0**30  # the two pools
+    np.testing.assert_allclose(np.ldexp(after, -exponents), before, rtol=1e-12)
+    totals = np.concatenate([np.abs(layer).sum(axis=(0, 1)) for layer in layers])
+    assert np.all((totals == 0) | (totals >= 2**14) & (totals < 2**15))

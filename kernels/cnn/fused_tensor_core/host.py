@@ -1,33 +1,37 @@
 import numpy as np
 
-from kernel_ladder.variant import ceil_div, round_up
+from kernel_ladder.variant import Arrays, ceil_div, round_up
+from kernels.cnn.fused_tensor_core.weights import pack_weights, packed_bytes
 from kernels.cnn.layers import CLASSES, FEATURES, PIXELS
 from kernels.cnn.shared_memory.host import Launches
 from kernels.cnn.streams.host import Host as Base
 
-# These follow layout.cuh and kernel.cu.
+# These follow many.cuh and few.cuh.
 THREADS = 256
-GROUP, BLOCK_IMAGES = 4, 80
-PACKED_HALVES = 32 * 64 + 800 * 64 + 1024 * 128 + 128 * 16
-SHARED = 2 * (32 * 64 + 800 * 64) + 2 * (GROUP * 12 * 12 * 32 * 2 + 28 * 68 * 4)
+GROUP, BLOCK_IMAGES, CLUSTER = 4, 80, 8
+FEATURE_RING_BYTES = 4 * 4 * BLOCK_IMAGES * 128
+CONVOLUTION_BYTES = 2 * 32 * 64 + 2 * (GROUP * 12 * 12 * 32 * 2 + 28 * 68 * 4)  # for each part
+OTHER_BYTES = 4 * BLOCK_IMAGES + 64
 
 
 class Host(Base):
     def allocate(self) -> None:
-        self.features = self.scratch("features", (self.shape.count, FEATURES), np.float16)
-        self.packed = self.prepared("packed", (PACKED_HALVES,), np.float16)
-        weights = self.conv1, self.conv2, self.fc1, self.fc2
-        self.repack = self.device.kernel("repack").bind(self.fc1.size // THREADS, THREADS, *weights, self.packed)
+        self.parts = self.defines["PARTS"]
+        self.images = self.input("images", dtype=np.float32 if self.parts == 2 else np.float16)
+        self.weights = self.input("weights", (packed_bytes(self.parts),), np.uint8)
+        self.features = self.scratch("features", (self.shape.count, self.parts * FEATURES), np.float16)
 
-    def prepare(self) -> None:
-        self.repack()
+    def pack_constants(self, constants: Arrays) -> Arrays:
+        return {"weights": pack_weights(constants, self.parts)}
 
     def bind(self, first: int, count: int) -> Launches:
-        # Whole waves of blocks with equal shares, each of whole groups.
-        blocks = round_up(ceil_div(count, BLOCK_IMAGES), self.device.multiprocessors)
-        share = round_up(ceil_div(count, blocks), GROUP)
+        kernel, multiprocessors = self.device.kernel, self.device.multiprocessors
         images, logits = self.images.at(first * PIXELS), self.logits.at(first * CLASSES)
-        buffers = images, self.packed, self.features.at(first * FEATURES), logits
-        return [
-            self.device.kernel("infer").bind(ceil_div(count, share), THREADS, *buffers, count, share, shared=SHARED)
-        ]
+        if count <= self.defines["FEW_IMAGES"] * multiprocessors:
+            return [kernel("infer_few").bind(round_up(count, CLUSTER), THREADS, images, self.weights, logits, count)]
+        # Whole waves of blocks with equal shares, each of whole groups.
+        blocks = round_up(ceil_div(count, BLOCK_IMAGES), multiprocessors)
+        share = round_up(ceil_div(count, blocks), GROUP)
+        arguments = images, self.weights, self.features.at(first * self.parts * FEATURES), logits, count, share
+        shared = OTHER_BYTES + max(FEATURE_RING_BYTES, self.parts * CONVOLUTION_BYTES)
+        return [kernel("infer_many").bind(ceil_div(count, share), THREADS, *arguments, shared=shared)]

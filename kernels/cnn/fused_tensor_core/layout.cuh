@@ -1,56 +1,83 @@
-// The weights as fp16, in the order in which kernel.cu reads them. Each pool's 1/4 is folded into the weights
-// before it, which ReLU allows because 1/4 is positive.
+// The weights as weights.py lays them out, and the two kinds of number that the network can be run in.
+//
+// With PARTS = 1 an operand is one fp16 value. With PARTS = 2 it is an fp16 value and its fp16 remainder, and a product
+// is three products on the tensor cores: low × high, high × low, and then high × high. The small ones come first
+// because the tensor cores round every sum toward zero, which costs little while the sum is still small.
 #pragma once
 #include "cnn/network.h"
-#include "ptx.cuh"
+#include "sm90.cuh"
+#include "wgmma.cuh"
 
-constexpr int PATCH = 32;                   // 5 × 6 pixels, under two filters side by side, and 2 spare
-constexpr int DEPTH = TAPS * TAPS * MAPS1;  // of the second convolution's sums
+constexpr int WARPGROUP = 128, THREADS = 2 * WARPGROUP;
+constexpr int PATCH = 32;  // 5 × 6 pixels, under two filters side by side, and 2 spare
+constexpr int PRODUCTS = 2 * PARTS - 1;
+__host__ __device__ constexpr int weight_part(int product) { return PARTS == 2 && product == 0; }
+__host__ __device__ constexpr int value_part(int product) { return product == 1; }
 
 // Operands in shared memory are [k / 8][row][k % 8]: wgmma reads blocks of 8 rows × 16 bytes.
-struct Filters {
-    half conv1[PATCH / 8][2 * MAPS1][8];  // a row is (left or right pixel, filter)
-    half conv2[DEPTH / 8][MAPS2][8];
+struct FirstFilters {
+    uint4 parts[PARTS][PATCH / 8][2 * MAPS1];  // a row is (left or right pixel, filter)
 };
 
-// Operands in registers are [16 rows][16 k][lane][8]: a lane's four registers of a fragment are one load.
-struct Packed {
-    Filters filters;
-    half fc1[HIDDEN / 16][FEATURES / 16][32][8];
-    half fc2[HIDDEN / 16][32][8];  // 16 rows, of which the first CLASSES are used
-};
+// A thread's four registers of a 16 × 16 tile of weights, as in mma_m16n8k16.
+struct alignas(16) Fragment {
+    uint32_t words[4];
 
-// The row and k of half `i` of a lane's fragment.
-__device__ inline int2 fragment_place(int lane, int i) {
-    return {lane / 4 + i / 2 % 2 * 8, lane % 4 * 2 + i % 2 + i / 4 * 8};
-}
-
-// Features are stored as the second convolution's threads hold them: 8 a thread, by pooled row and then filter.
-__device__ inline int usual_feature(int stored) {
-    const int thread = stored / 8, y = stored % 8 / 2, x = thread % 4;
-    return (y * SIDE2 + x) * MAPS2 + thread / 32 * 16 + thread % 32 / 4 + stored % 2 * 8;
-}
-
-// One thread for each weight of fc1; the first threads do the smaller layers too.
-extern "C" __global__ void repack(const float* conv1, const float* conv2, const float* fc1, const float* fc2,
-                                  Packed* packed) {
-    const int index = blockIdx.x * blockDim.x + threadIdx.x, i = index % 8;
-
-    const int row = index / 8 % 64, block = index / 8 / 64;
-    if (block < PATCH / 8) {
-        // Pair i / 2 of blocks 0 to 2 is in patch row i / 2; block 3 is the last row.
-        const int dy = block < 3 ? i / 2 : 4, dx = (block < 3 ? 2 * block + i % 2 : i) - row / MAPS1;
-        const float weight = dx >= 0 && dx < TAPS ? conv1[(dy * TAPS + dx) * MAPS1 + row % MAPS1] : 0;
-        packed->filters.conv1[block][row][i] = __float2half(0.25f * weight);
+    // The compiler would move a plain load past barriers, or keep its value for the next use at the cost of spills.
+    __device__ void load(const Fragment& global) {
+        asm volatile("ld.relaxed.cta.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                     : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                     : "l"(&global)
+                     : "memory");
     }
-    if (block < DEPTH / 8)
-        packed->filters.conv2[block][row][i] = __float2half(0.25f * conv2[(8 * block + i) * MAPS2 + row]);
+};
 
-    const int lane = index / 8 % 32, step = index / 256 % (FEATURES / 16), tile = index / 256 / (FEATURES / 16);
-    const int2 place = fragment_place(lane, i);
-    packed->fc1[tile][step][lane][i] =
-        __float2half(fc1[usual_feature(16 * step + place.y) * HIDDEN + 16 * tile + place.x]);
-    if (tile == 0 && step < HIDDEN / 16)
-        packed->fc2[step][lane][i] =
-            __float2half(place.x < CLASSES ? fc2[(16 * step + place.y) * CLASSES + place.x] : 0);
+struct Weights {
+    FirstFilters conv1;
+    Fragment conv2[PARTS * TAPS * MAPS1 / 16][TAPS][WARPGROUP];  // [part from the lowest, dy, 16 channels][dx]
+    float fc2[CLASSES][HIDDEN];
+    int32_t exponents[32];  // a class's logits come out too large by this power of two
+    Fragment fc1[FEATURES / 16][PARTS][THREADS];
+};
+
+// Two neighbouring values of an operand.
+struct Pair {
+    uint32_t parts[PARTS];
+
+    __device__ static Pair of(float first, float second) {
+        Pair pair;
+        pair.parts[0] = ptx::cvt_x2(first, second);
+        if constexpr (PARTS == 2) {
+            const float2 high = __half22float2(reinterpret_cast<const half2&>(pair.parts[0]));
+            pair.parts[1] = ptx::cvt_x2(first - high.x, second - high.y);
+        }
+        return pair;
+    }
+
+    // ReLU and the average, of two pooling windows. Any other constant factor is in the weights.
+    __device__ static Pair pool(float4 first, float4 second) {
+        if constexpr (PARTS == 2) {
+            // A sum is below 2³⁰, so this is below 2¹⁵ again.
+            const auto pooled = [](float4 v) {
+                return ((fmaxf(v.x, 0) + fmaxf(v.y, 0)) + (fmaxf(v.z, 0) + fmaxf(v.w, 0))) * 0x1p-17f;
+            };
+            return of(pooled(first), pooled(second));
+        } else {
+            const auto rectified = [](float low, float high) {
+                uint32_t both;
+                asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(high), "f"(low));
+                return reinterpret_cast<const half2&>(both);
+            };
+            const half2 sum = (rectified(first.x, second.x) + rectified(first.y, second.y)) +
+                              (rectified(first.z, second.z) + rectified(first.w, second.w));
+            return {reinterpret_cast<const uint32_t&>(sum)};
+        }
+    }
+};
+
+// Asks the L2 cache for one of `shares` equal parts of an array.
+__device__ inline void prefetch_share(const void* start, int bytes, int share, int shares) {
+    asm volatile(
+        "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(static_cast<const char*>(start) + bytes / shares * share),
+        "r"(bytes / shares));
 }

@@ -19,9 +19,9 @@ class Host(Base):
 
     def end_to_end(self) -> None:
         # This goes to the default stream, for which the others wait.
-        for weights in (self.conv1, self.conv2, self.fc1, self.fc2):
-            weights.upload()
-        self.prepare()
+        for buffer in self.inputs.values():
+            if buffer is not self.images:
+                buffer.upload()
         for stream, start, stop, launches in self.slices:
             with self.device.on(stream):
                 self.images.upload(start, stop)

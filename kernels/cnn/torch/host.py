@@ -6,38 +6,38 @@ import torch
 from torch.nn.functional import avg_pool2d, conv2d
 
 from kernel_ladder.variant import Variant
-from kernels.cnn.layers import INPUTS
+from kernels.cnn.layers import HIDDEN, INPUTS
 
 
-def hidden_layer(images: Any, conv1: Any, conv2: Any, fc1: Any) -> Any:
+def convolutions(images: Any, conv1: Any, conv2: Any) -> Any:
     """Images and filters are stored with their channels last; the permutations only rename axes."""
     maps = images.unsqueeze(3).permute(0, 3, 1, 2)
     for filters in (conv1, conv2):
         maps = avg_pool2d(conv2d(maps, filters.permute(0, 3, 1, 2)).relu_(), 2)
-    return (maps.permute(0, 2, 3, 1).flatten(1) @ fc1).relu_()
+    return maps.permute(0, 2, 3, 1).flatten(1)
 
 
 class Host(Variant):
     def setup(self) -> None:
         dtype = "float16" if self.device.spec.precision == "fp16" else "float32"
-        self.operands, self.conversions = [], []
-        for name in INPUTS:
-            given = operand = self.input(name).tensor
-            if name.startswith("conv"):
-                given = given.permute(3, 0, 1, 2)
-            if name.startswith("conv") or dtype == "float16":
-                operand = self.prepared(f"{name}_ready", given.shape, dtype).tensor
-                self.conversions.append((operand, given))
-            self.operands.append(operand)
+        self.images, conv1, conv2, self.fc1, self.fc2 = (self.input(name, dtype=dtype).tensor for name in INPUTS)
+        self.given_filters = conv1.permute(3, 0, 1, 2), conv2.permute(3, 0, 1, 2)
+        self.filters = [
+            self.prepared(f"conv{number}_by_filter", given.shape, dtype).tensor
+            for number, given in enumerate(self.given_filters, 1)
+        ]
+        self.no_bias = self.prepared("no_bias", (HIDDEN,), dtype).tensor
         self.logits = self.output(dtype=dtype).tensor
-        self.network = hidden_layer
+        self.convolutions = convolutions
 
-    def prepare(self) -> None:
-        for operand, given in self.conversions:
-            operand.copy_(given)
+    def prepare_constants(self) -> None:
+        for filters, given in zip(self.filters, self.given_filters, strict=True):
+            filters.copy_(given)
 
     def infer(self) -> None:
-        torch.matmul(self.network(*self.operands[:-1]), self.operands[-1], out=self.logits)
+        features = self.convolutions(self.images, *self.filters)
+        hidden = torch._addmm_activation(self.no_bias, features, self.fc1)  # cuBLAS applies the ReLU itself.
+        torch.matmul(hidden, self.fc2, out=self.logits)
 
     def compute(self) -> None:
         self.infer()

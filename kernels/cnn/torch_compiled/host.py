@@ -1,17 +1,20 @@
 import torch
 
 from kernels.cnn.torch.host import Host as Base
-from kernels.cnn.torch.host import hidden_layer
+from kernels.cnn.torch.host import convolutions
 
-# Each batch size takes seconds to compile. Below this one, launches cost most, and the graph alone removes that.
-LEAST_COMPILED = 1000
+# Each count takes seconds to compile. Below this one, where launches cost most, all but 1 share the same code.
+LEAST_SPECIALIZED = 1000
 
 
 class Host(Base):
     def setup(self) -> None:
         super().setup()
-        if self.shape.count >= LEAST_COMPILED:
-            self.network = torch.compile(hidden_layer, dynamic=False, fullgraph=True)
+        if self.shape.count < LEAST_SPECIALIZED:
+            torch._dynamo.maybe_mark_dynamic(self.images, 0)
+        else:
+            torch.compiler.reset()  # Otherwise that shared code would serve here too.
+        self.convolutions = torch.compile(convolutions, dynamic=False, fullgraph=True)
         self.replay = self.device.graph(self.infer)
 
     def compute(self) -> None:

@@ -20,6 +20,9 @@ WEIGHT_COUNT = sum(int(np.prod(shape)) for shape in MODEL_SHAPES.values())
 TOLERANCES = {"exact": 0.0, "fp64": 1e-13, "fp32": 2e-5, "tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
 REFERENCE_BATCH = 16  # images at a time, so that their patches stay in cache
 CHECK_COUNTS = (1, 7, 37)
+# Tuned rungs have one kernel for few images and another for many, so a large case has a large check shape too.
+LARGE_CASE, LARGE_CHECK = 100, 401
+WIDEST_EXPONENT = 30  # Far outside fp16's range, while every value stays well inside fp32's.
 # Up to this many images, fresh ones are cheap enough to be run through the network again.
 FEW_IMAGES = 8
 
@@ -42,7 +45,7 @@ class Cnn(kl.Workload):
     constants: ClassVar = tuple(MODEL_SHAPES)
     cases: ClassVar = {"full": {}, "test10": {"count": 10}, "test100": {"count": 100}}
     shapes: ClassVar = {f"count{count}": {"count": count} for count in (1, 10, 100, 1000, 10000)}
-    shape_variants: ClassVar = ("fused", "fused_tensor_core", "torch_compiled", "torch_compiled_fp16")
+    shape_variants: ClassVar = ("fused", "fused_split", "fused_tensor_core", "torch_compiled", "torch_compiled_fp16")
 
     def __post_init__(self) -> None:
         kl.require(self.count is None or self.count >= 1, "count must be at least 1")
@@ -80,7 +83,8 @@ class Cnn(kl.Workload):
         return kl.compare("output", got, want["output"], TOLERANCES[outcome.precision], want["scale"])
 
     def check_shapes(self) -> list[kl.Workload]:
-        return [Noise(count=count) for count in CHECK_COUNTS]
+        own = [LARGE_CHECK + self._count % 40] if self._count > LARGE_CASE else []
+        return [*(Noise(count=count) for count in (*CHECK_COUNTS, *own)), WideRange(count=CHECK_COUNTS[-1])]
 
     def score(self, outputs: kl.Arrays) -> dict[str, float]:
         correct = int(np.count_nonzero(outputs["output"].argmax(axis=1) == self._data.labels))
@@ -137,3 +141,26 @@ class Noise(Cnn):
         rng = self.rng(1, count)
         images = rng.uniform(-1, 1, (count, SIDE, SIDE)).astype(np.float32)
         return Data(random_weights(MODEL_SHAPES, rng), images, rng.integers(CLASSES, size=count))
+
+
+class WideRange(Noise):
+    """Each image, first filter and layer has a scale of its own. Only fp16 promises no such range."""
+
+    def __str__(self) -> str:
+        return f"count={self.count}, with images and weights scaled by up to 2^±{WIDEST_EXPONENT}"
+
+    def applies_to(self, precision: str) -> bool:
+        return precision != "fp16"
+
+    def inputs(self, rng: np.random.Generator) -> kl.Arrays:
+        def scales(*shape: int) -> np.ndarray:
+            return np.ldexp(np.float32(1), rng.integers(-WIDEST_EXPONENT, WIDEST_EXPONENT + 1, shape, np.int32))
+
+        plain, by_filter, large = super().inputs(rng), scales(MODEL_SHAPES["conv1"][-1]), 2.0**WIDEST_EXPONENT
+        return {
+            "images": plain["images"] * scales(self._count, 1, 1),
+            "conv1": plain["conv1"] * by_filter,
+            "conv2": plain["conv2"] / by_filter[:, None],
+            "fc1": plain["fc1"] * large,
+            "fc2": plain["fc2"] / large,
+        }
