@@ -1,6 +1,7 @@
 // The job is a copy, and `vectorized` already keeps the memory nearly busy. Two hints gain a last percent:
 // - Pixels are fetched into L2 AHEAD pixels before they are needed, so a thread's one load is a short wait.
 // - Loads and stores are marked as streaming, so L2 drops their lines first and not the prefetched ones.
+// More loads for each thread are slower.
 #include <stdint.h>
 
 #include "normalize/pixel.h"
