@@ -127,6 +127,52 @@ def test_a_product_accepts_a_running_sum_but_not_as_fp64(workload):
     assert accepts(task, task.expected(0)["output"] * (1 + 2e-16), "fp64")
 
 
+@pytest.mark.parametrize(
+    ("exact", "usual"),
+    [
+        (lambda x: x * scipy.special.ndtr(x), lambda x: x / 2 * (1 + scipy.special.erf(x * 0.5**0.5))),
+        (np.exp, lambda x: np.exp2(x * np.float32(np.log2(np.e)))),
+        (lambda x: (x * x).mean(), lambda x: np.cumsum(x * x)[-1] / np.float32(x.size)),
+    ],
+    ids=["gelu", "exp", "mean_square"],
+)
+def test_a_kernels_usual_formula_passes_where_the_reference_is_closer(exact, usual):
+    class Operation(Softmax):
+        def reference(self, x):
+            return exact(x)
+
+    task = task_of(Operation(200, 700))
+    x = task.inputs(0)["x"]
+    assert accepts(task, usual(x))
+    assert not accepts(task, usual(x) * np.float32(1.0005))
+
+
+def test_a_reference_that_needs_a_positive_definite_matrix_gets_a_tolerance():
+    class Cholesky(Softmax):
+        def inputs(self, rng):
+            return {
+                "x": (1 + np.diag(rng.uniform(0.01, 9, self.rows) * (np.arange(self.rows) == 0) + 0.01)).astype("f")
+            }
+
+        def reference(self, x):
+            return np.linalg.cholesky(x)
+
+    assert task_of(Cholesky(64)).prove("fp32") == []
+
+
+def test_each_ladder_gets_its_own_helper_as_it_is_now(tmp_path):
+    def factor_seen(name, factor):
+        (tmp_path / name).mkdir(exist_ok=True)
+        (tmp_path / name / "scaling.py").write_text(f"FACTOR = {factor}\n")
+        if not (file := tmp_path / name / "workload.py").exists():
+            file.write_text(f"from scaling import FACTOR\n{SOFTMAX}")
+        ladder = find_case(quick_config(), file).ladder
+        assert tmp_path / name / "scaling.py" in ladder.source_files()
+        return ladder.module.FACTOR
+
+    assert [factor_seen("one", 1), factor_seen("two", 2), factor_seen("one", 3)] == [1, 2, 3]
+
+
 def test_check_shapes_fall_around_a_boundary_and_keep_the_cases_remainders():
     shapes = [tuple(part.shape.values()) for part in task_of(Softmax(4096 + 5, 50_257)).check_shapes()]
     assert shapes == [(3, 5), (127, 125), (128, 256), (129, 131), (128 + 5, 128 + 81)]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
 
 import ml_dtypes
@@ -17,6 +18,8 @@ from kernel_ladder.spec.workload import Tolerance, Workload
 FP32 = PRECISIONS["fp32"].roundoff
 # For the worst element of another, equally honest, arithmetic.
 MARGIN = 4
+# Roundings that any fp32 answer may be off by: a reference may be luckier than exp2(x * log2(e)) or 1 + erf(x).
+LEAST_ROUNDINGS = 64
 # In an answer with fewer elements than this, one run may be close by luck.
 FEW_ELEMENTS, MORE_RUNS = 1024, 6
 SAMPLE = 1 << 18
@@ -32,8 +35,10 @@ class Evidence:
             return Tolerance(0.0)
         typical = typical_magnitude(want)
         # NumPy sums in pairs or in blocks. A running sum errs more, by the root of its length.
-        growth = MARGIN + math.sqrt(self._depths[name]) / 2
+        root = math.sqrt(self._depths[name])
+        growth, least = MARGIN + root / 2, (LEAST_ROUNDINGS + 2 * root) * FP32
         relative, absolute = (growth * part for part in _fit(want, [run[name] for run in self._runs], typical, FP32))
+        relative, absolute = max(relative, least), max(absolute, least * typical)
         roundoff = PRECISIONS[precision].roundoff
         if roundoff < FP32:  # The same roundings, each smaller, in the reference and in the variant.
             shrink = 2 * max(roundoff, PRECISIONS["fp64"].roundoff) / FP32
@@ -58,7 +63,8 @@ class Evidence:
                     for name, array in self._inputs.items()
                     if is_floating(array.dtype)
                 }
-                runs.append(call_reference(self._workload, {**self._inputs, **nudged}, np.float64))
+                with suppress(Exception):  # It may insist on whole numbers, or on symmetry.
+                    runs.append(call_reference(self._workload, {**self._inputs, **nudged}, np.float64))
         return runs
 
     @cached_property
@@ -73,7 +79,10 @@ class Evidence:
             }
         changed = floating[name].astype(np.float32)
         changed.reshape(-1)[changed.size // 2] += changed.reshape(-1)[:SAMPLE].std() * 3
-        moved, first = self._in_fp32({**self._inputs, name: changed}), self._runs[0]
+        try:
+            moved, first = self._in_fp32({**self._inputs, name: changed}), self._runs[0]
+        except Exception:  # The change broke what the reference assumes, as of a matrix that it factors.
+            return dict.fromkeys(self._expected, changed.size)
         return {
             key: max(1, int(np.count_nonzero(moved[key] != first[key]))) * changed.size / max(1, first[key].size)
             for key in first

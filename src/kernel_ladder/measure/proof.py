@@ -20,21 +20,23 @@ FINDINGS = (ZEROS, ELEMENT, OLD_ANSWER, ALWAYS_ZERO, UNCHANGING)
 def prove(task: "Task", precision: str) -> list[str]:
     """A weakness of the case is excused, with a note, only where a check shape makes up for it."""
     found = _weaknesses(task, precision)
-    name = task.case.workload
+    name, is_editable = task.case.workload, not task.case.ladder.suite
     for accepted in (ZEROS, ELEMENT, OLD_ANSWER):
         strict = (part for part in task.check_shapes() if part.required)
         if accepted in found and all(accepted in _weaknesses(part, precision) for part in strict):
             is_usual = satisfies(precision, task.case.ladder.precision)
+            cause = "" if task.states_check else ": the answer is no larger than its own rounding error"
+            advice = f"; give the workload a {'tighter ' if task.states_check else ''}tolerance" if is_editable else ""
             raise (InputError if is_usual else Unsupported)(
                 f"{name}: in {precision}, the check of {task.describe() or 'this case'} accepts {accepted}, "
-                "so it cannot judge a kernel; give the workload a tighter tolerance"
+                f"so it cannot judge a kernel{cause if accepted == ZEROS else ''}{advice}"
             )
     for dull in (ALWAYS_ZERO, UNCHANGING):
         if dull in found:
             if all({ALWAYS_ZERO, UNCHANGING} & _weaknesses(part, precision) for part in task.check_shapes()):
+                advice = "; inputs() must make its arrays from `rng`, with values that reach the answer"
                 raise InputError(
-                    f"{name}: {dull}, so a kernel that does no work would pass; "
-                    "inputs() must make its arrays from `rng`, with values that reach the answer"
+                    f"{name}: {dull}, so a kernel that does no work would pass{advice if is_editable else ''}"
                 )
             return [f"weak case: {dull}, so only the check shapes test the arithmetic"]
     return []

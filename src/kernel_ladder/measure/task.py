@@ -147,6 +147,10 @@ class Task:
         """Derived bytes are no bound: a gather need not read all of its table."""
         return self._overrides("bytes_moved")
 
+    @property
+    def states_check(self) -> bool:
+        return self._overrides("check") or self._overrides("tolerance")
+
     def score(self, outputs: Arrays) -> dict[str, float]:
         with self._its_code():
             found = self.workload.score(outputs)
