@@ -17,6 +17,9 @@ from kernel_ladder.spec.blame import blamed_on
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.workload import Workload
 
+# The modules that the last workload imported from its own folder.
+_neighbour_names: list[str] = []
+
 
 @dataclass(frozen=True)
 class Ladder:
@@ -164,14 +167,24 @@ def _at(code: Path) -> Ladder:
     """The same object until a file changes, so that what it has worked out is kept."""
     code = code.resolve()
     stats = (path.stat() for path in (code.rglob("*.py") if code.is_dir() else [code]))
-    return _ladder(code, tuple((stat.st_mtime_ns, stat.st_size) for stat in stats))
+    stamps = tuple((stat.st_mtime_ns, stat.st_size) for stat in stats)
+    if (module := vars(_ladder(code, stamps)).get("module")) and not _is_current(module):
+        _ladder.cache_clear()
+    return _ladder(code, stamps)
+
+
+def _is_current(module: ModuleType) -> bool:
+    neighbours = getattr(module, "__neighbours__", {})
+    return all(path.is_file() and file_sha256(path) == digest for path, digest in neighbours.items())
 
 
 def _import(path: Path, version: str) -> ModuleType:
     # The name is private, since a user's environment may have packages called `kernels` or `workload`.
     name = f"kernel_ladder_workload_{content_key(path, version)[:12]}"
-    if name in sys.modules:
+    if name in sys.modules and _is_current(sys.modules[name]):
         return sys.modules[name]
+    while _neighbour_names:  # They may have been edited since, and two ladders may each have a `helper`.
+        sys.modules.pop(_neighbour_names.pop(), None)
     found = importlib.util.spec_from_file_location(name, path / "__init__.py" if path.is_dir() else path)
     assert found is not None and found.loader is not None
     before = set(sys.modules)
@@ -188,9 +201,17 @@ def _import(path: Path, version: str) -> ModuleType:
     finally:
         sys.dont_write_bytecode = setting
         sys.path.remove(str(path.parent))
-    files = (getattr(sys.modules[new], "__file__", None) for new in sorted(set(sys.modules) - before))
-    vars(module)["__neighbours__"] = [Path(file) for file in files if file and Path(file).parent == path.parent]
+        files = {new: getattr(sys.modules[new], "__file__", None) for new in sorted(set(sys.modules) - before - {name})}
+        neighbours = {new: Path(file) for new, file in files.items() if file and _is_beside(new, Path(file), path)}
+        _neighbour_names.extend(neighbours)
+    vars(module)["__neighbours__"] = {file: file_sha256(file) for file in neighbours.values()}
     return module
+
+
+def _is_beside(name: str, file: Path, workload: Path) -> bool:
+    """Whether the workload's folder supplied this module, or its package. A virtual environment may lie there too."""
+    top = workload.parent / name.partition(".")[0]
+    return file == top.with_suffix(".py") or file.is_relative_to(top)
 
 
 def _workload_in(module: ModuleType, ladder: Ladder) -> type[Workload]:
