@@ -14,7 +14,7 @@ from kernel_ladder.data import arrays_path, check_dataset, load_dataset, stage
 from kernel_ladder.data.arrays import read_arrays
 from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.data.locations import source_path
-from kernel_ladder.errors import InputError
+from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import file_sha256
 
 CONFIG = {"label_column": None, "test_fraction": 0.15, "seed": 0}
@@ -51,6 +51,16 @@ def test_flat_mnist_byte_for_byte(name):
         write_labels(path, array, 10, "flat", name.removesuffix("_y"))
     assert file_sha256(path) == FLAT_MNIST[name]
     path.unlink()
+
+
+def test_a_dataset_that_is_edited_after_planning_makes_no_csvs():
+    write_idx_folder(Path("idx"), (*digits(9, 2, 8, 3), *digits(5, 2, 8, 2)))
+    check_dataset("idx", CONFIG)
+    write_idx_folder(Path("idx"), (*digits(9, 2, 8, 2), *digits(5, 2, 8, 2)))
+    with pytest.raises(LadderError, match="changed after the run began"):
+        stage.make_csvs(source_path("idx"), CSVS, "rows", {})
+    assert not CSVS.exists()
+    assert run_stage("idx").classes == 2
 
 
 def source_is_rewritten(name, **config):

@@ -75,6 +75,10 @@ def make_csvs(source_file: Path, folder: Path, layout: str, config: Mapping[str,
     layout = choose("csv_layout", layout, LAYOUTS)
     source = json.loads(source_file.read_bytes())
     dataset = load_dataset(source["dataset"], {**config, **source["options"]})
+    if "xxh3" in source:  # Every result's key names this content, and the CSVs must not hold another.
+        now = discover(source["dataset"], source["options"].get("dataset_split"))
+        if source != source | _fingerprint(now):
+            raise LadderError(f"{source['dataset']} changed after the run began; run again")
     # The folder reads as a dataset only once this file is back, so a mix of old and new never does.
     (folder / "train_x.csv").unlink(missing_ok=True)
     _remove_partial_files(folder)
