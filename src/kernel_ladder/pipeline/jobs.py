@@ -15,7 +15,7 @@ from time import monotonic
 
 from kernel_ladder.data import arrays_path
 from kernel_ladder.errors import LadderError, Unsupported
-from kernel_ladder.files import atomic_path, file_sha256
+from kernel_ladder.files import atomic_path, file_sha256, write_text
 from kernel_ladder.measure.building import build_ahead
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.record import Record, Result
@@ -140,15 +140,21 @@ def bitstream(config: Config, place: str, workload: str, variant: str, output: s
 
 
 def summary(config: Config, place: str, output: str, *records: str) -> None:
-    from kernel_ladder.report.__main__ import summary
+    from kernel_ladder.report.rows import make_rows
+    from kernel_ladder.report.runs import CURRENT, load_records
+    from kernel_ladder.report.summary import summary_csv
 
-    summary(Path(output), [*map(Path, records)])
+    table, paths = Path(output), [*map(Path, records)]
+    write_text(table, summary_csv(make_rows(load_records(paths))))
+    write_text(table.with_name(CURRENT), "".join(f"{path.relative_to(table.parent)}\n" for path in paths))
 
 
 def page(config: Config, place: str, output: str, *records: str) -> None:
-    from kernel_ladder.report.__main__ import page
+    from kernel_ladder.report.page import write_report
+    from kernel_ladder.report.runs import load_run, with_reference
 
-    page(Path(output), [*map(Path, records)])
+    folder = Path(output).parent
+    write_report(with_reference(load_run(folder.parent, [*map(Path, records)])), folder)
 
 
 def verdict(config: Config, place: str, page: str, *records: str) -> None:
