@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernel_ladder.api import BenchResult, bench, check
     from kernel_ladder.errors import InputError, Unsupported, WrongResult
+    from kernel_ladder.operators import operator
     from kernel_ladder.spec.elementwise import compare
     from kernel_ladder.spec.host import Arrays, Layout
     from kernel_ladder.spec.workload import Outcome, Tolerance, Workload, require
@@ -24,11 +25,12 @@ __all__ = [
     "bench",
     "check",
     "compare",
+    "operator",
     "require",
 ]
 
 # Lightest first. Each is imported on first use, since every job and worker imports this package.
-_HOMES = ("errors", "spec.host", "spec.workload", "spec.elementwise", "api")
+_HOMES = ("errors", "spec.host", "spec.workload", "spec.elementwise", "api", "operators")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,7 +4,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import REPOSITORY
+from one_file import write_workload
+from support import CACHE_DIR, REPOSITORY
+
+import kernel_ladder as kl
+
+CONFIG = {"cache_dir": CACHE_DIR}
+SOFTMAX = REPOSITORY / "examples" / "softmax"
 
 
 @pytest.fixture(scope="module")
@@ -87,3 +93,111 @@ def test_the_example_learns(torch, tmp_path):
     accuracies = [float(number) for number in re.findall(r"([\d.]+)%", printed)]
     assert len(accuracies) == 3
     assert accuracies[0] < accuracies[2] > 85
+
+
+def hopper(torch, workload, **fields):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("it needs a Hopper GPU")
+    return kl.operator(workload, "hopper", config=CONFIG, **fields)
+
+
+def uniform(torch, dtype, *shapes):
+    return [torch.rand(shape, device="cuda").mul(2).sub(1).to(dtype) for shape in shapes]
+
+
+def assert_close(got, want, share):
+    assert got.shape == want.shape and (got.double() - want).abs().max() <= share * want.abs().max()
+
+
+def test_an_operator_refuses_what_it_cannot_take(torch):
+    gemm = kl.operator("gemm", "naive", config=CONFIG)
+    assert gemm is kl.operator("gemm", "naive", config=CONFIG)
+    a, b = torch.zeros(2, 3, 4), torch.zeros(4, 5)
+    with pytest.raises(ValueError, match=r"must be a \(batch, m, k\) and b \(k, n\), not \(2, 3, 4\) and \(5, 4\)"):
+        gemm(a, b.t())
+    with pytest.raises(ValueError, match=r"as a, gemm's naive takes a dense, contiguous .*\.contiguous"):
+        gemm(a.transpose(0, 1), b)
+    with pytest.raises(ValueError, match="takes a CUDA tensor, but this one is on cpu"):
+        gemm(a=a, b=b)
+    with pytest.raises(kl.InputError, match="only a CUDA variant can be an operator"):
+        kl.operator("gemm", "cpu")
+
+
+@pytest.mark.gpu
+def test_gemm_runs_on_any_shape_and_address(torch):
+    gemm = hopper(torch, "gemm")
+    kept = []  # so that each call has other addresses
+    for shapes in [((2, 128, 256), (256, 256))] * 3 + [((1, 67, 21), (21, 35))] * 2:
+        a, b = uniform(torch, torch.float16, *shapes)
+        kept.append((a, b, gemm(a, b)))
+    for a, b, product in kept:
+        assert_close(product, a.double() @ b.double(), 2e-3)
+    with pytest.raises(TypeError, match=r"takes a as torch\.float16, not torch\.float32"):
+        gemm(a.float(), b)
+    with pytest.raises(ValueError, match="needs b to start at a multiple of 32 bytes"):
+        gemm(a, b.new_zeros(b.numel() + 1)[1:].view_as(b))
+    with pytest.raises(RuntimeError, match="has no gradient"):
+        gemm(a, b.requires_grad_())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("variant", ["naive", "one_read"])
+def test_a_solve_runs_on_the_current_stream_in_a_graph_and_in_a_new_thread(torch, variant):
+    softmax = kl.operator(SOFTMAX, variant, config=CONFIG)
+    (x,) = uniform(torch, torch.float32, (33, 771))
+    with ThreadPoolExecutor(1) as pool:
+        assert_close(pool.submit(softmax, x).result(), x.double().softmax(-1), 1e-5)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        output = softmax(x + 1) * 2
+    x.uniform_(-5, 5)
+    graph.replay()
+    assert_close(output, 2 * x.double().softmax(-1), 1e-5)
+
+
+@pytest.mark.gpu
+def test_a_host_sides_scratch_structs_and_copies_follow_the_tensors(torch, tmp_path):
+    folder = write_workload(tmp_path / "double").with_name("mine")
+    folder.mkdir()
+    (folder / "variant.toml").write_text('backend = "cuda"')
+    (folder / "kernel.cu").write_text(
+        "struct Sum { long count; const float* x; float* total; };\n"
+        "__global__ void add(Sum sum) { if (blockIdx.x < sum.count) sum.total[blockIdx.x] += sum.x[blockIdx.x]; }"
+    )
+    (folder / "host.py").write_text(
+        "import struct\nfrom kernel_ladder.variant import Variant\n"
+        "class Host(Variant):\n"
+        "    def setup(self):\n"
+        "        x, self.total = self.input('x'), self.prepared('total', (self.shape.count,))\n"
+        "        argument = struct.pack('qQQ', x.size, x.address, self.total.address)\n"
+        "        self.add, self.out = self.device.graph(self.device.kernel('add').bind(x.size, 1, argument)), self.output()\n"
+        "    def compute(self):\n"
+        "        self.add(), self.add(), self.out.copy_from(self.total)\n"
+    )
+    double = kl.operator(folder.parent, "mine", config=CONFIG)
+    for x in uniform(torch, torch.float32, 100, 100, 7):
+        assert torch.equal(double(x), 2 * x)
+
+
+@pytest.mark.gpu
+def test_gemm_and_attention_run_in_a_compiled_model_and_in_a_graph(torch):
+    gemm, attention = hopper(torch, "gemm"), hopper(torch, "attention", causal=True)
+
+    def model(x, weights, gemm=gemm, attention=attention, dtype=torch.bfloat16):
+        q = gemm(x, weights).to(dtype).unsqueeze(0)
+        return attention(q, q * 0.5, q + 1)
+
+    def causal(q, k, v):
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    compiled = torch.compile(model, fullgraph=True, dynamic=True)
+    for length in (256, 200):
+        x, weights = uniform(torch, torch.float16, (3, length, 32), (32, 64))
+        want = model(x.double(), weights.double(), torch.matmul, causal, torch.float64)
+        assert_close(compiled(x, weights), want, 3e-2)
+    graph, given = torch.cuda.CUDAGraph(), torch.zeros_like(x)
+    with torch.cuda.graph(graph):
+        output = model(given, weights)
+    given.copy_(x)
+    graph.replay()
+    assert_close(output, want, 3e-2)

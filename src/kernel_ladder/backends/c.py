@@ -74,20 +74,23 @@ class Function:
     def __init__(self, library: ctypes.CDLL, signature: Signature) -> None:
         self.signature = signature
         try:
-            self._function = library[signature.symbol]
+            self.raw = library[signature.symbol]
         except AttributeError:
             raise VariantError(f"the library does not export {signature.name}; is it inline or hidden?") from None
-        self._function.restype = None
-        self._function.argtypes = [self._c_type(parameter) for parameter in signature.parameters]
+        self.raw.restype = None
+        self.raw.argtypes = [self._c_type(parameter) for parameter in signature.parameters]
 
     def bind(self, *arguments: Any) -> Callable[[], None]:
         """Check a call once. An argument that is a function gives a scalar, and is asked again at each call."""
+        values = self.c_values(arguments)
+        if any(map(callable, values)):
+            return lambda: self.raw(*(value() if callable(value) else value for value in values))
+        return partial(self.raw, *values)
+
+    def c_values(self, arguments: tuple[Any, ...]) -> list[Any]:
         given = [self._text(value) if isinstance(value, str) else value for value in arguments]
         self.signature.check([False if callable(value) else value for value in given])
-        values = [_c_value(*pair) for pair in zip(self.signature.parameters, given, strict=True)]
-        if any(map(callable, values)):
-            return lambda: self._function(*(value() if callable(value) else value for value in values))
-        return partial(self._function, *values)
+        return [_c_value(*pair) for pair in zip(self.signature.parameters, given, strict=True)]
 
     def __call__(self, *arguments: Any) -> None:
         self.bind(*arguments)()
@@ -100,7 +103,7 @@ class Function:
         return np.ctypeslib.as_ctypes_type(parameter.dtype)
 
     def _text(self, text: str) -> Pointer:
-        kept = self._function.__dict__.setdefault("texts", {})  # for as long as a bound call lives
+        kept = self.raw.__dict__.setdefault("texts", {})  # for as long as a bound call lives
         memory = kept.setdefault(text, ctypes.create_string_buffer(text.encode()))
         return Pointer(ctypes.addressof(memory), np.dtype("S1"))
 

@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.spec.derived import resized
+from kernel_ladder.spec.dimensions import Dimensions
 from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.precision import is_floating, is_number_type
-from kernel_ladder.spec.workload import Workload, field_values
-
-TELLING_SIZES = (11, 13, 17, 19, 23, 29, 31, 37)
+from kernel_ladder.spec.workload import Workload
 
 
 def is_array_file(value: Any) -> bool:
@@ -20,17 +18,12 @@ def is_array_file(value: Any) -> bool:
 
 
 def fields_for(workload: Workload, files: Mapping[str, Path]) -> dict[str, int]:
-    """The whole-number fields that the files' shapes imply, found by giving each field a size of its own."""
-    names = [name for name, size in field_values(workload).items() if type(size) is int]
-    telling = dict(zip(TELLING_SIZES, names, strict=False))
-    small = resized(workload, {name: size for size, name in telling.items()})
-    made = small.inputs(small.rng(0)) if small else {}
-    found: dict[str, int] = {}
-    for name, path in files.items():
-        shape, sample = _open(path).shape, np.shape(made.get(name, 0))
-        if len(shape) == len(sample):
-            found |= {telling[mark]: size for mark, size in zip(sample, shape, strict=True) if mark in telling}
-    return found
+    """The whole-number fields that the files' shapes imply."""
+    shapes = {name: _open(path).shape for name, path in files.items()}
+    try:
+        return Dimensions(workload).implied(shapes)
+    except Exception:  # Its inputs need a dataset, or have a mistake that the run will report with its line.
+        return {}
 
 
 def with_own_arrays(inputs: Arrays, files: Mapping[str, Path]) -> Arrays:

@@ -6,7 +6,7 @@ from pathlib import Path
 from kernel_ladder.backends.cuda.entries import kernel_signatures, short_name
 from kernel_ladder.backends.cuda.target import Target, nvcc, nvcc_version, target_without_gpu
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
-from kernel_ladder.backends.signature import find_signature
+from kernel_ladder.backends.signature import Signature, find_signature, matching_signatures
 from kernel_ladder.backends.toolchain import build_variant, built_signatures
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.config import Config
@@ -39,6 +39,19 @@ def compile_variant(
         return build_variant(spec, nvcc(), flags(spec, target) + extra, ".so", cache_dir, **options)
     options = {"epilogue": instance and f"void* kernel_ladder_instance = (void*){instance};", "read": kernel_signatures}
     return build_variant(spec, nvcc(), [*flags(spec, target), "--keep"], f".{target.module_kind}", cache_dir, **options)
+
+
+def find_kernel(spec: VariantSpec, target: Target, cache_dir: str, name: str) -> tuple[Path, Signature]:
+    """The build that has a kernel, or a library's function, of this name."""
+    built = compile_variant(spec, target, cache_dir)
+    signatures = built_signatures(built)
+    if is_library(spec):
+        return built, find_signature(signatures, name)
+    if "<" in name and not matching_signatures(signatures, name):
+        built, known = compile_variant(spec, target, cache_dir, instance=name), {one.name for one in signatures}
+        signatures = built_signatures(built)
+        name = next((one.symbol for one in signatures if one.name not in known), name)
+    return built, find_signature(signatures, name, "kernel")
 
 
 def report_without_gpu(spec: VariantSpec, config: Config) -> str:
