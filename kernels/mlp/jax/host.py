@@ -14,8 +14,9 @@ MAX_UNROLL, MIN_TURNS = 16, 24
 class Host(Trainer):
     def setup(self) -> None:
         self.precision = "highest" if self.device.spec.precision == "fp32" else "default"
-        if self.precision == "default" and self.shape.batch_size == 1:
-            raise Unsupported("a single sample makes no matrix product for tf32 to speed up; see the jax variant")
+        self.x_dtype = "float16" if self.device.spec.precision == "fp16" else None
+        if self.precision != "highest" and self.shape.batch_size == 1:
+            raise Unsupported("a single sample makes no matrix product for tensor cores; see the jax variant")
         super().setup()
         self.epoch = jax.jit(self.train).lower(*self.arguments()).compile()
 
@@ -35,14 +36,22 @@ class Host(Trainer):
         return self.step(weights, x[whole:], y[whole:]) if whole < len(x) else weights
 
     def step(self, weights: list[Any], x: Any, y: Any) -> list[Any]:
-        def outputs(weights: list[Any]) -> Any:
-            values = x
-            for layer in range(self.depth):
-                values = jax.nn.relu(values) if layer else values
-                values = jnp.dot(values, weights[2 * layer], precision=self.precision) + weights[2 * layer + 1]
-            return values
+        """Products take their operands in the type of `x`, and give float32."""
 
-        out, pull_back = jax.vjp(outputs, weights)
-        delta = jax.nn.softmax(out) - y if self.softmax else (out - y) * (2 / self.sizes[-1])
-        (changes,) = pull_back(delta * (self.shape.learning_rate / len(x)))
-        return [array - change for array, change in zip(weights, changes, strict=True)]
+        def dot(a: Any, b: Any) -> Any:
+            return jnp.dot(a, b, precision=self.precision, preferred_element_type=jnp.float32)
+
+        matrices, biases, inputs = [matrix.astype(x.dtype) for matrix in weights[::2]], weights[1::2], [x]
+        for matrix, bias in zip(matrices[:-1], biases[:-1], strict=True):
+            inputs.append(jax.nn.relu(dot(inputs[-1], matrix) + bias).astype(x.dtype))
+        out = dot(inputs[-1], matrices[-1]) + biases[-1]
+        # The factor rate / batch comes last, so that deltas stay in fp16's range.
+        delta = (jax.nn.softmax(out) if self.softmax else out) - y
+        scale = self.shape.learning_rate / len(x) * (1 if self.softmax else 2 / self.sizes[-1])
+        changes: list[Any] = []
+        for layer in reversed(range(self.depth)):
+            narrow = delta.astype(x.dtype)
+            changes = [dot(inputs[layer].T, narrow), narrow.sum(0, jnp.float32), *changes]
+            if layer:
+                delta = jnp.where(inputs[layer] > 0, dot(narrow, matrices[layer].T), 0)
+        return [array - scale * change for array, change in zip(weights, changes, strict=True)]
