@@ -2,7 +2,8 @@ from kernel_ladder.variant import Unsupported
 from kernels.mlp.trainer import Trainer
 
 MAX_SIZES = (784, 128, 10)
-THREADS = 416
+THREADS, GROUP = 384, 32  # as in layout.cuh
+PORTABLE_CLUSTER = 8
 
 
 class Cluster(Trainer):
@@ -21,9 +22,12 @@ class Cluster(Trainer):
 class Host(Cluster):
     def setup(self) -> None:
         self.setup_for(range(1, 2))
-        self.train_epoch = self.device.kernel("train_epoch").bind(
-            self.defines["CLUSTER"], THREADS, self.x, self.y, *self.network, shared=self.device.max_shared_bytes
-        )
+        blocks, shared = self.defines["CLUSTER"], self.device.max_shared_bytes
+        kernel = self.device.kernel("train_epoch")
+        if not kernel.resident_clusters(THREADS, blocks, shared):
+            blocks, kernel = PORTABLE_CLUSTER, self.device.kernel("train_epoch", defines={"CLUSTER": PORTABLE_CLUSTER})
+        deltas = self.scratch("deltas", (2, GROUP, MAX_SIZES[1]))
+        self.train_epoch = kernel.bind(blocks, THREADS, self.x, self.y, deltas, *self.network, shared=shared)
 
     def compute(self) -> None:
         self.train_epoch()
