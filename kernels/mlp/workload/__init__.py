@@ -54,7 +54,7 @@ class Mlp(kl.Workload):
     sweeps: ClassVar = {
         "batch_size": {"samples": 4096, "epochs": 1, "learning_rate": 0.01, "batch_size": [1, 4, 16, 64, 256, 1024]}
     }
-    sweep_variants: ClassVar = ("cpu_simd", "streams", "fused", "fused_tensor_core")
+    sweep_variants: ClassVar = ("cpu_simd", "streams", "fused", "persistent", "persistent_tensor_core")
     shapes: ClassVar = {
         "minibatch": {},
         "wide": WIDE,
@@ -68,7 +68,7 @@ class Mlp(kl.Workload):
             for hidden, batch in OTHER_NETWORKS
         },
     }
-    shape_variants: ClassVar = ("fused", "fused_tensor_core", "jax")
+    shape_variants: ClassVar = ("persistent", "persistent_tensor_core", "jax", "jax_fp16")
 
     def __post_init__(self) -> None:
         for name in ("samples", "batch_size", "learning_rate", "epochs"):

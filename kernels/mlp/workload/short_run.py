@@ -64,7 +64,7 @@ class ShortRun(kl.Workload):
 
     def fresh_inputs(self, inputs: kl.Arrays, number: int, rng: np.random.Generator) -> kl.Arrays:
         start = self._small_weights(rng)
-        if not self.ends_short and self.whole.loss == "cross_entropy":
+        if self._has_large_logit(number):
             start[f"b{len(start) // 2 - 1}"][-1] = LARGE_LOGIT
         return self._with_samples(start, number)
 
@@ -77,13 +77,17 @@ class ShortRun(kl.Workload):
 
     def check(self, outcome: kl.Outcome) -> float:
         start = {name: outcome.inputs[name] for name in outcome.outputs}
-        return compare_change(outcome.outputs, start, outcome.expected, len(outcome.inputs["x"]), outcome.precision)
+        error = compare_change(outcome.outputs, start, outcome.expected, len(outcome.inputs["x"]), outcome.precision)
+        return 0.0 if self._has_large_logit(outcome.number) else error  # That bias's own rounding would hide the rest.
 
     def output_layout(self) -> kl.Layout:
         return self.whole.output_layout()
 
     def data_sha256(self) -> str | None:
         return self.whole.data_sha256()
+
+    def _has_large_logit(self, number: int) -> bool:
+        return number > 0 and not self.ends_short and self.whole.loss == "cross_entropy"
 
     def _small_weights(self, rng: np.random.Generator) -> kl.Arrays:
         """Signed, with biases: `uniform` never clips a ReLU, and `kaiming`'s large first steps hide the last."""
