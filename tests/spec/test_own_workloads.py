@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -11,6 +12,7 @@ from support import QUICK, quick_config, run_bench, run_cli
 
 import kernel_ladder as kl
 from kernel_ladder.measure import memory
+from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.task import Task
 from kernel_ladder.spec.cases import Case, find_case
 from kernel_ladder.spec.precision import PRECISIONS, precision_of, satisfies
@@ -220,6 +222,31 @@ def test_a_workload_that_cannot_judge_is_refused(kind, message):
         task_of(kind(16, 64)).prove("fp32")
 
 
+@pytest.mark.parametrize("judge", [np.allclose, partial(np.testing.assert_allclose, rtol=1e-5)])
+def test_a_check_may_be_written_as_a_test_is(judge):
+    class Checked(Softmax):
+        def check(self, outcome):
+            return judge(outcome.outputs["output"], outcome.expected["output"])
+
+    task = task_of(Checked(16, 64))
+    assert task.prove("fp32") == []
+    assert accepts(task, task.expected(0)["output"]) and not accepts(task, task.expected(1)["output"])
+
+
+def test_a_record_takes_an_infinite_field_and_score_and_none_of_what_the_workload_prints(folder):
+    extra = "    order: float = float('inf')\n    def score(self, outputs): return {'psnr': self.order, 'a': 1}\n"
+    noisy = SOFTMAX.replace("    cases =", f"{extra}    cases =").replace(
+        "        powers =", "        print(); powers ="
+    )
+    (folder / "softmax.py").write_text(noisy.replace("print()", "print('here')"))
+    (folder / "mine").mkdir()
+    (folder / "mine" / "mine.py").write_text(MINE)
+    done = run_bench("softmax.py", "mine.py", "--against", "mine/mine.py", "--json", cwd=folder)
+    record = Record.from_json(done.stdout, done.stderr)
+    assert (record.worst.parameters["order"], record.worst.score) == ("Infinity", {"a": 1})
+    assert (record.variant, json.loads(done.stdout)["against"]["variant"]) == ("mine.py", "mine/mine.py")
+
+
 def test_an_expected_infinity_must_be_met():
     class Masked(Softmax):
         def reference(self, x):
@@ -271,8 +298,19 @@ def test_a_lone_file_is_benched_against_its_reference(folder):
         ("import numpy as np", "import nampy as np", "softmax.py, line 3: ModuleNotFoundError"),
         ("rng.normal", "rng.nomal", "softmax.py, line 13: AttributeError"),
         ("x.max(-1, ", "x.max(7, ", "softmax.py, line 16: AxisError"),
-        ("def reference(self, x)", "def reference(self, y)", "unexpected keyword argument 'x'"),
-        ("        return powers /", "        powers /", "reference() must return an array"),
+        (
+            "def reference(self, x)",
+            "def reference(self, y)",
+            "softmax.py, line 15: reference() has the wrong parameters",
+        ),
+        ("        return powers /", "        powers /", "softmax.py, line 15: reference() must return an array"),
+        ("    cases =", "    tolerance = -1\n    cases =", "tolerance must be a number from 0 up"),
+        ("    cases =", "    def flops(self, x): ...\n    cases =", "softmax.py, line 10: flops() has the wrong"),
+        ("    cases =", "    flops = float('nan')\n    cases =", "flops must be a count"),
+        ("    cases =", "    output_layout = {'output': (8,)}\n    cases =", "must give {"),
+        ("    cases =", "    check_shapes = [{'rows': 2}]\n    cases =", "must give instances"),
+        ("    cases =", "    reference_backend = 'jax'\n    cases =", "unknown reference_backend"),
+        ("    cases =", "    check: bool = True\n    cases =", "has a field 'check'"),
         ("@dataclass(frozen=True)\n", "", "@dataclass"),
         ("(kl.Workload)", "", "no class that extends"),
         ('"rows": 33', '"row": 33', "did you mean 'rows'"),

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -64,11 +65,14 @@ def command(
     rivals = [find_variant(config, ladder, against)] if against else []
     if not (rivals or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
         rivals = [peer for peer in peers_for(spec, ladder, config) if peer.function or peer.problem]
-    if rivals:
-        each = [watched, *[plain] * len(rivals)]
-        records = run_rivals([spec, *rivals], cases[0], config, each, first_decides=not against)
-    else:
-        records = [run_variant(spec, cases, config, watched)]
+    with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
+        if rivals:
+            each = [watched, *[plain] * len(rivals)]
+            records = run_rivals([spec, *rivals], cases[0], config, each, first_decides=not against)
+        else:
+            records = [run_variant(spec, cases, config, watched)]
+    if against and records[0].variant == records[1].variant:  # mine.cu against mine.c
+        records[0].variant, records[1].variant = variant, against
 
     if save:
         _save(save, arrays, records[0])

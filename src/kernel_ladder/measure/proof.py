@@ -75,7 +75,8 @@ def _right_outputs(task: "Task", number: int) -> Arrays:
             raise InputError(
                 f"{task.case.workload}: reference() must give {name} in the shape {tuple(shape)} each time"
             )
-        found[name] = expected[name].astype(dtype)
+        with np.errstate(over="ignore"):
+            found[name] = expected[name].astype(dtype)
     return found
 
 

@@ -90,7 +90,13 @@ class Record:
 
     def to_json(self) -> str:
         head = {"format_version": FORMAT_VERSION, "status": self.status, "reason": self.worst.reason}
-        return json.dumps({**head, **asdict(self)}, indent=1, allow_nan=False, default=str) + "\n"
+        body = asdict(self)
+        for result in body["results"]:
+            result |= {key: _spelt(result[key]) for key in ("parameters", "sizes", "sweep")}
+            for score in (result["score"], *result["curve"]):
+                for name in [name for name, value in score.items() if not math.isfinite(value)]:
+                    del score[name]
+        return json.dumps({**head, **body}, indent=1, allow_nan=False, default=str) + "\n"
 
     def save(self, path: Path) -> None:
         write_text(path, self.to_json())
@@ -123,6 +129,11 @@ class Record:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{source} is not a whole kernel-ladder record ({error})") from None
         return record
+
+
+def _spelt(values: Any) -> Any:
+    """JSON has no infinity, which a field such as a norm's order may be. It is kept as text."""
+    return json.loads(json.dumps(values, default=str), parse_constant=str)
 
 
 @cache

@@ -4,27 +4,35 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from kernel_ladder.backends.host_arrays import host_digest
-from kernel_ladder.errors import InputError, Unsupported, choose
+from kernel_ladder.errors import InputError, Unsupported, WrongResult, choose
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.measure.evidence import FEW_ELEMENTS, Evidence, typical_magnitude
 from kernel_ladder.measure.memory import memory_cap, require_memory
 from kernel_ladder.measure.proof import prove
 from kernel_ladder.measure.store import progress, stored
-from kernel_ladder.spec.blame import blamed_on
+from kernel_ladder.spec.blame import blamed_on, call, defined_at, users_line
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.derived import as_arrays, awkward_instances, call_reference, layout_of
+from kernel_ladder.spec.derived import (
+    as_arrays,
+    awkward_instances,
+    call_reference,
+    layout_of,
+    make_inputs,
+    stated_layout,
+)
 from kernel_ladder.spec.elementwise import compare
 from kernel_ladder.spec.host import Arrays, Layout
 from kernel_ladder.spec.own_arrays import with_own_arrays
 from kernel_ladder.spec.precision import is_floating, storage_type
-from kernel_ladder.spec.workload import Outcome, Tolerance, Workload, field_values, stated
+from kernel_ladder.spec.workload import Outcome, Tolerance, Workload, field_values, files_read, require, stated
 
 HERE = Path(__file__).parent
 # What a stored answer, tolerance or proof depends on, beside the workload.
@@ -51,6 +59,7 @@ class Task:
             self.shape: dict[str, Any] = dict(stated(workload, "variant_shape"))
             require_memory(stated(workload, "memory_needed") or 0)
             self.flops = float(stated(workload, "flops") or 0)
+            require(0 <= self.flops < math.inf, f"flops must be a count, not {self.flops}")
             self.dense_flops = float(stated(workload, "dense_flops") or self.flops)
             self.checkpoints = tuple(stated(workload, "checkpoints"))
             own = [file_sha256(path) for path in self._array_files.values()]
@@ -93,7 +102,7 @@ class Task:
     @cached_property
     def outputs(self) -> Layout:
         with self._its_code():
-            return stated(self.workload, "output_layout") or layout_of(self.expected(0), self.inputs(0))
+            return stated_layout(self.workload) or layout_of(self.expected(0), self.inputs(0))
 
     def expected(self, number: int) -> Arrays:
         """The reference's answer, computed once for all variants."""
@@ -111,7 +120,7 @@ class Task:
         if self._overrides("check"):
             outcome = Outcome(outputs, self.inputs(number), precision, number, round_, lambda: self.expected(number))
             with self._its_code():
-                return float(self.workload.check(outcome) or 0)
+                return self._own_check(outcome)
         errors = []
         for name, (relative, absolute) in self.tolerances(number, precision).items():
             got, want = outputs[name], self.expected(number)[name]
@@ -153,7 +162,9 @@ class Task:
 
     def score(self, outputs: Arrays) -> dict[str, float]:
         with self._its_code():
-            found = self.workload.score(outputs)
+            found = call(self.workload.score, outputs)
+            if not isinstance(found, Mapping):
+                raise InputError(f"{defined_at(self.workload.score)} must return a dict of numbers by name")
             return {str(name): value if type(value) is int else float(value) for name, value in found.items()}
 
     def prove(self, precision: str) -> list[str]:
@@ -191,13 +202,16 @@ class Task:
         """Empty for a class that has no file of its own, whose results are then not stored."""
         if not (files := self.case.ladder.source_files()):
             return []
-        return [file_sha256(path) for path in (*files, *stated(self.workload, "files"), *JUDGES) if path.is_file()]
+        return [file_sha256(path) for path in (*files, *files_read(self.workload), *JUDGES) if path.is_file()]
 
     @cached_property
     def _check_shapes(self) -> list[Self]:
         with self._its_code():
             if (own := stated(self.workload, "check_shapes")) is not None:
-                return [type(self)(self.case, self.config, part) for part in own]
+                parts = list(own)
+                if not all(isinstance(part, Workload) for part in parts):
+                    raise InputError(f"{defined_at(self.workload.check_shapes)} must give instances of a workload")
+                return [type(self)(self.case, self.config, part) for part in parts]
         found = []
         for part in awkward_instances(self.workload):
             with suppress(InputError, Unsupported):  # Sizes that we made up may break the reference.
@@ -206,8 +220,22 @@ class Task:
                 found.append(task)
         return found
 
+    def _own_check(self, outcome: Outcome) -> float:
+        """It may also be written as a test is: with `assert`, or to return whether the answer is right."""
+        try:
+            error = call(self.workload.check, outcome)
+        except AssertionError as failure:
+            raise WrongResult(
+                f"{users_line(failure)}: {' '.join(str(failure).split()) or 'assertion failed'}"
+            ) from None
+        if not isinstance(error, bool | np.bool_):
+            return float(error or 0)
+        if not error:
+            raise WrongResult(f"{defined_at(self.workload.check)} returned False")
+        return 0.0
+
     def _first_inputs(self) -> Arrays:
-        inputs = as_arrays(self.workload.inputs(self.workload.rng(0)), "inputs()")
+        inputs = make_inputs(self.workload)
         if not self._overrides("memory_needed"):
             require_memory(BYTES_AN_ELEMENT * sum(array.size for array in inputs.values()))
         return with_own_arrays(inputs, self._array_files)
@@ -234,6 +262,11 @@ class Task:
     def _find_tolerances(self, number: int, precision: str) -> dict[str, Tolerance]:
         expected, own = self.expected(number), stated(self.workload, "tolerance", precision)
         if own is not None:
+            parts = own if isinstance(own, tuple) else (own,)
+            is_valid = len(parts) in (1, 2) and all(
+                isinstance(part, Real) and 0 <= float(part) < math.inf for part in parts
+            )
+            require(is_valid, f"tolerance must be a number from 0 up, or a kernel_ladder.Tolerance, not {own!r}")
             return {
                 name: Tolerance(0.0)
                 if not is_floating(dtype)

@@ -19,6 +19,7 @@ from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.sources import source_files
 from kernel_ladder.spec.tuning import tuning_files
 from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.spec.workload import files_read
 
 MEASUREMENT_KEYS = (
     "time_budget_s",
@@ -107,7 +108,7 @@ def _has_gpu(backend: str) -> bool:
 
 def _case_files(case: Case, config: Config) -> list[Path]:
     datasets = [source_path(name) for name in dataset_names(case, config) if not known_name(name)]
-    return [*case.ladder.source_files(), *case.instance().files(), *case.array_files.values(), *datasets]
+    return [*case.ladder.source_files(), *files_read(case.instance()), *case.array_files.values(), *datasets]
 
 
 def _variant_files(spec: VariantSpec, config: Config) -> list[Path]:

@@ -3,9 +3,10 @@
 import errno
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.paths import KERNELS, PACKAGE
@@ -49,6 +50,23 @@ def blamed_on(source: str) -> Iterator[None]:
         if is_machines_fault(error):
             raise
         raise InputError(f"{users_line(error) or source}: {said(error)}") from None
+
+
+def defined_at(method: Callable[..., Any]) -> str:
+    """As "FILE, line N: NAME()", for a mistake that lies in what a function takes or returns."""
+    code, name = getattr(method, "__code__", None), f"{getattr(method, '__name__', type(method).__name__)}()"
+    is_users = code and not is_library(code.co_filename)
+    return f"{Path(code.co_filename).name}, line {code.co_firstlineno}: {name}" if code and is_users else name
+
+
+def call(method: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    """Call a workload's method. One with the wrong parameters never starts, and so would leave no line."""
+    try:
+        return method(*arguments, **named)
+    except TypeError as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise
+        raise InputError(f"{defined_at(method)} has the wrong parameters: {error}") from None
 
 
 def is_library(name: str) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, cast, get_origin, get_type_hints
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.spec.blame import blamed_on
 from kernel_ladder.spec.config import Config, merged
-from kernel_ladder.spec.derived import as_arrays, awkward_instances, call_reference
+from kernel_ladder.spec.derived import awkward_instances, call_reference, make_inputs
 from kernel_ladder.spec.ladders import Ladder, find_ladder
 from kernel_ladder.spec.own_arrays import fields_for, is_array_file
 from kernel_ladder.spec.precision import PRECISIONS, precision_of
@@ -22,6 +22,7 @@ SECTIONS = {
     "sweeps": ("sweeps", "sweep_variants"),
     "shapes": ("shapes", "shape_variants"),
 }
+NOT_FIELDS = ("cases", "check", "checkpoints", "files", "inputs", "reference", "rng", "score", "shapes", "stored")
 
 
 @dataclass(frozen=True)
@@ -104,12 +105,12 @@ def section_variants(config: Config, workload: str | Path | Ladder, section: str
 def natural_precision(ladder: Ladder) -> str:
     """The class that the workload states, or else that of its inputs, as seen at a small size."""
     if ladder.kind.precision:
-        return choose("precision", ladder.kind.precision, PRECISIONS)
+        return choose("precision", str(ladder.kind.precision), PRECISIONS)
     name, own = next(iter(_declared(ladder, "cases").items()))
     whole = _points(ladder, name, {**_defaults(ladder), **own})[0].instance()
     workload = next(awkward_instances(whole), whole)
     with blamed_on(ladder.kind.__name__):
-        inputs = as_arrays(workload.inputs(workload.rng(0)), "inputs()")
+        inputs = make_inputs(workload)
         found = precision_of(*(array.dtype for array in inputs.values()))
         if found == "exact":  # Whole numbers in, and perhaps fractions out.
             answer = call_reference(workload, inputs, None)
@@ -120,7 +121,7 @@ def natural_precision(ladder: Ladder) -> str:
 def _declared(ladder: Ladder, attribute: str) -> Mapping[str, Mapping[str, Any]]:
     table = getattr(ladder.kind, attribute, None)
     is_table = isinstance(table, Mapping) and all(isinstance(own, Mapping) for own in table.values())
-    if not is_table or (attribute == "cases" and not table):
+    if not is_table or (attribute == "cases" and not set(table or ()) - {"defaults"}):
         example = '{"small": {"rows": 8}}'
         raise InputError(f"{ladder.kind.__name__}.{attribute} must be a dict such as {example}, not {table!r}")
     return table  # type: ignore[return-value]
@@ -160,6 +161,8 @@ def _hints_of(kind: Any) -> dict[str, Any]:
     annotated = (str(hint) for hint in vars(kind).get("__annotations__", {}).values())
     if "__dataclass_fields__" not in vars(kind) and any("ClassVar" not in hint for hint in annotated):
         raise InputError(f"{kind.__name__} has fields, so write @dataclass(frozen=True) above it")
+    if taken := [item.name for item in fields_of(kind) if item.name in NOT_FIELDS]:
+        raise InputError(f"{kind.__name__} has a field {taken[0]!r}, a name that kernel_ladder.Workload uses itself")
     with blamed_on(kind.__name__):
         hints = get_type_hints(kind)
     return {item.name: hints[item.name] for item in fields_of(kind)}

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.errors import InputError
+from kernel_ladder.errors import InputError, choose
+from kernel_ladder.spec.blame import call, defined_at
 from kernel_ladder.spec.host import Arrays, Layout
 from kernel_ladder.spec.precision import is_floating, is_number_type
-from kernel_ladder.spec.workload import Workload, field_values
+from kernel_ladder.spec.workload import Workload, field_values, stated
 
 # A whole-number field up to this is more likely a stride or a filter's size than a length, and is left alone.
 LARGEST_SETTING = 8
@@ -23,7 +24,8 @@ def as_arrays(values: Any, source: str, bare: str | None = None) -> Arrays:
         values = {bare: values}
     if not isinstance(values, Mapping) or not values:
         wanted = f"{'an array or ' if bare else ''}a dict of arrays by name"
-        raise InputError(f"{source} must return {wanted}, not {type(values).__name__}")
+        found = "an empty one" if isinstance(values, Mapping) else type(values).__name__
+        raise InputError(f"{source} must return {wanted}, not {found}")
     arrays = {}
     for name, value in values.items():
         array = np.asarray(value, order="C")
@@ -39,15 +41,30 @@ def as_arrays(values: Any, source: str, bare: str | None = None) -> Arrays:
 
 def call_reference(workload: Workload, inputs: Arrays, dtype: type | None) -> Arrays:
     """Run the reference with its floating-point inputs as `dtype`, or as they are. It cannot change them."""
-    if workload.reference_backend == "torch":
+    source = defined_at(workload.reference)
+    if choose("reference_backend", workload.reference_backend, ("numpy", "torch")) == "torch":
         from kernel_ladder.spec.torch_reference import run
 
-        return as_arrays(run(workload.reference, inputs, dtype), "reference()", bare="output")
+        return as_arrays(run(workload.reference, inputs, dtype), source, bare="output")
     given = {}
     for name, array in inputs.items():
         copy = array.astype(dtype if dtype and is_floating(array.dtype) else array.dtype)
         given[name] = copy if copy.ndim else copy[()]
-    return as_arrays(workload.reference(**given), "reference()", bare="output")
+    return as_arrays(call(workload.reference, **given), source, bare="output")
+
+
+def make_inputs(workload: Workload) -> Arrays:
+    return as_arrays(call(workload.inputs, workload.rng(0)), defined_at(workload.inputs))
+
+
+def stated_layout(workload: Workload) -> Layout | None:
+    if not (layout := stated(workload, "output_layout")):
+        return None
+    try:
+        return {name: (tuple(map(int, shape)), np.dtype(dtype).name) for name, (shape, dtype) in layout.items()}
+    except (AttributeError, TypeError, ValueError):
+        example = '{"output": ((rows, columns), "float32")}'
+        raise InputError(f"{defined_at(workload.output_layout)} must give {example}, not {layout!r}") from None
 
 
 def layout_of(answer: Arrays, inputs: Arrays) -> Layout:

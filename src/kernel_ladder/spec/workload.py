@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from kernel_ladder.errors import InputError
+from kernel_ladder.spec.blame import call
 from kernel_ladder.spec.host import Arrays, Layout
 from kernel_ladder.spec.precision import PRECISIONS
 
@@ -181,7 +182,12 @@ def field_values(workload: Workload) -> dict[str, Any]:
 def stated(workload: Workload, name: str, *arguments: Any) -> Any:
     """What a workload says of `name`, whether as a method, a property or a plain value."""
     value = getattr(workload, name)
-    return value(*arguments) if callable(value) else value
+    return call(value, *arguments) if callable(value) else value
+
+
+def files_read(workload: Workload) -> list[Path]:
+    named = stated(workload, "files")
+    return [Path(name) for name in ([named] if isinstance(named, str | Path) else named)]
 
 
 def require(holds: object, message: str) -> None:
