@@ -5,7 +5,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import ml_dtypes
 import numpy as np
@@ -29,16 +29,16 @@ class Attention(kl.Workload):
     dimension: int = 128
     causal: bool = False  # Query i sees the keys up to i + keys - queries, so the last query sees them all.
 
-    cases = {
+    cases: ClassVar = {
         "gpt2": {"batch": 8, "heads": 12, "queries": 1024, "keys": 1024, "dimension": 64, "causal": True},
         "long": {},
         "long_causal": {"causal": True},
         "ragged": {"batch": 3, "heads": 5, "queries": 777, "keys": 1301, "dimension": 64},
         "decode": {"batch": 2, "queries": 1, "keys": 8192},
     }
-    sweeps = {"length": {"batch": 1, "heads": 12, "queries": LENGTHS, "keys": LENGTHS, "dimension": 64}}
-    precision = "fp32"
-    sweep_variants = ("naive", "shared_memory", "tensor_core", "hopper", "torch_cudnn")
+    sweeps: ClassVar = {"length": {"batch": 1, "heads": 12, "queries": LENGTHS, "keys": LENGTHS, "dimension": 64}}
+    precision: ClassVar = "fp32"
+    sweep_variants: ClassVar = ("naive", "shared_memory", "tensor_core", "hopper", "torch_cudnn")
 
     def __post_init__(self) -> None:
         for name in ("batch", "heads", "queries", "keys"):

@@ -19,7 +19,12 @@ def random_tasks(count):
 
 @pytest.mark.parametrize("spec", variants("attention"))
 def test_right_on_edges_and_random_shapes(spec):
-    edges = [(2, 2, 1, 2, 64, True), (1, 2, 128, 128, 128, True), (1, 1, 129, 257, 64, True), (2, 1, 300, 7, 128, False)]
+    edges = [
+        (2, 2, 1, 2, 64, True),
+        (1, 2, 128, 128, 128, True),
+        (1, 1, 129, 257, 64, True),
+        (2, 1, 300, 7, 128, False),
+    ]
     assert_correct(spec, [*(task(*values) for values in edges), *random_tasks(4)])
 
 
@@ -34,6 +39,12 @@ def test_right_with_more_jobs_than_multiprocessors_and_with_split_keys(spec):
     # In the last, the mask hides the whole of the last split from the first queries.
     split = [(1, 3, 2, 9001, 128, False), (2, 70, 1, 4000, 64, False), (1, 1, 100, 1030, 128, True)]
     assert_correct(spec, [task(*values) for values in many + split])
+
+
+@pytest.mark.parametrize("spec", variants("attention", "cuda"))
+def test_right_on_a_long_job(spec):
+    # Only such a job gets the tallest tiles of `tensor_core` and `hopper`.
+    assert_correct(spec, [task(1, 67, 2050, 2090, 64, False)])
 
 
 @pytest.mark.sanitizer

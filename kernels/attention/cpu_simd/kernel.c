@@ -30,7 +30,8 @@ static inline Vector power_of_two(Vector x) {
     x = choose(negligible, zero, x);
     const Integers whole = __builtin_convertvector(0.5f - x, Integers);
     const Vector y = (x + __builtin_convertvector(whole, Vector)) * (float)M_LN2;
-    const Vector series = 1 + y * (1 + y * (1.f / 2 + y * (1.f / 6 + y * (1.f / 24 + y * (1.f / 120 + y * (1.f / 720))))));
+    const Vector series =
+        1 + y * (1 + y * (1.f / 2 + y * (1.f / 6 + y * (1.f / 24 + y * (1.f / 120 + y * (1.f / 720))))));
     return choose(negligible, zero, (Vector)((Integers)series - (whole << 23)));
 }
 

@@ -6,13 +6,16 @@ JOB_COST, MERGE_COST = 2, 3  # in steps of one tile of keys
 
 class Host(Variant):
     def setup(self) -> None:
-        shape, device, tile_keys = self.shape, self.device, self.defines["TILE_KEYS"]
+        shape, device = self.shape, self.device
         heads, queries, keys, dimension = shape.batch * shape.heads, shape.queries, shape.keys, shape.dimension
-        warpgroups = 1 if queries <= 64 else 2
+        warpgroups, tile_keys = self.choose_tile()
         tile_queries = 64 * warpgroups
         tiles = heads * ceil_div(queries, tile_queries)
-        splits = choose_splits(tiles, ceil_div(min(keys, tile_queries + shape.reach), tile_keys), device.multiprocessors)
-        group = min(heads, max(1, device.cache_bytes // 3 // (4 * keys * dimension)))
+        fewest_steps = ceil_div(min(keys, tile_queries + shape.reach), tile_keys)
+        splits = choose_splits(tiles, fewest_steps, device.multiprocessors)
+        # Blocks that read one head at the same time draw less power. Jobs of unequal length need more heads to choose
+        # from, whose keys and values must stay in L2.
+        group = min(heads, ceil_div(device.cache_bytes // 4, 4 * keys * dimension)) if shape.causal else 1
 
         q, k, v = (self.input(name, dtype="bfloat16") for name in "qkv")
         output = self.output(dtype="bfloat16")
@@ -25,13 +28,26 @@ class Host(Variant):
             parts = self.scratch("parts", (heads, queries, splits, dimension))
             statistics = self.scratch("statistics", (heads, queries, splits, 2))
 
-        defines = {"DIMENSION": dimension, "WARPGROUPS": warpgroups, "SPLIT": int(splits > 1)}
-        grid = min(tiles * splits, device.multiprocessors), 128 * (warpgroups + 1)
+        defines = {"DIMENSION": dimension, "WARPGROUPS": warpgroups, "TILE_KEYS": tile_keys}
+        blocks, threads = min(tiles * splits, device.multiprocessors), 128 * (warpgroups + 1)
         arguments = *maps, parts, statistics, heads, queries, keys, shape.reach, splits, group
-        self.steps = [device.kernel("attention", defines=defines).bind(*grid, *arguments, shared=device.max_shared_bytes)]
+        attention = device.kernel("attention", defines)
+        self.steps = [attention.bind(blocks, threads, *arguments, shared=device.max_shared_bytes)]
         if splits > 1:
-            merge = device.kernel("merge", defines=defines)
-            self.steps.append(merge.bind(heads * queries, dimension, parts, statistics, output, splits))
+            merge = device.kernel("merge", defines)
+            self.steps.append(merge.bind(heads * queries, dimension, parts, statistics, output, splits, dependent=True))
+
+    def choose_tile(self) -> tuple[int, int]:
+        """The warpgroups that compute, with 64 queries each, and the keys of one step."""
+        shape = self.shape
+        if shape.queries <= 64:
+            return 1, 128
+        # At dimension 64 a softmax outlasts the products of two warpgroups. A third pays where its taller tiles waste
+        # little, at the edges or on a mask's diagonal. It leaves registers for fewer keys.
+        jobs_a_block = shape.batch * shape.heads * shape.queries / 192 / self.device.multiprocessors
+        if shape.dimension == 64 and not shape.causal and min(shape.queries, shape.keys) >= 2048 and jobs_a_block >= 4:
+            return 3, 96
+        return 2, 128
 
     def compute(self) -> None:
         for step in self.steps:

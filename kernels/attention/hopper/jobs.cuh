@@ -13,9 +13,9 @@ struct Job {
 
 struct Problem {
     int heads, queries, keys;
-    int reach;   // Query i sees keys 0 to min(i + reach, keys - 1).
+    int reach;   // Query i sees the keys up to i + reach.
     int splits;  // jobs that share a tile's keys
-    int group;   // heads whose keys and values fit in L2 together
+    int group;   // heads that are worked on together
 
     __device__ int tiles() const { return (queries + TILE_QUERIES - 1) / TILE_QUERIES; }
     __device__ int jobs() const { return heads * tiles() * splits; }
@@ -54,17 +54,16 @@ struct alignas(1024) Tile {
     }
 };
 
-constexpr int Q_STAGES = Q_REGS ? 1 : 2;
-constexpr int ROOM = (226 * 1024 - (Q_STAGES + 1) * sizeof(Tile<TILE_QUERIES>)) / sizeof(Tile<TILE_KEYS>);
-constexpr int STAGES = ROOM < MAX_SLOTS ? ROOM : MAX_SLOTS;
-constexpr int K_STAGES = STAGES / 2, V_STAGES = STAGES - K_STAGES;
+// A tile of v is held for longer than one of k, so it has a stage more.
+constexpr int K_STAGES = 256 / DIMENSION, V_STAGES = K_STAGES + 1;
 
 struct Shared {
-    Tile<TILE_QUERIES> q[Q_STAGES];
+    Tile<TILE_QUERIES> q;  // The warps move it to registers at once, so the next job's can follow early.
     Tile<TILE_KEYS> k[K_STAGES], v[V_STAGES];
     Tile<16> output[WARPS];
-    Job job[Q_STAGES];  // It travels with q.
-    Pipeline<Q_STAGES> q_pipeline;
+    Job job;  // It travels with q.
+    Pipeline<1> q_pipeline;
     Pipeline<K_STAGES> k_pipeline;
     Pipeline<V_STAGES> v_pipeline;
 };
+static_assert(sizeof(Shared) <= 227 * 1024);

@@ -87,7 +87,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 #pragma unroll
             for (int row = 0; row < ROWS; ++row)
 #pragma unroll
-                for (int i = 0; i < DIMENSION / 32; ++i) sums[row][i] += shared.weights[top + row][key] * values[32 * i];
+                for (int i = 0; i < DIMENSION / 32; ++i)
+                    sums[row][i] += shared.weights[top + row][key] * values[32 * i];
         }
     }
 

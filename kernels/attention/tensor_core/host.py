@@ -5,9 +5,9 @@ class Host(Variant):
     def setup(self) -> None:
         shape, warps, heads = self.shape, self.defines["WARPS"], self.shape.batch * self.shape.heads
         arrays = *(self.input(name, dtype="float16") for name in "qkv"), self.output(dtype="float16")
-        # Two strips a warp halve the loads from shared memory, but a short job needs the blocks more.
-        enough_blocks = heads * (shape.queries // (32 * warps)) >= 2 * self.device.multiprocessors
-        strips = 2 if enough_blocks else 1
+        # Two strips a warp halve the loads of k and v from shared memory, but a short job needs the blocks more.
+        is_long = heads * (shape.queries // (32 * warps)) >= 8 * self.device.multiprocessors
+        strips = 2 if is_long else 1
         tile_queries = 16 * strips * warps
         blocks = heads * ceil_div(shape.queries, tile_queries)
         shared = 2 * shape.dimension * (tile_queries + 2 * self.defines["TILE_KEYS"])

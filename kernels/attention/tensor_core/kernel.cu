@@ -4,10 +4,10 @@
 // owns whole rows. A product's result lies in a warp's registers just as the next product wants its left operand, so
 // the scores become weights where they are, and never pass through shared memory.
 #include "sm80.cuh"
-#include "../softmax.cuh"
+#include "attention/softmax.cuh"
 
 constexpr int THREADS = 32 * WARPS;
-constexpr int TILE_QUERIES = WARPS * STRIPS * 16;  // A warp has STRIPS strips of 16 rows, which share its loads of k and v.
+constexpr int TILE_QUERIES = WARPS * STRIPS * 16;  // A warp's strips of 16 rows share its loads of k and v.
 constexpr int CHUNKS = DIMENSION / 8;              // of 16 bytes, in a row
 
 // Rows of a head in shared memory. Each row permutes its chunks differently, so a column of chunks covers all banks.
@@ -24,7 +24,8 @@ struct Tile {
         const half* source = head + size_t(first + row) * DIMENSION + 8 * chunk;
 #pragma unroll
         for (int down = 0; down < ROWS; down += STEP)
-            ptx::cp_async(at(row, chunk) + down * CHUNKS, source + down * DIMENSION, down < count - first - row ? 16 : 0);
+            ptx::cp_async(at(row, chunk) + down * CHUNKS, source + down * DIMENSION,
+                          down < count - first - row ? 16 : 0);
         ptx::cp_async_commit_group();
     }
 };
@@ -37,7 +38,7 @@ struct Shared {
 // The four values of a lane that lie in columns 8 group to 8 group + 7.
 template <int COUNT>
 __device__ inline auto& columns(float (&values)[COUNT], int group) {
-    return reinterpret_cast<float(&)[4]>(values[4 * group]);
+    return reinterpret_cast<float (&)[4]>(values[4 * group]);
 }
 
 // scores += q · kᵀ, for the warp's rows from `top` on.
@@ -85,11 +86,12 @@ __device__ inline void multiply_values(float (&sums)[STRIPS][DIMENSION / 2],
     }
 }
 
-// Query i sees keys 0 to min(i + reach, keys - 1).
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+// Query i sees the keys up to i + reach. The bounds leave registers for several blocks a multiprocessor, so that one's
+// softmax runs beside another's products.
+extern "C" __global__ void __launch_bounds__(THREADS, DIMENSION* STRIPS == 64 ? 4 : 2)
     attention(const half* q, const half* k, const half* v, half* output, int queries, int keys, int reach) {
-    extern __shared__ uint4 memory[];
-    Shared& shared = *reinterpret_cast<Shared*>(memory);
+    extern __shared__ Shared memory[];
+    Shared& shared = memory[0];
 
     // Under a causal mask the last queries have the most keys, so their blocks start first.
     const int tiles = (queries + TILE_QUERIES - 1) / TILE_QUERIES;
@@ -116,15 +118,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         ptx::cp_async_wait_group();
         __syncthreads();
         if (first_key + TILE_KEYS < end) shared.k.fetch(k, first_key + TILE_KEYS, keys);
-        if (first_key + TILE_KEYS > min(keys, first_query + top + reach + 1)) {
 #pragma unroll
-            for (int strip = 0; strip < STRIPS; ++strip) {
-                const int last = first_query + top + 16 * strip + lane / 4 + reach;
-                mask(scores[strip], min(last, keys - 1) - first_key, min(last + 8, keys - 1) - first_key);
-            }
-        }
+        for (int strip = 0; strip < STRIPS; ++strip)
+            mask(scores[strip], first_query + top + 16 * strip + reach - first_key, keys - 1 - first_key);
 #pragma unroll
         for (int strip = 0; strip < STRIPS; ++strip) {
+            softmax[strip].raise_maximum(scores[strip]);
             softmax[strip].weigh(scores[strip]);
             softmax[strip].rescale(sums[strip]);
         }

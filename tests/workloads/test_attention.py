@@ -1,0 +1,152 @@
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.special
+from support import make_case, make_task, quick_config
+
+from kernel_ladder.errors import InputError, WrongResult
+from kernel_ladder.spec.cases import list_cases
+
+TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
+# The listed cases, with fewer heads or queries. `decode` keeps its 32 queries and its length.
+CASES = {
+    "gpt2": {"batch": 1, "heads": 1},
+    "long": {"batch": 1, "heads": 1, "queries": 64},
+    "long_causal": {"batch": 1, "heads": 1, "queries": 64},
+    "ragged": {"batch": 1, "heads": 1},
+    "decode": {"dimension": 64, "keys": 2048},
+}
+TILE = 64
+
+
+@pytest.fixture(scope="module", params=CASES)
+def task(request):
+    return make_task("attention", request.param, **CASES[request.param])
+
+
+def flash(task, precision, fault=None):
+    """A tiled kernel's arithmetic: float32 sums, with the weights and the output rounded to the precision's type."""
+    q, k, v = (narrowed(array, precision) for array in task.inputs(0).values())
+    keys = k.shape[2]
+    last_seen = np.arange(q.shape[2])[:, None] + task.shape["reach"] + {"sees more": 1, "sees less": -1}.get(fault, 0)
+    maximum, total, sums = np.float32(-1e30), 0, 0
+    with np.errstate(all="ignore"):
+        for first in range(0, keys, TILE)[: -1 if fault == "drops the last tile" else None]:
+            logits = q @ k[:, :, first : first + TILE].swapaxes(2, 3) * np.float32(q.shape[3] ** -0.5)
+            logits = np.where(np.arange(keys)[first : first + TILE] <= last_seen, logits, -np.inf)
+            highest = np.maximum(maximum, logits.max(axis=3, keepdims=True))
+            if fault == "no maximum":
+                highest = np.float32(0)
+            elif fault == "first tile's maximum" and first:
+                highest = maximum
+            shrink, weights, maximum = np.exp(maximum - highest), np.exp(logits - highest), highest
+            if fault == "rescales in base 2":
+                shrink **= np.float32(np.log(2))
+            total = total * (1 if fault == "total not rescaled" else shrink) + weights.sum(axis=3, keepdims=True)
+            sums = sums * (1 if fault == "sums not rescaled" else shrink)
+            if fault != "skips a tile of values" or first != 4 * TILE:
+                sums = sums + narrowed(weights, precision) @ v[:, :, first : first + TILE]
+        return narrowed(sums / total, precision)
+
+
+def narrowed(values, precision):
+    return values.astype(TYPES[precision]).astype(np.float32)
+
+
+def check(task, output, precision):
+    return task.check(0, {"output": output}, precision)
+
+
+def definition(q, k, v, causal):
+    logits = np.einsum("bhqd,bhkd->bhqk", q, k, dtype=np.float64) / np.sqrt(q.shape[3])
+    if causal:
+        queries, keys = logits.shape[2:]
+        logits = np.where(np.tri(queries, keys, keys - queries, dtype=bool), logits, -np.inf)
+    return scipy.special.softmax(logits, axis=3) @ v
+
+
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(5, 3, False), (7, 7, True), (3, 9, True), (70, 20000, True)])
+def test_reference_is_the_definition_for_every_set_of_inputs(queries, keys, causal):
+    task = make_task("attention", "ragged", batch=1, heads=2, queries=queries, keys=keys, causal=causal)
+    for number in range(3):
+        expected = definition(*task.inputs(number).values(), causal)
+        np.testing.assert_allclose(task.expected(number)["output"], expected, atol=1e-12)
+
+
+def test_past_its_budget_the_reference_repeats_only_queries_that_repeat(monkeypatch):
+    workload = make_case("attention", "ragged", batch=1, heads=2, queries=50, keys=30).instance()
+    monkeypatch.setitem(type(workload).inputs.__globals__, "MOST_SCORES", 2 * 30 * 7)
+    q, k, v = (array.astype(np.float64) for array in workload.inputs(workload.rng(0)).values())
+    assert len(np.unique(q[0, 0], axis=0)) == 7
+    for queries in (q, np.random.default_rng(0).normal(size=q.shape)):
+        expected = definition(queries, k, v, causal=False)
+        np.testing.assert_allclose(workload.reference(queries, k, v)["output"], expected, atol=1e-12)
+
+
+def test_inputs_are_exact_in_both_narrow_types(task):
+    for array in task.inputs(0).values():
+        assert np.array_equal(narrowed(array, "fp16"), array)
+        assert np.array_equal(narrowed(array, "bf16"), array)
+
+
+@pytest.mark.parametrize("precision", TYPES)
+def test_accepts_a_tiled_kernel(task, precision):
+    assert check(task, flash(task, precision), precision) > 0
+
+
+@pytest.mark.parametrize(("used", "declared"), [("fp16", "fp32"), ("bf16", "fp16")])
+def test_a_check_shape_rejects_a_narrower_type_than_declared(used, declared):
+    part = make_task("attention", "long").check_shapes()[0]
+    with pytest.raises(WrongResult):
+        check(part, flash(part, used), declared)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "no maximum",
+        "first tile's maximum",
+        "sums not rescaled",
+        "total not rescaled",
+        "rescales in base 2",
+        "drops the last tile",
+        "skips a tile of values",
+    ],
+)
+def test_rejects_a_faulty_kernel_even_in_the_loosest_class(task, fault):
+    with pytest.raises(WrongResult):
+        check(task, flash(task, "fp32", fault), "bf16")
+
+
+@pytest.mark.parametrize("fault", ["sees more", "sees less"])
+@pytest.mark.parametrize("case", ["gpt2", "long_causal"])
+def test_rejects_a_mask_that_is_off_by_one(case, fault):
+    task = make_task("attention", case, **CASES[case])
+    output = flash(task, "fp32", fault)
+    output[:, :, 0] = task.expected(0)["output"][:, :, 0]  # A first query that sees no key would give it away.
+    with pytest.raises(WrongResult):
+        check(task, output, "bf16")
+
+
+def test_flops_count_only_what_the_mask_leaves():
+    task = make_task("attention", "gpt2", batch=2, heads=3, queries=4, keys=6)
+    assert task.flops == 4 * 2 * 3 * (3 + 4 + 5 + 6) * 64
+
+
+def test_the_sweep_ends_where_the_scores_outgrow_a_gpu():
+    *_, fits, too_large = (case.instance() for case in list_cases(quick_config(), "attention", "sweeps"))
+    assert 4 * fits.heads * fits.queries * fits.keys < 16e9
+    assert 4 * too_large.heads * too_large.queries * too_large.keys > 200e9
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dimension": 96}, "dimension must be 64 or 128, not 96"),
+        ({"keys": 0}, "keys must be from 1"),
+        ({"queries": 9, "keys": 8, "causal": True}, "the first query would see none"),
+    ],
+)
+def test_bad_parameters(changes, message):
+    with pytest.raises(InputError, match=message):
+        make_task("attention", "ragged", **changes)
