@@ -43,7 +43,7 @@ def grade(folder, command, *options, env=None):
 
 def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
     folder = tmp_path / "class"
-    slow_loop = "{\n    for (volatile int wait = 0; wait < 5000000; ++wait) {}\n    for (size_t row"
+    slow_loop = "{\n    for (volatile int wait = 0; wait < 30000000; ++wait) {}\n    for (size_t row"
     write_starter(folder / "Жанна, 李")
     shutil.make_archive(
         folder / "slow", "zip", write_starter(tmp_path / "slow", ("kernel.c", "{\n    for (size_t row", slow_loop))
@@ -99,19 +99,60 @@ def test_an_interrupted_run_resumes_and_regrades_only_what_changed(tmp_path, com
     write_starter(tmp_path / "class/second")
     later_rows, _ = grade(tmp_path, command)
     assert (rows["second"]["status"], later_rows["second"]["status"]) == ("fail", "pass")
-    assert later_rows["first"]["kernel_ms"] == rows["first"]["kernel_ms"]
+    assert later_rows["first"]["kernel_ms"] == later_rows["second"]["kernel_ms"]  # They are one program.
+    assert "same code: as the cpu variant" in later_rows["first"]["notes"]
     assert "graded earlier" not in grade(tmp_path, command, "--seed=7")[1].stdout
+
+
+def test_close_rivals_are_timed_in_turn_and_a_second_run_changes_nothing(tmp_path, command):
+    waits = ("kernel.c", "{\n    for (size_t row", "{\n    usleep(10000);\n    for (size_t row")
+    head = ("kernel.c", "#include", "#include <unistd.h>\n#include")
+    declines = "        if self.shape.n % 16:\n            raise Unsupported('odd')\n        sizes ="
+    write_starter(tmp_path / "class/ann", waits, head)
+    write_starter(
+        tmp_path / "class/bob",
+        *(waits, head, ("kernel.c", "column", "j")),
+        *(("host.py", "        sizes =", declines), ("host.py", "import Variant", "import Unsupported, Variant")),
+    )
+    rows, _ = grade(tmp_path, command)
+    stored = [json.loads(path.read_text()) for path in (tmp_path / "grades/private").glob("*.json")]
+    (match,) = [one["results"].values() for one in stored if one["name"].startswith("/interleaved")]
+    assert len({result["interleaved"] for result in match} - {""}) == 1
+    assert {f"{result['kernel']['median_ms']:.6g}" for result in match} == {row["kernel_ms"] for row in rows.values()}
+    assert "declined: batch=2, m=67, n=35, k=21: odd" in rows["bob"]["notes"]
+    assert grade(tmp_path, command)[0] == rows
+
+
+def test_a_disturbed_time_gets_no_rank_and_is_taken_again_next_time(tmp_path, command):
+    write_starter(tmp_path / "class/ann")
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as load:
+        try:
+            rows, done = grade(tmp_path, command, "--score", "9", "1", "--config=tolerated_load=0")
+        finally:
+            load.kill()
+    assert [rows["ann"][key] for key in ("status", "rank", "score")] == ["pass", "", ""]
+    assert "Run this again when it is idle" in done.stdout
+    assert grade(tmp_path, command, "--score", "9", "1")[0]["ann"]["score"] == "9"
+
+
+def test_with_no_case_a_cpu_class_gets_one_that_it_can_run(tmp_path):
+    write_starter(tmp_path / "class/ann", ("kernel.c", "", "int broken = ;\n"))
+    plain = ["grade", "gemm", "class", "--no-sandbox", "--config=exclusive=false"]
+    assert "Taking case inner_product" in grade(tmp_path, plain, "--config=pass_budget_s=0.1")[1].stderr
+    done = run_cli(*plain, "--config=pass_budget_s=0.0001", cwd=tmp_path)
+    assert done.returncode == 2 and "every case of gemm is too large for a CPU" in done.stderr
 
 
 LOOK_AROUND = """
 import json, os, socket
 from pathlib import Path
+from kernel_ladder.paths import KERNELS
 from kernel_ladder.variant import Unsupported
 
 def can(action):
     try:
         action()
-    except (OSError, KeyError):
+    except (OSError, KeyError, ZeroDivisionError):
         return False
     return True
 
@@ -121,6 +162,7 @@ raise Unsupported(json.dumps({{
     "write elsewhere": can(lambda: (root / "note").write_text("")),
     "write its own code": can(lambda: Path(__file__).with_name("note").write_text("")),
     "read another submission": can((root / "class/other/kernel.c").read_text),
+    "read a shipped rung": can(lambda: 1 / len((KERNELS / "gemm/cpu_simd/kernel.c").read_text())),
     "read the seed": can((root / "grades/private/seed.txt").read_text),
     "connect": can(lambda: socket.create_connection(("127.0.0.1", {port}), 5).close()),
     "see the test's process": Path("/proc/{pid}").exists(),
@@ -149,7 +191,12 @@ def test_the_sandbox_hides_files_processes_and_the_network(tmp_path, sandboxed):
 
 @pytest.mark.parametrize(
     ("options", "cause"),
-    [(["--score", "60", "100"], "--score"), (["--time-limit=0"], "--time-limit"), (["--set=m=0"], "at least 1")],
+    [
+        (["--score", "60", "100"], "--score"),
+        (["--time-limit=0"], "--time-limit"),
+        (["--set=m=0"], "at least 1"),
+        (["--case=square", "--case=ragged"], "--case is given twice"),
+    ],
 )
 def test_bad_options_are_refused_before_anything_is_written(tmp_path, options, cause):
     write_starter(tmp_path / "class/one")

@@ -2,14 +2,17 @@ from dataclasses import replace
 
 import pytest
 from starters import write_starter
-from support import make_case, variants
+from support import make_case, quick_config, variants
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
-from kernel_ladder.grading.rules import Rules, admit
+from kernel_ladder.grading.assignment import Limits, Rules
+from kernel_ladder.grading.copies import code_key, copy_flags, program_key
+from kernel_ladder.grading.rules import admit
 from kernel_ladder.spec.scaffold import starter_files
+from kernel_ladder.spec.variants import find_variant
 
-RULES = Rules(make_case("gemm"), "fp32", 60, 8000, 20, ban_libraries=True, sandboxed=False)
+RULES = Rules(make_case("gemm").ladder, "fp32", Limits(), ban_libraries=True)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +24,7 @@ RULES = Rules(make_case("gemm"), "fp32", 60, 8000, 20, ban_libraries=True, sandb
         (("host.py", "", "from scipy.linalg import blas\n"), "scipy.linalg"),
         (("host.py", "", "product = lambda a, b: a @ b\n"), "NumPy's @"),
         (("host.py", "", "import numpy as np\nproduct = np.einsum\n"), "NumPy's einsum"),
+        (("variant.toml", "", 'flags = ["-lcublas_static"]\n'), "-lcublas_static"),
         (("variant.toml", 'backend = "c"', 'backend = "numpy"'), "the numpy back end"),
     ],
 )
@@ -36,7 +40,7 @@ def test_the_ban_passes_a_copy_of_every_rung_and_no_peer(tmp_path):
         folder = tmp_path / spec.workload / spec.name
         for name, text in starter_files(spec).items():
             write_text(folder / name, text)
-        rules = replace(RULES, case=make_case(spec.workload), precision=spec.precision)
+        rules = replace(RULES, ladder=make_case(spec.workload).ladder, precision=spec.precision)
         if spec.peer:
             with pytest.raises(InputError, match="banned"):
                 admit(folder, rules)
@@ -55,6 +59,7 @@ def test_the_assignment_sets_the_precision(tmp_path):
     [
         ("kernel.c", "", '#include "../other/kernel.c"\n'),
         ("variant.toml", "", 'source = "../other/kernel.c"\n'),
+        ("variant.toml", "", 'include = ["../other"]\n'),
         ("variant.toml", "", 'host = "{other}/host"\n'),
     ],
 )
@@ -62,3 +67,61 @@ def test_files_of_another_submission_are_refused(tmp_path, edit):
     other = write_starter(tmp_path / "other")
     with pytest.raises(InputError, match="outside its folder"):
         admit(write_starter(tmp_path / "mine", (*edit[:2], edit[2].format(other=other))), RULES)
+
+
+def test_a_list_bans_just_the_libraries_in_it(tmp_path):
+    folder = write_starter(tmp_path / "mine", ("kernel.c", "", "#include <cub/cub.cuh>\n#include <omp.h>\n"))
+    assert admit(folder, replace(RULES, ban_libraries=["cublas"])).folder == folder
+    with pytest.raises(InputError, match=r"uses omp\.h"):
+        admit(folder, replace(RULES, ban_libraries=["cublas", "OMP"]))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        *(
+            f'flags = ["{flag}"]'
+            for flag in ("-fplugin=./x.so", "-B.", "@more", "-I/", "-Wl,-T,x", "-wrapper", "-ccbin")
+        ),
+        'defines = { TILE = "$(date)" }',
+    ],
+)
+def test_a_flag_that_could_run_or_read_something_is_refused(tmp_path, keys):
+    with pytest.raises(InputError, match="not allowed in a submission"):
+        admit(write_starter(tmp_path / "mine", ("variant.toml", "", f"{keys}\n")), RULES)
+
+
+def test_flags_that_tune_the_code_are_taken(tmp_path):
+    keys = 'flags = ["-O2", "-ffast-math", "-mavx2", "-DTILE=64", "--use_fast_math", "-maxrregcount=64"]\n'
+    assert len(admit(write_starter(tmp_path / "mine", ("variant.toml", "", keys)), RULES).flags) == 6
+
+
+def test_a_manifest_that_points_at_a_shipped_kernel_is_no_submission(tmp_path):
+    keys = 'source = "gemm/cpu_simd/kernel.c"\nhost = "kernels.gemm.cpu.host"\nbackend = "c"\n'
+    write_text(tmp_path / "no_code/variant.toml", keys)
+    with pytest.raises(InputError, match="has no code of its own"):
+        admit(tmp_path / "no_code", RULES)
+
+
+def test_copies_are_found_through_spacing_and_comments_and_no_further(tmp_path):
+    changed = ("kernel.c", "] = 0;", "] = 0.f;")
+    edits = {
+        "rung": [("kernel.c", "row < m", "row /* mine */\n<m")],
+        "ann": [changed],
+        "bob": [changed, ("kernel.c", "", "// mine\n")],
+        "hosted": [changed, ("host.py", "", "extra = 1\n")],
+        "own": [("kernel.c", "] = 0;", "] = 0.;")],
+    }
+    specs = {name: admit(write_starter(tmp_path / name, *own), RULES) for name, own in edits.items()}
+    keys, known = (
+        {name: code_key(spec) for name, spec in specs.items()},
+        [("cpu", find_variant(quick_config(), "gemm", "cpu"))],
+    )
+    assert {name: flag.removeprefix("same code: as ") for name, flag in copy_flags(keys, known, True).items()} == {
+        "rung": "cpu",
+        "ann": "bob and hosted",
+        "bob": "ann and hosted",
+        "hosted": "ann and bob",
+    }
+    assert copy_flags(keys, known, named=False)["ann"] == "same code: as another submission"
+    assert program_key(specs["ann"]) == program_key(specs["bob"]) != program_key(specs["hosted"])

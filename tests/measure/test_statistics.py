@@ -15,8 +15,3 @@ def test_few_samples_give_their_range_and_are_never_tight():
     assert Timing.of([2, 1, 4]) == Timing(2, 1, 4, [2, 1, 4])
     assert not Timing.of([1] * 5).is_tight(0.01)
     assert Timing.of([1] * 6).is_tight(0.01)
-
-
-def test_overlapping_intervals_tie():
-    assert Timing.of([1, 2, 3]).ties_with(Timing.of([3, 4, 5]))
-    assert not Timing.of([1, 2, 3]).ties_with(Timing.of([3.1, 4, 5]))

@@ -3,8 +3,10 @@
 import math
 import sys
 from collections import Counter
+from functools import partial
+from itertools import count
 from pathlib import Path
-from textwrap import shorten
+from textwrap import indent, shorten
 from typing import Annotated
 
 import typer
@@ -12,81 +14,176 @@ import typer
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.grading.grades import Grade, GradeBook
-from kernel_ladder.grading.judge import Judge
-from kernel_ladder.grading.leaderboard import RANK_CLOCKS, rank, write_leaderboard
-from kernel_ladder.grading.rules import Rules
+from kernel_ladder.files import scratch_folder
+from kernel_ladder.grading.assignment import CLOCKS, Assignment, Limits, Ranking, Rules, load_assignment, manifest_at
+from kernel_ladder.grading.course import Outcome, Session, grade_all
+from kernel_ladder.grading.gradebook import PAGES, write_gradebook, write_pages
+from kernel_ladder.grading.grades import Grade
+from kernel_ladder.grading.gradescope import write_results
+from kernel_ladder.grading.leaderboard import write_leaderboard
+from kernel_ladder.grading.marks import Sheet
 from kernel_ladder.grading.sandbox import bubblewrap_works
-from kernel_ladder.grading.submissions import find_submissions
-from kernel_ladder.measure.task import Task
+from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.report.units import duration
+from kernel_ladder.report.units import duration, first_few
+from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.precision import PRECISIONS
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.spec.variants import list_variants
 
 MOST_USUAL_JOBS = 8  # Each waiting worker holds some hundred MB of the GPU's memory.
+EXIT_STATUSES = {"pass": 0, "fail": 1, "not run": 2}
+_plain = partial(typer.Option, rich_help_panel="For a workload; an assignment sets these in its manifest")
 
 
 def command(
-    workload: options.WorkloadName,
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Holds a folder or a zip file for each submission.")],
-    output: Annotated[Path, typer.Option("--out", help="The folder for the leaderboard.")] = Path("grades"),
-    case_name: options.CaseName = None,
-    settings: options.Settings = None,
-    precision: Annotated[str | None, typer.Option(help="What every result is held to; by default cpu's.")] = None,
-    rank_by: Annotated[str, typer.Option(help="kernel, or total to count transfers too.")] = "kernel",
-    score: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="FASTEST SLOWEST", help="Score linearly between these.")
-    ] = None,
-    ban_libraries: Annotated[bool, typer.Option("--ban-libraries", help="Fail users of vendor libraries.")] = False,
+    what: Annotated[str, typer.Argument(metavar="ASSIGNMENT", help="An assignment's folder, or a workload.")],
+    folder: Annotated[Path, typer.Argument(metavar="SUBMISSIONS", help="A folder or an archive that holds them.")],
+    output: Annotated[Path | None, typer.Option("--out", help="The folder to write; by default grades.")] = None,
+    one: Annotated[bool, typer.Option("--one", help="Grade one submission, and exit 1 if it is wrong.")] = False,
+    gradescope: Annotated[Path | None, typer.Option(metavar="FILE", help="With --one, write results.json.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="The inputs' seed; by default a secret one.")] = None,
-    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="For all of one submission.")] = 60,
-    memory_limit: Annotated[float, typer.Option(metavar="MB", help="Of host memory, for one submission.")] = 8000,
-    size_limit: Annotated[float, typer.Option(metavar="MB", help="For one submission's unpacked files.")] = 20,
-    jobs: Annotated[int | None, typer.Option(min=1, help="Submissions to start and compile at once.")] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="The most submissions to have started at once.")] = None,
     no_sandbox: Annotated[bool, typer.Option("--no-sandbox", help="Do not use bubblewrap.")] = False,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
+    case: Annotated[list[str] | None, _plain(help="The case; by default the first that suits the class.")] = None,
+    settings: Annotated[list[str] | None, _plain("--set", metavar="KEY=VALUE", help="Change a parameter.")] = None,
+    precision: Annotated[str | None, _plain(help="What every result is held to; by default cpu's.")] = None,
+    rank_by: Annotated[str | None, _plain(help="kernel (the default), or total to count transfers too.")] = None,
+    score: Annotated[
+        tuple[float, float] | None, _plain(metavar="FASTEST SLOWEST", help="Score linearly in time between these.")
+    ] = None,
+    ban_libraries: Annotated[bool, _plain("--ban-libraries", help="Fail users of vendor libraries.")] = False,
+    time_limit: Annotated[float | None, _plain(metavar="SECONDS", help="For one submission; by default 60.")] = None,
+    memory_limit: Annotated[float | None, _plain(metavar="MB", help="Of host memory; by default 8000.")] = None,
+    size_limit: Annotated[float | None, _plain(metavar="MB", help="Of unpacked files; by default 20.")] = None,
 ) -> None:
-    """Check, time and rank a folder of submissions. Run it again to resume."""
-    config = options.command_config(changes, configfile, workload)
-    case = options.command_case(config, workload, case_name, settings)
-    clock = choose("--rank-by clock", rank_by, RANK_CLOCKS)
-    for name, limit in (("time", time_limit), ("memory", memory_limit), ("size", size_limit)):
-        if not 0 < limit < 1e9:
-            raise InputError(f"--{name}-limit must be above 0 and below 1e9, not {limit:g}")
-    if score and not (all(map(math.isfinite, score)) and score[0] >= score[1]):
-        raise InputError("--score takes the fastest's score and then the slowest's, such as: --score 100 60")
+    """Check, time, mark and rank a class's submissions. Run it again to resume."""
+    manifest = manifest_at(what)
+    config = options.command_config(changes, configfile, None if manifest else what)
+    limits = {"time_s": time_limit, "memory_mb": memory_limit, "size_mb": size_limit}
+    given = {key: limit for key, limit in limits.items() if limit is not None}
+    if manifest:
+        plain: dict[str, object] = {
+            "case": case,
+            "set": settings,
+            "precision": precision,
+            "rank-by": rank_by,
+            "score": score,
+        }
+        plain |= {"ban-libraries": ban_libraries, **{f"{key.partition('_')[0]}-limit": True for key in given}}
+        if name := next((name for name, value in plain.items() if value), None):
+            raise InputError(f"--{name} is for grading a workload; an assignment sets it in {manifest}")
+        assignment = load_assignment(manifest, config)
+    else:
+        if case and len(case) > 1:
+            raise InputError("--case is given twice; to grade on several cases, see `kernel-ladder assign`")
+        chosen = options.command_case(config, what, case[0] if case else None, settings)
+        assignment = _plain_assignment(config, chosen, precision, rank_by, score, ban_libraries, given)
+    if gradescope and not one:
+        raise InputError("--gradescope writes one submission's results, so add --one")
     if seed is None and config["seed"] != options.command_config(None, None)["seed"]:
         seed = config["seed"]
-    precision = choose("precision", precision or find_variant(config, case.ladder, BASELINE).precision, PRECISIONS)
-    if output.resolve() == folder.resolve() or output.is_file():
-        raise InputError(f"--out needs a folder of its own, and {output} is not one")
-    submissions = find_submissions(folder, output)
-    Task(case, config)  # Bad parameters are refused before anything is written.
-    sandboxed = not no_sandbox and bubblewrap_works()
-    if not sandboxed:
-        print("No sandbox: submissions can do all that you can. Bubblewrap confines them.", file=sys.stderr)
 
-    rules = Rules(case, precision, time_limit, memory_limit, size_limit, ban_libraries, sandboxed)
-    book = GradeBook(output / "private")
-    config["seed"] = book.seed(seed)
-    judge = Judge(rules, config, book, jobs or min(thread_count(config), MOST_USUAL_JOBS))
-    baseline = judge.baseline()
-    if baseline.status != "pass":
-        print(f"No speed-ups, because {BASELINE} has no time: {baseline.reason}", file=sys.stderr)
-    grades = []
-    for grade, is_earlier in judge.grade(submissions):
-        grades.append(grade)
-        print(f"[{len(grades)}/{len(submissions)}] {_line(grade)}{' (graded earlier)' * is_earlier}", flush=True)
-    write_leaderboard(output, rank(grades, baseline, clock, score), baseline, rules, clock)
-    counts = ", ".join(f"{count} {status}" for status, count in Counter(one.status for one in grades).most_common())
-    print(f"{counts}. Leaderboard: {output / 'leaderboard.html'} and {output / 'leaderboard.csv'}")
+    with scratch_folder() as scratch:
+        place = output or (scratch / "grades" if one else Path("grades"))
+        if place.resolve() == folder.resolve() or place.is_file():
+            raise InputError(f"--out needs a folder of its own, and {place} is not one")
+        if one and not folder.exists():
+            raise InputError(f"{folder}: no such file or folder")
+        submissions = (
+            [Submission.at(folder)] if one else with_teams(find_submissions(folder, place, scratch), assignment.teams)
+        )
+        sandboxed, numbers = not no_sandbox and bubblewrap_works(), count(1)
+        if not sandboxed:
+            print("No sandbox: submissions can do all that you can. Bubblewrap confines them.", file=sys.stderr)
+
+        def show(grade: Grade, is_earlier: bool) -> None:
+            if not one:  # A student may be reading, and this reason may speak of a hidden case.
+                print(f"[{next(numbers)}/{len(submissions)}] {_line(grade, is_earlier)}", flush=True)
+
+        at_once = jobs or min(thread_count(config), MOST_USUAL_JOBS), jobs or MOST_USUAL_JOBS
+        picks_case = not (manifest or case or settings or config["cases"])
+        session = Session(place, scratch, seed, *at_once, sandboxed, not one, picks_case, show)
+        outcome = grade_all(assignment, submissions, config, session)
+        if not one:
+            _finish_class(place, outcome)
+            return
+        if output:
+            write_pages(output, outcome)
+    sheet = outcome.sheets[0]
+    if gradescope:
+        write_results(gradescope, sheet, outcome.assignment)
+    _print_sheet(sheet, outcome.assignment)
+    raise typer.Exit(EXIT_STATUSES[sheet.grade.status])
 
 
-def _line(grade: Grade) -> str:
-    name = "".join(letter if letter.isprintable() else " " for letter in grade.name)
-    detail = (
-        duration(grade.kernel.median_ms) if grade.status == "pass" else shorten(grade.reason, 200, placeholder=" …")
+def _plain_assignment(
+    config: Config,
+    case: Case,
+    precision: str | None,
+    rank_by: str | None,
+    score: tuple[float, float] | None,
+    ban_libraries: bool,
+    limits: dict[str, float],
+) -> Assignment:
+    """One public case, whole variants, and marks for a place alone."""
+    clock = choose("--rank-by clock", rank_by or "kernel", CLOCKS)
+    for key, limit in limits.items():
+        if not 0 < limit < 1e9:
+            raise InputError(f"--{key.partition('_')[0]}-limit must be above 0 and below 1e9, not {limit:g}")
+    if score and not (all(map(math.isfinite, score)) and score[0] >= score[1]):
+        raise InputError("--score takes the fastest's score and then the slowest's, such as: --score 100 60")
+    usual = (spec.precision for spec in list_variants(config, case.ladder) if spec.name == BASELINE)
+    precision = choose("precision", precision or next(usual, None) or case.ladder.precision, PRECISIONS)
+    first, last = score or (0, 0)
+    part = Ranking.model_construct(name="Speed", points=first, last=last, case=case.name, clock=clock, by="time")
+    return Assignment(
+        case.workload, Rules(case.ladder, precision, Limits(**limits), ban_libraries), [case], [], [part], {}
     )
-    return f"{name}: {grade.status}, {detail}"
+
+
+def _finish_class(folder: Path, outcome: Outcome) -> None:
+    write_leaderboard(folder, outcome)
+    write_gradebook(folder, outcome)
+    for name, flag in outcome.copies.items():
+        print(_plain_text(f"{name}: {flag}"))
+    grades = [sheet.grade for sheet in outcome.sheets]
+    if disturbed := [grade.name for grade in grades if grade.status == "pass" and not grade.is_final]:
+        print(
+            f"The machine was busy, so {_plain_text(first_few(disturbed, 5))} may lack a rank or a mark for speed, "
+            "and other ranks may change. Run this again when it is idle: only those are timed again."
+        )
+    if waiting := Counter(mark.part for sheet in outcome.sheets for mark in sheet.marks if mark.earned is None):
+        print(f"Marks yet to come, for want of which a total is empty: {', '.join(waiting)}.")
+    counts = ", ".join(f"{number} {status}" for status, number in Counter(one.status for one in grades).most_common())
+    print(f"{counts}. Leaderboard: {folder / 'leaderboard.html'} and {folder / 'leaderboard.csv'}")
+    print(f"Marks: {folder / 'gradebook.csv'}, and a page for each submission in {folder / PAGES}")
+
+
+def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
+    print(f"{_plain_text(sheet.grade.name)}: {sheet.grade.status}", *filter(None, [sheet.grade.reason]), sep=", ")
+    for mark in sheet.marks:
+        earned = "no mark" if mark.earned is None else f"{round(mark.earned, 2):g}"
+        print(f"{mark.title}: {earned} of {round(mark.points, 2):g}")
+        if mark.why not in sheet.grade.reason:
+            print(indent(mark.why, "  "))
+    for case, result in sheet.grade.results.items():
+        if result.kernel:
+            caution = f" (no evidence: {result.disturbed})" if result.disturbed else ""
+            print(f"Kernel time on {assignment.label(case)}: {duration(result.kernel.median_ms)}{caution}")
+    for line in [*sheet.notes, *sheet.advice]:
+        print(line)
+    if sheet.marks:
+        print(f"Total: {sheet.so_far:g} of {sheet.points:g}")
+
+
+def _line(grade: Grade, is_earlier: bool) -> str:
+    times = ", ".join(duration(one.kernel.median_ms) for one in grade.results.values() if one.kernel)
+    detail = times if grade.status == "pass" else shorten(grade.reason, 200, placeholder=" …")
+    return f"{_plain_text(grade.name)}: {grade.status}, {detail}{' (graded earlier)' * is_earlier}"
+
+
+def _plain_text(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Any
 
 import psutil
 
-from kernel_ladder.errors import VariantError
-from kernel_ladder.grading.rules import LIBRARY_FILE, Rules, banned
+from kernel_ladder.errors import InputError, MachineError, VariantError
+from kernel_ladder.grading.assignment import Rules
+from kernel_ladder.grading.rules import LIBRARY_FILE, banned, is_banned
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays
@@ -29,10 +31,12 @@ class ConfinedWorker(Worker):
 
     def __init__(self, spec: VariantSpec, config: Config, launcher: Sequence[str], rules: Rules, scratch: Path) -> None:
         # The watcher ends it first, with a better reason.
-        super().__init__(spec, {**config, "time_limit_s": rules.time_limit_s + EXIT_PATIENCE_S}, launcher)
+        super().__init__(spec, {**config, "time_limit_s": rules.limits.time_s + EXIT_PATIENCE_S}, launcher)
         self.idle_neighbours = 0  # workers that hold the GPU open while they wait for their turn
-        self._rules, self._scratch = rules, scratch
+        self.takes_turns = False  # paused between requests, so that it cannot slow a rival's samples
+        self.scratch, self._rules = scratch, rules
         self._root = psutil.Process(self.pid)
+        self._last_family = [self._root]
         self._spent_s, self._asked_at = 0.0, 0.0
         self._opened: dict[str, Any] = {}
         self._own_libraries: set[str] = set()
@@ -53,10 +57,18 @@ class ConfinedWorker(Worker):
         self._asked_at = monotonic()
         self._has_built |= request == "build"
         try:
+            if self.takes_turns:
+                _signal(self._last_family, signal.SIGCONT)
             answer = super().exchange(request, arrays, max_bytes, **arguments)
+        except (InputError, MachineError) as error:
+            if not self._has_built:
+                raise
+            raise VariantError(str(error)) from None  # Its code has run, and may not stop the whole class.
         except VariantError as error:
             raise VariantError(self._breach or str(error)) from None
         finally:
+            if self.takes_turns:
+                _signal(self._last_family, signal.SIGSTOP)
             asked_at, self._asked_at = self._asked_at, 0.0
             self._spent_s += monotonic() - asked_at
         if request == "conditions":  # The last request of the timed samples.
@@ -66,6 +78,15 @@ class ConfinedWorker(Worker):
                 raise VariantError(breach)
             answer[0]["other_processes"] = max(0, answer[0].get("other_processes", 0) - self.idle_neighbours)
         return answer
+
+    def restart_clock(self) -> None:
+        self._spent_s = 0.0
+
+    def let_end(self) -> None:
+        """Wait for it to end by itself, as a sanitizer must before it gives its summary."""
+        self._link.close()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(EXIT_PATIENCE_S)
 
     def pause(self) -> None:
         """Stop all of it until its turn, whatever the compiler may have been made to start."""
@@ -94,27 +115,26 @@ class ConfinedWorker(Worker):
 
     def _find_breach(self) -> str:
         rules, family, asked_at = self._rules, self._family(), self._asked_at
-        if self._spent_s + (monotonic() - asked_at if asked_at else 0) > rules.time_limit_s:
-            return f"over the time limit of {rules.time_limit_s:g} s"
+        if self._spent_s + (monotonic() - asked_at if asked_at else 0) > rules.limits.time_s:
+            return f"over the time limit of {rules.limits.time_s:g} s"
         if len(family) > MAX_PROCESSES:
             return f"started more than {MAX_PROCESSES} processes"
-        if sum(map(_resident_bytes, family)) > rules.memory_limit_mb * 1e6:
-            return f"over the memory limit of {rules.memory_limit_mb:g} MB"
-        if _folder_bytes(self._scratch) > MAX_WRITTEN_BYTES:
+        if sum(map(_resident_bytes, family)) > rules.limits.memory_mb * 1e6:
+            return f"over the memory limit of {rules.limits.memory_mb:g} MB"
+        if _folder_bytes(self.scratch) > MAX_WRITTEN_BYTES:
             return f"wrote more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
         return ""
 
     def _family(self) -> list[psutil.Process]:
         try:
-            return [self._root, *self._root.children(recursive=True)]
+            self._last_family = [self._root, *self._root.children(recursive=True)]
         except psutil.Error:
             return []
+        return self._last_family
 
     def _signal_family(self, number: signal.Signals) -> list[psutil.Process]:
         family = self._family()
-        for process in family:
-            with suppress(psutil.Error):
-                process.send_signal(number)
+        _signal(family, number)
         return family
 
     def _libraries(self) -> set[str]:
@@ -124,7 +144,13 @@ class ConfinedWorker(Worker):
             with suppress(OSError):
                 mapped = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
                 names.update(line.rpartition("/")[2] for line in mapped.splitlines())
-        return {name for name in names if LIBRARY_FILE.match(name)}
+        return {name for name in names if is_banned(name, LIBRARY_FILE.match(name), self._rules.ban_libraries)}
+
+
+def _signal(family: list[psutil.Process], number: signal.Signals) -> None:
+    for process in family:
+        with suppress(psutil.Error):
+            process.send_signal(number)
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -1,62 +1,71 @@
-"""An assignment's rules, and the reasons to refuse a submission before any of it runs."""
+"""The reasons to refuse a submission before any of it runs."""
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from kernel_ladder.errors import InputError
+from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.precision import satisfies
-from kernel_ladder.spec.sources import INCLUDE, find_header, host_files, read_source
-from kernel_ladder.spec.variants import VariantSpec, read_variant
+from kernel_ladder.spec.sources import INCLUDE, find_header, host_files, macro_flags, read_source
+from kernel_ladder.spec.variants import MANIFEST, VariantSpec, read_variant
 
-LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax")
+LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax", "jax_cpu", "cupy")
 LIBRARY_MODULES = {"torch", "jax", "cupy", "scipy", "skcuda", "nvmath", "triton", "numba", "tensorflow", "pyclblast"}
 NUMPY_PRODUCTS = {"dot", "vdot", "inner", "matmul", "einsum", "tensordot", "linalg", "convolve", "correlate"}
 LIBRARY_HEADER = re.compile(r"(cublas|cudnn|cusparse|cufft|cutlass/|cute/|thrust/|cub/|cblas|clblas|mkl|dnnl)", re.I)
 LIBRARY_FILE = re.compile(r"lib(cublas|cudnn|cusparse|cufft|cutensor|torch|\w*blas|mkl|dnnl|jax)", re.I)
+# Any other flag may name a program to run or a file to read, and nvcc hands a define's value to a shell.
+HARMLESS_FLAG = re.compile(
+    r"-O\w?|-[DU]\w+(=[\w.,+*/()<>: -]*)?|-l\w+|-W[\w-]+|--?std=[\w+]+|-m[\w.-]+(=[\w.+-]+)?|-cl-[\w-]+"
+    r"|-f(no-)?(fast-math|unroll-(all-)?loops|openmp-simd|associative-math|tree-vectorize|trapping-math|signed-zeros)"
+    r"|--?(use_fast_math|expt-relaxed-constexpr|extended-lambda|restrict|(maxrregcount|ftz|fmad|prec-\w+)=\w+)"
+)
 
 
-@dataclass(frozen=True)
-class Rules:
-    case: Case
-    precision: str
-    time_limit_s: float
-    memory_limit_mb: float
-    size_limit_mb: float
-    ban_libraries: bool
-    sandboxed: bool
-
-
-def admit(folder: Path, rules: Rules) -> VariantSpec:
+def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> VariantSpec:
     """The unpacked submission as it is to be run, or `InputError` with the reason why not."""
-    spec = read_variant(folder, rules.case.ladder)
-    if not satisfies(spec.precision, rules.precision):
-        raise InputError(f"declares {spec.precision}, and the assignment asks for {rules.precision}")
-    sources = _own_kernel_files(spec)
-    if rules.ban_libraries and (used := next(_libraries(spec, sources), None)):
+    spec = read_variant(path, rules.ladder)
+    own_keys = not rules.starter or (path / MANIFEST).read_bytes() != (rules.starter / MANIFEST).read_bytes()
+    if own_keys:
+        _refuse_keys(spec, rules)
+    sources = own_kernel_files(spec, rung_sources, own_keys)
+    if used := next(_libraries(spec, sources, rules.ban_libraries), None):
         raise InputError(banned(used))
     # The time limit decides what is too slow, and not the submission's own guess.
-    return replace(spec, precision=rules.precision, nominal_gflops=None)
+    return replace(spec, precision=rules.precision, nominal_gflops=None, tune={})
 
 
 def banned(used: str) -> str:
     return f"vendor libraries are banned, and it uses {used}"
 
 
-def _own_kernel_files(spec: VariantSpec) -> list[Path]:
+def is_banned(name: str, is_vendors: object, ban: bool | list[str]) -> bool:
+    """`ban` is true for all that we know to be a vendor's, or lists how the banned names start."""
+    if isinstance(ban, bool):
+        return ban and bool(is_vendors)
+    return any(name.casefold().removeprefix("lib").startswith(word.casefold()) for word in ban)
+
+
+def own_kernel_files(spec: VariantSpec, rung_sources: Collection[Path] = (), own_keys: bool = True) -> list[Path]:
     """Follow the includes, but open nothing outside the submission: this process is not in the sandbox."""
+    roots = [spec.folder, KERNELS] if own_keys else spec.include_dirs
 
     def inside(path: Path) -> Path:
-        if not any(path.resolve().is_relative_to(root) for root in (spec.folder, KERNELS)):
+        if not any(path.resolve().is_relative_to(root) for root in roots):
             raise InputError(f"uses {path.name}, which is outside its folder")
+        if path.resolve() in rung_sources:
+            raise InputError(f"includes the source of the {path.parent.name} variant, which is not its own code")
         return path.resolve()
 
     if spec.host_file:
         inside(spec.host_file)
+    code = spec.source or spec.host_file
+    if code and code.resolve().is_relative_to(KERNELS):
+        raise InputError(f"has no code of its own: it points at the shipped {code.resolve().relative_to(KERNELS)}")
     found = [inside(spec.source)] if spec.source else []
     for path in found:
         for name in INCLUDE.findall(read_source(path)):
@@ -66,20 +75,36 @@ def _own_kernel_files(spec: VariantSpec) -> list[Path]:
     return found
 
 
-def _libraries(spec: VariantSpec, sources: Iterable[Path]) -> Iterator[str]:
-    if spec.backend in LIBRARY_BACKENDS:
+def _refuse_keys(spec: VariantSpec, rules: Rules) -> None:
+    if not satisfies(spec.precision, rules.precision):
+        raise InputError(f"declares {spec.precision}, and the assignment asks for {rules.precision}")
+    if rules.starter and spec.backend != (asked := read_variant(rules.starter, rules.ladder).backend):
+        raise InputError(f"uses the {spec.backend} back end, and the assignment asks for {asked}")
+    for flag in [*spec.flags, *macro_flags(spec.defines)]:
+        if not HARMLESS_FLAG.fullmatch(flag):
+            raise InputError(f"the compiler's argument {flag!r} is not allowed in a submission")
+    for name, folder in zip(spec.include, spec.include_dirs[1:], strict=False):
+        if not folder.is_relative_to(spec.folder):
+            raise InputError(f"`include` names {name}, which is outside its folder")
+
+
+def _libraries(spec: VariantSpec, sources: Iterable[Path], ban: bool | list[str]) -> Iterator[str]:
+    if is_banned(spec.backend, True, ban) and spec.backend in LIBRARY_BACKENDS:
         yield f"the {spec.backend} back end"
+    for flag in spec.flags:
+        if flag.startswith("-l") and is_banned(flag[2:], LIBRARY_FILE.match(f"lib{flag[2:]}"), ban):
+            yield flag
     for path in sources:
-        yield from (
-            f"{name} ({path.name})" for name in INCLUDE.findall(read_source(path)) if LIBRARY_HEADER.match(name)
-        )
+        for name in INCLUDE.findall(read_source(path)):
+            if is_banned(name, LIBRARY_HEADER.match(name), ban):
+                yield f"{name} ({path.name})"
     for path in host_files(spec):
         try:
             tree = ast.parse(read_source(path))
         except SyntaxError:
             continue  # The worker reports it, with its line.
         for node in ast.walk(tree):
-            if used := _library_call(node):
+            if (used := _library_call(node)) and is_banned(used, True, ban):
                 yield f"{used} ({path.name}, line {getattr(node, 'lineno', '?')})"
 
 

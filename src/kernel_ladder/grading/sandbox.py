@@ -5,16 +5,17 @@ import shutil
 import site
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from kernel_ladder.backends import c
 from kernel_ladder.backends.cuda.target import cuda_tool
 from kernel_ladder.errors import InputError
+from kernel_ladder.files import scratch_folder
 from kernel_ladder.paths import KERNELS, PACKAGE
 
-KEPT_NAMES = ("PATH", "LD_LIBRARY_PATH", "CC", "CPATH", "LIBRARY_PATH", "LANG", "LC_ALL", "PYTHONPATH", "PYTHONHOME")
+KEPT_NAMES: tuple[str, ...] = ("PATH", "LD_LIBRARY_PATH", "CC", "CXX", "CPATH", "LIBRARY_PATH", "LANG", "LC_ALL")
+KEPT_NAMES += ("PYTHONPATH", "PYTHONHOME")
 KEPT_PREFIXES = ("CUDA_", "NVCC_", "OCL_", "POCL_", "OMP_", "OPENBLAS_", "MKL_", "GOTO_", "XLA_")
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
 SYSTEM_SETTINGS = (
@@ -39,8 +40,8 @@ def bubblewrap_works() -> bool:
     """False where it is not installed. Where it is but cannot start, nobody should believe that it protects them."""
     if shutil.which("bwrap") is None:
         return False
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [*launcher(Path(scratch), Path(scratch), [], sandboxed=True), sys.executable, "-c", ""]
+    with scratch_folder() as scratch:
+        command = [*launcher(scratch, scratch, [], sandboxed=True), sys.executable, "-c", ""]
         tried = subprocess.run(command, capture_output=True, text=True)
     if tried.returncode != 0:
         is_blocked = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_bytes().strip() == b"1"
@@ -52,11 +53,11 @@ def bubblewrap_works() -> bool:
 
 
 def launcher(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
-    """In the sandbox `code` can be read, `scratch` written, and `hidden` is empty even inside a system folder."""
+    """In the sandbox `code` can be read, `scratch` written, and nothing of `hidden`, even in a system folder."""
     dropped = [name for name in os.environ if name not in KEPT_NAMES and not name.startswith(KEPT_PREFIXES)]
     # Dropped before bubblewrap starts, because the sandbox can read the environment of its first process.
     command = ["env", *(f"--unset={name}" for name in dropped), f"--chdir={scratch}"]
-    command += [f"{name}={scratch}" for name in ("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR")]
+    command += [f"{name}={scratch}" for name in ("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")]
     command += [f"PYTHONUSERBASE={site.getuserbase()}"]
     if not sandboxed:
         return command
@@ -67,7 +68,9 @@ def launcher(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool)
     visible = _software()
     for path in visible:
         command += ["--ro-bind", str(path), str(path)]
-    masks = [str(path) for path in _as_seen(hidden, visible)]
+    seen = _as_seen(hidden, visible)
+    masks = [str(path) for path in seen if path.is_dir()]
+    command += [word for path in seen if path.is_file() for word in ("--ro-bind", os.devnull, str(path))]
     command += [word for mask in masks for word in ("--tmpfs", mask)]
     command += ["--ro-bind", str(code), str(code), "--bind", str(scratch), str(scratch)]
     command += ["--bind", str(scratch), "/dev/shm", "--chdir", str(scratch)]
@@ -96,6 +99,6 @@ def _as_seen(paths: Sequence[Path], visible: Sequence[Path]) -> list[Path]:
         root / path.resolve().relative_to(root.resolve())
         for path in paths
         for root in visible
-        if path.resolve().is_relative_to(root.resolve())
+        if path.resolve().is_relative_to(root.resolve()) and not PACKAGE.is_relative_to(path.resolve())
     }
     return [path for path in sorted(seen) if not any(other in path.parents for other in seen)]

@@ -1,123 +1,136 @@
-"""Finding submissions, and copying or unzipping one into a folder of its own within a size limit."""
+"""Who handed in what: from a folder of uploads, GitHub Classroom's clones or Gradescope's export."""
 
 import os
-import stat
 import unicodedata
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from functools import partial
-from io import FileIO
-from pathlib import Path, PurePosixPath
-from typing import IO
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
 
 from kernel_ladder.errors import InputError
+from kernel_ladder.grading.archives import archive_suffix, matters, unpack
+from kernel_ladder.spec.backend_table import FILE_BACKENDS
+from kernel_ladder.spec.variants import MANIFEST
 
-MAX_FILES = 1000
-CHUNK_BYTES = 1 << 16
-CLUTTER = ("__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
-Member = tuple[PurePosixPath, Callable[[], IO[bytes]]]
+GRADESCOPE_INDEX = "submission_metadata.yml"
+CLASS_LIMIT_MB = 10_000
 
 
-def find_submissions(folder: Path, output: Path) -> dict[str, Path]:
-    """Every entry of the folder by name. A file that is no zip is listed too, so that nobody is left out unseen."""
+class Student(NamedTuple):
+    name: str
+    id: str = ""
+    email: str = ""
+
+
+@dataclass(frozen=True)
+class Submission:
+    name: str
+    path: Path | None  # None for a team that handed in nothing
+    students: tuple[Student, ...]
+
+    @classmethod
+    def at(cls, path: Path, name: str = "") -> "Submission":
+        name = name or _name(path.resolve())
+        return cls(name, path, (Student(name),))
+
+    def answers_to(self, name: str) -> bool:
+        known = [self.name, *(word for student in self.students for word in student)]
+        return bool(name.strip()) and folded(name) in map(folded, known)
+
+
+def folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def find_submissions(folder: Path, output: Path, scratch: Path) -> list[Submission]:
+    """Every entry has a name of its own. A stray file is listed too, so that nobody is left out unseen."""
+    given = folder
+    if archive_suffix(folder):
+        try:
+            unpack(given, folder := scratch / "class", CLASS_LIMIT_MB, is_class=True)
+        except InputError as error:
+            raise InputError(f"{given}: {error}") from None
+        if len(inside := list(folder.glob("*"))) == 1 and inside[0].is_dir():
+            folder = inside[0]
     if not folder.is_dir():
-        raise InputError(f"{folder}: no such folder")
-    if (folder / "variant.toml").exists():
-        raise InputError(f"{folder} is one variant; give the folder that holds the submissions")
-    entries = [path for path in sorted(folder.iterdir()) if _matters(path.name) and path.resolve() != output.resolve()]
+        raise InputError(
+            f"{given} is one file; add --one to grade it" if given.is_file() else f"{given}: no such folder"
+        )
+    if (folder / MANIFEST).exists():
+        raise InputError(f"{given} is one variant; add --one, or give the folder that holds the submissions")
+    entries = [path for path in sorted(folder.iterdir()) if matters(path.name) and path.resolve() != output.resolve()]
     if not entries:
-        raise InputError(f"{folder} holds no submissions: expected a folder or a zip file for each")
-    names = {path: _printable(path.stem if _is_zip(path) else path.name) for path in entries}
-    uses = Counter(names.values())
-    found: dict[str, Path] = {}
-    for path, name in names.items():
-        name = name if uses[name] == 1 else _printable(path.name)
-        while name in found:
-            name += "+"
-        found[name] = path
+        raise InputError(f"{given} holds no submissions: expected a folder, an archive or a source file for each")
+    for place in [folder, *entries[: len(entries) == 1]]:
+        if (place / GRADESCOPE_INDEX).is_file():
+            return _told_apart(_exported(place / GRADESCOPE_INDEX))
+    # `gh classroom clone student-repos` makes ASSIGNMENT-submissions/ASSIGNMENT-STUDENT.
+    prefix = folder.resolve().name.removesuffix("submissions")
+    return _told_apart(
+        [
+            Submission.at(path, _name(path).removeprefix(prefix if prefix[-1:] == "-" and _is_clone(path) else ""))
+            for path in entries
+        ]
+    )
+
+
+def with_teams(submissions: Sequence[Submission], teams: Mapping[str, Sequence[str]]) -> list[Submission]:
+    """A team's submission is the one that has its name or a member's."""
+    found = list(submissions)
+    for team, members in teams.items():
+        own = [one for one in found if any(map(one.answers_to, [team, *members]))]
+        if len(own) > 1:
+            raise InputError(f"the team {team!r} has two submissions, {own[0].name!r} and {own[1].name!r}; keep one")
+        known = {folded(word): student for one in own for student in one.students for word in student}
+        students = tuple(known.get(folded(member), Student(member)) for member in members)
+        found = [one for one in found if one not in own] + [Submission(team, own[0].path if own else None, students)]
     return found
 
 
-def unpack(submission: Path, target: Path, limit_mb: float) -> Path:
-    """Write the submission's plain files under `target`, and return the folder that has its variant.toml."""
+def _exported(index: Path) -> list[Submission]:
     try:
-        with ExitStack() as stack:
-            if submission.is_dir() and not (submission := _lone_zip(submission) or submission).is_file():
-                members = _folder_members(submission)
-            elif _is_zip(submission):
-                members = _zip_members(stack.enter_context(ZipFile(submission)))
-            else:
-                raise InputError("neither a folder nor a zip file")
-            _write(members, target, limit_mb)
-    except (BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError) as error:
-        raise InputError(f"the zip file cannot be read: {error}") from None
-    except OSError as error:
-        raise InputError(f"cannot be unpacked: {error.strerror or error}") from None
-    found = sorted(path.parent for path in target.rglob("variant.toml"))
-    if len(found) != 1:
-        places = ", ".join(f"{path.relative_to(target)}/" for path in found)
-        raise InputError(f"has several variant.toml files, in {places}" if found else "has no variant.toml")
-    return found[0]
+        # Every value as text: an id keeps its zeros, and Ruby's tags mean nothing here.
+        listed = yaml.load(index.read_bytes(), yaml.BaseLoader)
+        found = []
+        for key, entry in listed.items():
+            people = entry[":submitters"] or [{}]
+            students = tuple(
+                Student(*(one.get(field, "").strip() for field in (":name", ":sid", ":email"))) for one in people
+            )
+            students = tuple(one._replace(name=_printable(one.name or one.email or one.id or key)) for one in students)
+            found.append(Submission(" & ".join(one.name for one in students), index.parent / Path(key).name, students))
+    except yaml.YAMLError as error:
+        raise InputError(f"{index.name}: not valid YAML: {' '.join(str(error).split())}") from None
+    except (AttributeError, KeyError, TypeError):
+        raise InputError(f"{index.name} must list each submission's folder with its `:submitters`") from None
+    unlisted = {path for path in index.parent.iterdir() if path.is_dir() and matters(path.name)}
+    return found + [Submission.at(path) for path in sorted(unlisted - {one.path for one in found})]
 
 
-def _write(members: Iterator[Member], target: Path, limit_mb: float) -> None:
-    """Counts the bytes that come out, since the sizes that a zip file states may be false."""
-    room = limit_mb * 1e6
-    for count, (name, open_member) in enumerate(members, 1):
-        if count > MAX_FILES:
-            raise InputError(f"has more than {MAX_FILES} files")
-        (target / name).parent.mkdir(parents=True, exist_ok=True)
-        with open_member() as source, (target / name).open("wb") as copy:
-            while chunk := source.read(CHUNK_BYTES):
-                if (room := room - len(chunk)) < 0:
-                    raise InputError(f"unpacks to more than the size limit of {limit_mb:g} MB")
-                copy.write(chunk)
+def _told_apart(submissions: list[Submission]) -> list[Submission]:
+    uses, found = Counter(one.name for one in submissions), {}
+    for one in submissions:
+        name = one.name
+        if uses[name] > 1 and one.path:
+            extra = one.students[0].id or one.students[0].email
+            name = f"{name} ({extra})" if extra else _printable(one.path.name)
+        while name in found:
+            name += "+"
+        is_unnamed = one.students == (Student(one.name),)
+        found[name] = replace(one, name=name, students=(Student(name),) if is_unnamed else one.students)
+    return list(found.values())
 
 
-def _zip_members(archive: ZipFile) -> Iterator[Member]:
-    for member in archive.infolist():
-        spelt = member.filename.replace("\\", "/")  # as some Windows tools write it
-        name = PurePosixPath(spelt)
-        if name.is_absolute() or ".." in name.parts:
-            raise InputError(f"the zip file's entry {spelt!r} points outside its folder")
-        if spelt.endswith("/") or not all(map(_matters, name.parts)):
-            continue
-        if stat.S_ISLNK(member.external_attr >> 16):
-            raise InputError(f"{name} is a link, and only plain files are taken")
-        if member.flag_bits & 1:
-            raise InputError("the zip file needs a password")
-        # Python cannot bound what one read of bzip2 or LZMA data unpacks to.
-        if member.compress_type not in (ZIP_STORED, ZIP_DEFLATED):
-            raise InputError("the zip file must use the usual compression, Deflate")
-        yield name, partial(archive.open, member)
+def _is_clone(path: Path) -> bool:
+    return (path / ".git").exists()
 
 
-def _folder_members(folder: Path, under: PurePosixPath | None = None) -> Iterator[Member]:
-    for path in sorted(path for path in folder.iterdir() if _matters(path.name)):
-        name = (under or PurePosixPath()) / path.name
-        if path.is_symlink() or not (path.is_dir() or path.is_file()):
-            raise InputError(f"{name} is a link or a special file, and only plain files are taken")
-        if path.is_dir():
-            yield from _folder_members(path, name)
-        else:
-            yield name, partial(FileIO, path)
-
-
-def _lone_zip(folder: Path) -> Path | None:
-    """Course sites hand out each student's upload inside a folder with their name."""
-    entries = [path for path in folder.iterdir() if _matters(path.name)]
-    return entries[0] if len(entries) == 1 and _is_zip(entries[0]) and not entries[0].is_symlink() else None
-
-
-def _is_zip(path: Path) -> bool:
-    return path.suffix.lower() == ".zip" and path.is_file()
-
-
-def _matters(name: str) -> bool:
-    return not name.startswith(".") and name not in CLUTTER
+def _name(path: Path) -> str:
+    suffix = archive_suffix(path) or (path.suffix if path.suffix.lower() in FILE_BACKENDS and path.is_file() else "")
+    return _printable(path.name[: len(path.name) - len(suffix)])
 
 
 def _printable(name: str) -> str:

@@ -33,9 +33,6 @@ class Timing:
     def is_tight(self, half_width: float) -> bool:
         return len(self.samples_ms) >= ENOUGH_SAMPLES and self.high_ms - self.low_ms <= 2 * half_width * self.median_ms
 
-    def ties_with(self, other: "Timing") -> bool:
-        return self.low_ms <= other.high_ms and other.low_ms <= self.high_ms
-
 
 NO_TIME = Timing(0.0, 0.0, 0.0, [])
 

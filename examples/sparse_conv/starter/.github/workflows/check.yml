@@ -1,0 +1,22 @@
+# Checks each push on the public cases. Set the variable KERNEL_LADDER, in the organisation or the repository,
+# to where pip finds kernel-ladder: git+ and its repository's address, or the address of a wheel.
+name: Check
+
+on: [push, workflow_dispatch]
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    runs-on: [self-hosted, gpu]
+    timeout-minutes: 20
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: python -m pip install "kernel-ladder[cuda] @ ${KERNEL_LADDER:?set this variable}"
+        env:
+          KERNEL_LADDER: ${{ vars.KERNEL_LADDER }}
+      - run: kernel-ladder grade public.toml . --one --no-sandbox

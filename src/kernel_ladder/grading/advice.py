@@ -1,0 +1,61 @@
+"""What a student should try next: the nearest faster rung, and what limits the kernel."""
+
+from collections.abc import Iterable, Mapping
+
+from kernel_ladder.grading.assignment import Assignment
+from kernel_ladder.grading.intake import Entry
+from kernel_ladder.grading.judge import Judge
+from kernel_ladder.measure.profiling.kernels import BUSY
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.verdict import is_evidence, time_ratio, verdict
+from kernel_ladder.report.units import figure, percent, times
+from kernel_ladder.spec.precision import satisfies
+from kernel_ladder.spec.variants import VariantSpec
+
+
+class Adviser:
+    """It speaks of a public case only: a rate and a time would give a hidden case's size away."""
+
+    def __init__(self, assignment: Assignment, judge: Judge, variants: Iterable[VariantSpec]) -> None:
+        self._judge = judge
+        public = [case.name for case in assignment.public]
+        self._case = next((part.case for part in assignment.rankings if part.case in public), public[0])
+        self._rungs = [one for one in variants if not one.peer and satisfies(one.precision, assignment.rules.precision)]
+        self._timed: dict[str, Result] = {}
+
+    def advise(self, entry: Entry, results: Mapping[str, Result]) -> list[str]:
+        result = results.get(self._case)
+        if result is None or not is_evidence(result):
+            return []
+        lines = self._next_rung(entry.spec, result), _limit(result, self._judge.ceilings(entry, result.device_kind))
+        return [f"On case {self._case}, {line}" for line in lines if line]
+
+    def _next_rung(self, spec: VariantSpec, result: Result) -> str:
+        """The ladder is timed only as far up as somebody needs it."""
+        passed = ""
+        for rung in (rung for rung in self._rungs if rung.backend == spec.backend):
+            if rung.name not in self._timed:
+                self._timed[rung.name] = self._judge.time_variant(rung, self._case)
+            outcome = verdict(theirs := self._timed[rung.name], result)
+            if outcome == "faster":
+                distance = times(time_ratio(result, theirs).value)
+                return f"the next rung is {rung.name}, which is {distance} as fast as yours. {rung.idea}".strip()
+            passed = passed if outcome == "no evidence" else "no rung that was timed is faster than yours."
+        return passed
+
+
+def _limit(result: Result, ceilings: Mapping[str, float]) -> str:
+    if not (result.kernel and result.bytes and ceilings.get("copy_gb_s")):
+        return ""
+    gb_s, gflops = (amount / result.kernel.median_ms / 1e6 for amount in (result.bytes, result.flops or 0))
+    memory, arithmetic = gb_s / ceilings["copy_gb_s"], gflops / ceilings.get("fp32_gflops", float("inf"))
+    shares = f"it moves inputs and outputs at {figure(gb_s)} GB/s, {percent(memory)} of this device's copy rate"
+    if arithmetic:
+        shares += f", and does {figure(gflops)} billion operations a second, {percent(arithmetic)} of its float32 rate"
+    if max(memory, arithmetic) >= BUSY:
+        return f"{shares}. It is limited by {'memory' if memory >= arithmetic else 'arithmetic'}."
+    causes = "too few threads, scattered loads" if result.device_kind == "gpu" else "scalar loops, long chains of sums"
+    return (
+        f"{shares}. No ceiling limits it yet: look for {causes} and data that is read again. "
+        "`kernel-ladder profile` says more."
+    )

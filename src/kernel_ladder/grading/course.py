@@ -1,0 +1,127 @@
+"""One whole grading: take the submissions in, run them, mark them and advise on them."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kernel_ladder.errors import InputError
+from kernel_ladder.grading.advice import Adviser
+from kernel_ladder.grading.assignment import Assignment, Manual, Ranking
+from kernel_ladder.grading.copies import code_key, copy_flags
+from kernel_ladder.grading.grades import Grade, GradeStore
+from kernel_ladder.grading.intake import Entry, enter
+from kernel_ladder.grading.judge import Judge
+from kernel_ladder.grading.manual import read_manual
+from kernel_ladder.grading.marks import Marker, Sheet
+from kernel_ladder.grading.submissions import Submission
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.runner import over_budget
+from kernel_ladder.measure.task import Task
+from kernel_ladder.paths import KERNELS
+from kernel_ladder.report.rows import BASELINE
+from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case, list_cases
+from kernel_ladder.spec.config import Config
+from kernel_ladder.spec.ladders import Ladder
+from kernel_ladder.spec.variants import VariantSpec, list_variants, read_variant
+
+
+@dataclass(frozen=True)
+class Session:
+    """How a grading is run, which has no bearing on what earns a mark."""
+
+    output: Path
+    scratch: Path
+    seed: int | None
+    jobs: int
+    most_rivals: int
+    sandboxed: bool
+    is_class: bool
+    picks_case: bool  # No case was named, so one that suits the submissions is taken.
+    on_grade: Callable[[Grade, bool], None]  # also told whether an earlier run made it
+
+
+@dataclass(frozen=True)
+class Outcome:
+    assignment: Assignment
+    sheets: list[Sheet]
+    copies: dict[str, str]  # by submission; these name other students, so they are for the instructor
+    baselines: dict[str, Result]  # the `cpu` variant's, by ranked case
+    sandboxed: bool
+
+
+def grade_all(assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session) -> Outcome:
+    rules = assignment.rules
+    parts = [part for part in assignment.parts if isinstance(part, Manual) and session.is_class]
+    manual = {part.name: read_manual(assignment.folder or Path(), part, submissions) for part in parts}
+    variants = [spec for spec in list_variants(config, rules.ladder) if spec.folder != rules.starter]
+    solutions = {spec.source.resolve() for spec in variants if spec.source}
+    entered = [
+        enter(one.name, one.path, session.scratch / str(number), rules, config, solutions)
+        for number, one in enumerate(submissions)
+    ]
+    entries = {one.name: one for one in entered if isinstance(one, Entry)}
+    by_name = {spec.name.casefold(): spec for spec in variants}
+    on_cpu = sum(not BACKENDS[entry.spec.backend].needs_gpu for entry in entries.values())
+    if session.picks_case and 2 * on_cpu > len(entries) and BASELINE in by_name:
+        assignment = _on_case(assignment, fitting_case(config, rules.ladder, by_name[BASELINE]))
+    for case in assignment.cases.values():
+        Task(case, config)  # A bad case is refused before anything is written.
+
+    store = GradeStore(session.output / "private")
+    config = {**config, "seed": store.seed(session.seed)}
+    unseen = [*_private_places(assignment, submissions, config, session), *solutions] if session.sandboxed else None
+    judge = Judge(assignment, config, store, session.jobs, unseen)
+    grades = {one.name: one for one in entered if isinstance(one, Grade)}
+    for grade in grades.values():
+        session.on_grade(grade, False)
+    for grade, is_earlier in judge.grade(list(entries.values())):
+        grades[grade.name] = grade
+        session.on_grade(grade, is_earlier)
+
+    marker = Marker(assignment, judge, by_name, entries, grades, manual, session.most_rivals, session.is_class)
+    sheets, adviser = marker.sheets(submissions), Adviser(assignment, judge, variants)
+    known = [(f"the {spec.name} variant", spec) for spec in variants]
+    # A student who grades their own folder has no other copy of the starter.
+    if rules.starter and rules.starter not in (one.path.resolve() for one in submissions if one.path):
+        known.append(("the starter", read_variant(rules.starter, rules.ladder)))
+    keys = {name: code_key(entry.spec) for name, entry in entries.items()}
+    flags = copy_flags(keys, known, named=False)
+    for sheet in sheets:
+        name, results = sheet.grade.name, sheet.grade.results
+        sheet.notes += [flags[name]] if name in flags else []
+        sheet.notes += dict.fromkeys(f"declined: {shape}" for one in results.values() for shape in one.declined)
+        sheet.advice = adviser.advise(entries[name], results) if name in entries else []
+    ranked = {part.case for part in assignment.rankings if any(part.name in sheet.places for sheet in sheets)}
+    baselines = {case: judge.time_variant(by_name[BASELINE], case) for case in ranked if BASELINE in by_name}
+    return Outcome(assignment, sheets, copy_flags(keys, known, named=True), baselines, session.sandboxed)
+
+
+def fitting_case(config: Config, ladder: Ladder, baseline: VariantSpec) -> Case:
+    cases = list_cases(config, ladder)
+    # A submission gets about ten passes, and may well be slower than the baseline.
+    hurried = {**config, "pass_budget_s": config["pass_budget_s"] / 6}
+    for case in cases:
+        if not over_budget(baseline, Task(case, config), hurried):
+            if case != cases[0]:
+                print(f"Taking case {case.name}, since {cases[0].name} is too large for a CPU.", file=sys.stderr)
+            return case
+    raise InputError(f"every case of {ladder.name} is too large for a CPU; choose one with --case, or use --set")
+
+
+def _on_case(assignment: Assignment, case: Case) -> Assignment:
+    parts = [part.model_copy(update={"case": case.name}) for part in assignment.parts if isinstance(part, Ranking)]
+    return replace(assignment, public=[case], parts=list(parts))
+
+
+def _private_places(
+    assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session
+) -> list[Path]:
+    places = [session.scratch, session.output, Path(config["cache_dir"])]
+    places += {one.path.parent if session.is_class else one.path for one in submissions if one.path}
+    places += [assignment.folder] if assignment.folder else []
+    ladder = assignment.rules.ladder
+    if ladder.path and not ladder.path.is_relative_to(KERNELS):
+        places.append(ladder.folder or ladder.path)
+    return [*places, *(path for case in assignment.hidden for path in case.array_files.values())]

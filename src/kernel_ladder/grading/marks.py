@@ -1,0 +1,164 @@
+"""From what the submissions did to their marks. It asks the judge for the further runs that a part needs."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kernel_ladder.grading.assignment import Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
+from kernel_ladder.grading.copies import program_key
+from kernel_ladder.grading.grades import Grade, for_students, shown_result
+from kernel_ladder.grading.intake import Entry
+from kernel_ladder.grading.judge import Judge
+from kernel_ladder.grading.ranking import CLOSE, Place, beats, close_groups, median_ms, rank, scoring_rule
+from kernel_ladder.grading.submissions import Submission
+from kernel_ladder.measure.profiling.sanitizer import CLEAN
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.verdict import is_evidence
+from kernel_ladder.report.units import duration, times
+from kernel_ladder.spec.variants import VariantSpec
+
+NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
+NEEDS_ALL = "This needs a right result on every case."
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A part, or one case of it. `earned` is None for a mark that cannot be given yet."""
+
+    part: str
+    title: str
+    points: float
+    earned: float | None
+    why: str
+    is_secret: bool = False  # whether it tells how a hidden case went
+
+
+@dataclass
+class Sheet:
+    """All that a submission's own page may show."""
+
+    submission: Submission
+    grade: Grade
+    marks: list[Mark] = field(default_factory=list)
+    places: dict[str, Place] = field(default_factory=dict)  # by the ranking's name
+    notes: list[str] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)
+
+    def earned(self, part: str | None = None) -> float | None:
+        """In all, or for one part. None while any of it is missing."""
+        own = [mark.earned for mark in self.marks if part in (None, mark.part)]
+        return None if None in own else round(sum(one or 0 for one in own), 2)
+
+    @property
+    def so_far(self) -> float:
+        return round(sum(mark.earned or 0 for mark in self.marks), 2)
+
+    @property
+    def points(self) -> float:
+        return round(sum(mark.points for mark in self.marks), 2)
+
+
+@dataclass
+class Marker:
+    assignment: Assignment
+    judge: Judge
+    variants: Mapping[str, VariantSpec]  # the ladder's, by folded name
+    entries: Mapping[str, Entry]
+    grades: Mapping[str, Grade]
+    manual: Mapping[str, Mapping[str, tuple[float, str]]]  # by part, then by submission
+    most_rivals: int
+    is_class: bool  # One submission alone gets only the absolute marks.
+
+    def sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
+        self._rivals: dict[tuple[str, str], Result] = {}
+        self._remarks: dict[str, str] = {}
+        sheets = [Sheet(one, for_students(self.grades[one.name], self.assignment)) for one in submissions]
+        for ranking in self.assignment.rankings if self.is_class else ():
+            places = self._rank(ranking)
+            for sheet in sheets:
+                if sheet.grade.name in places:
+                    sheet.places[ranking.name] = places[sheet.grade.name]
+        parts = [part for part in self.assignment.parts if self.is_class or not isinstance(part, Ranking | Manual)]
+        for sheet in sheets:
+            sheet.marks = [mark for part in parts for mark in self._marks(part, sheet)]
+            sheet.notes += [note for name, note in self._remarks.items() if name == sheet.grade.name]
+        return sheets
+
+    def _rank(self, part: Ranking) -> dict[str, Place]:
+        passed = sorted(name for name, grade in self.grades.items() if grade.status == "pass")
+        floor = self._rival(part.floor, part.case) if part.floor and passed else None
+        if floor and not is_evidence(floor):
+            return {}
+        # Copies of one program share a time, so that chance cannot part them.
+        timed = {name: self.grades[name].results[part.case] for name in passed}
+        keys = {name: program_key(self.entries[name].spec) for name in passed}
+        first = {keys[name]: name for name in sorted(passed, key=lambda name: is_evidence(timed[name]))}
+        results = {name: timed[name] for name in first.values()}
+        for group in close_groups(results, part, self.most_rivals):
+            again = self._interleave(group, part.case)
+            results |= {name: result for name, result in zip(group, again, strict=False) if is_evidence(result)}
+        return rank({name: shown_result(results[first[keys[name]]], self.assignment) for name in passed}, part, floor)
+
+    def _interleave(self, names: list[str], case: str, rival: VariantSpec | None = None) -> list[Result]:
+        results = self.judge.interleave([self.entries[name] for name in names], case, rival)
+        for name, result in zip(names, results, strict=False):
+            if result.status != "ok":
+                self._remarks[name] = f"unsteady: {result.status} when timed again, so its first time stands"
+        return results
+
+    def _rival(self, name: str, case: str) -> Result:
+        if (name, case) not in self._rivals:
+            result = self._rivals[name, case] = self.judge.time_variant(self.variants[name.casefold()], case)
+            if not is_evidence(result):
+                print(f"{name} has no time to mark against: {result.reason or result.disturbed}", file=sys.stderr)
+        return self._rivals[name, case]
+
+    def _marks(self, part: Part, sheet: Sheet) -> Iterator[Mark]:
+        grade, is_secret = sheet.grade, bool(self.assignment.hidden)
+        if isinstance(part, Correct):
+            yield from (self._correct(part, case, grade) for case in part.cases)
+            return
+        earned: float | None
+        if isinstance(part, Manual):
+            earned, why = self.manual[part.name].get(grade.name, (None, "Not marked yet."))
+        elif grade.status != "pass":
+            earned, why = (0, NEEDS_ALL) if grade.status == "fail" else (None, "Not run.")
+        elif isinstance(part, Sanitizer):
+            earned, why = self._clean(part, grade.name)
+        elif isinstance(part, Faster):
+            earned, why = self._faster(part, grade.name)
+        elif place := sheet.places.get(part.name):
+            time = duration(median_ms(place.result, part))
+            earned, why = place.points, f"Rank {place.rank}, with {time}. {scoring_rule(part)}"
+        else:
+            earned, why = None, NO_EVIDENCE
+        yield Mark(part.name, part.name, part.points, earned, why, is_secret)
+
+    def _correct(self, part: Correct, case: str, grade: Grade) -> Mark:
+        points, result = part.points / len(part.cases), grade.results.get(case)
+        status = result.status if result else "failed" if grade.status == "fail" else "skipped"
+        earned = points if status == "ok" else None if status == "skipped" else 0
+        why = (result.reason or "Right.") if result else grade.reason
+        title = f"{part.name}: {self.assignment.label(case)}"
+        return Mark(part.name, title, points, earned, why, self.assignment.is_hidden(case))
+
+    def _clean(self, part: Sanitizer, name: str) -> tuple[float | None, str]:
+        self.judge.sanitize(self.entries[name], grade := self.grades[name])
+        if grade.sanitizer is None:
+            return None, "No mark yet: the sanitizer could not run."
+        return (part.points, "Clean.") if grade.sanitizer == CLEAN else (0, grade.sanitizer)
+
+    def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
+        result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
+        if beats(result, rival, part, CLOSE) == "tie" and self.most_rivals > 1:
+            again = self._interleave([name], part.case, self.variants[part.than.casefold()])
+            if again and all(map(is_evidence, again)):
+                result, rival = again
+        outcome = beats(result, rival, part)
+        if outcome == "no evidence":
+            return None, NO_EVIDENCE if rival.kernel else f"No mark yet: {part.than} could not be timed."
+        speed = times(median_ms(rival, part) / median_ms(result, part))
+        why = (
+            f"{speed} the speed of {part.than} on {self.assignment.label(part.case)}; over {part.factor:g}× is needed."
+        )
+        return part.points * (outcome == "faster"), why + " That is too close to tell." * (outcome == "tie")

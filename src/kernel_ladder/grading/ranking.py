@@ -1,0 +1,92 @@
+"""Places and their marks from times. The verdicts are those of measure/verdict.py."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate, pairwise
+from math import log
+
+from kernel_ladder.grading.assignment import CLOCKS, Faster, Ranking, Timed
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.verdict import Verdict, is_evidence, places, verdict
+
+# Times that were taken apart and tie at this much drift are worth taking again, in turn.
+CLOSE = 0.5
+
+
+@dataclass(frozen=True)
+class Place:
+    result: Result
+    rank: int
+    points: float
+
+
+def median_ms(result: Result, part: Timed) -> float:
+    return float(getattr(result, CLOCKS[part.clock]).median_ms)
+
+
+def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = None) -> dict[str, Place]:
+    """Fastest first. Those of one rank share its points, and a time that is no evidence gets no place."""
+    names, clock = _fastest_first(results, part), CLOCKS[part.clock]
+    field = [results[name] for name in names]
+    # A wide interval ties with everyone, which must not lift it over a faster median.
+    ranks = list(accumulate((place or 1 for place in places(field, clock)), max))
+    times = [median_ms(field[ranks.index(place)], part) for place in ranks]
+    limit_ms = median_ms(floor, part) if floor else float("inf")
+    costs = [min(ms, max(limit_ms, times[0])) for ms in times]
+    costs = list(map(log, costs)) if part.by == "log_time" else costs
+    found = {}
+    for name, result, place, cost in zip(names, field, ranks, costs, strict=True):
+        behind, span = (place - 1, len(names) - 1) if part.by == "rank" else (cost - costs[0], costs[-1] - costs[0])
+        is_under_floor = floor and verdict(field[ranks.index(place)], floor, clock) != "faster"
+        share = 1 if is_under_floor else behind / span if span else 0
+        found[name] = Place(result, place, round(part.points + (part.last - part.points) * share, 2))
+    return found
+
+
+def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> list[list[str]]:
+    """Runs of close neighbours. One of over `most` is cut where its times lie furthest apart."""
+
+    def cut(names: list[str]) -> list[list[str]]:
+        if len(names) < 2:
+            return []
+        pairs = [(results[one], results[other]) for one, other in pairwise(names)]
+        gaps = [
+            (verdict(one, other, CLOCKS[part.clock], CLOSE) != "tie", median_ms(other, part) / median_ms(one, part))
+            for one, other in pairs
+        ]
+        if len(names) <= most and not max(gaps)[0]:
+            return [names]
+        widest = gaps.index(max(gaps)) + 1
+        return cut(names[:widest]) + cut(names[widest:])
+
+    return cut(_fastest_first(results, part))
+
+
+def beats(result: Result, rival: Result, part: Faster, drift: float | None = None) -> Verdict:
+    """What the result would be against the rival if it took `factor` times as long."""
+
+    def slowed(timing: Timing | None) -> Timing | None:
+        if timing is None:
+            return None
+        times = (timing.median_ms, timing.low_ms, timing.high_ms, *timing.samples_ms)
+        median, low, high, *samples = (ms * part.factor for ms in times)
+        return Timing(median, low, high, samples)
+
+    handicapped = replace(result, kernel=slowed(result.kernel), transfer=slowed(result.transfer))
+    return verdict(handicapped, rival, CLOCKS[part.clock], drift)
+
+
+def scoring_rule(part: Ranking) -> str:
+    clock = "kernel time" if part.clock == "kernel" else "kernel time plus transfers"
+    rule = f"Ranked by median {clock}."
+    if part.points or part.last:
+        scale = {"rank": "rank", "time": "time", "log_time": "the logarithm of time"}[part.by]
+        rule += f" Scores fall from {part.points:g} for the first to {part.last:g} for the last, linearly in {scale}."
+        rule += f" One that is not faster than {part.floor} gets {part.last:g}." if part.floor else ""
+    return rule
+
+
+def _fastest_first(results: Mapping[str, Result], part: Ranking) -> list[str]:
+    timed = (name for name, result in results.items() if is_evidence(result))
+    return sorted(timed, key=lambda name: (median_ms(results[name], part), name.casefold()))

@@ -1,0 +1,187 @@
+"""Setting an assignment, and grading by it."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from zipfile import ZipFile
+
+import jsonschema
+import pytest
+import yaml
+from support import QUICK, REPOSITORY, quick_config, run_cli
+from test_grade import sandbox_absence
+
+from benchmarks import made_up_class
+from kernel_ladder.errors import InputError
+from kernel_ladder.files import write_text
+from kernel_ladder.grading.assignment import load_assignment
+from kernel_ladder.grading.handout import write_handout
+
+EXAMPLE = REPOSITORY / "examples/sparse_conv"
+SMALL = """
+workload = "gemm"
+public.small = { m = 48, n = 48, k = 48 }
+hidden.secret_4391 = { m = 3, n = 4391, k = 5 }
+marks = [
+    { name = "Correct", kind = "correct", points = 40 },
+    { name = "Clean", kind = "sanitizer", points = 10 },
+    { name = "Rank", kind = "ranking", points = 30, case = "small" },
+]
+"""
+# The fields of "Output format" in Gradescope's Autograder Specifications.
+VISIBILITY = {"enum": ["hidden", "after_due_date", "after_published", "visible"]}
+TEXT, NUMBER, PLAIN = {"type": "string"}, {"type": "number"}, {"const": "text"}
+
+
+def table(required, **fields):
+    return {"type": "object", "required": required, "properties": fields, "additionalProperties": False}
+
+
+TEST = table(
+    ["score"],
+    **{"score": NUMBER, "max_score": NUMBER, "name": TEXT, "output": TEXT, "visibility": VISIBILITY},
+    status={"enum": ["passed", "failed"]},
+)
+RESULTS = table(
+    ["score"],
+    **{"score": NUMBER, "output": TEXT, "visibility": VISIBILITY, "stdout_visibility": VISIBILITY},
+    **dict.fromkeys(("output_format", "test_output_format", "test_name_format"), PLAIN),
+    tests={"type": "array", "items": TEST},
+    leaderboard={"items": table(["name", "value"], name=TEXT, value=NUMBER, order={"enum": ["asc", "desc"]})},
+)
+
+
+@pytest.fixture(scope="module")
+def options():
+    return [f"--config={key}={value}" for key, value in QUICK.items()] + ["--no-sandbox"] * bool(sandbox_absence())
+
+
+@pytest.fixture(scope="module")
+def homework(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("course") / "hw"
+    assert run_cli("assign", "gemm", folder, "--backend=c").returncode == 0
+    write_text(folder / "assignment.toml", SMALL)
+    assert "Kept" in run_cli("assign", "gemm", folder).stdout
+    return folder
+
+
+@pytest.mark.parametrize("backend", ["c", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, backend):
+    made_up_class.write_class(tmp_path, backend)
+    done = run_cli("grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert made_up_class.differences(tmp_path / "grades") == []
+    assert "n is 4391" in done.stdout  # The instructor alone is told.
+    page = (tmp_path / "grades/students/slow.html").read_text(encoding="utf-8")
+    assert "the next rung is" in page and "No ceiling limits it" in page and "Rank 11" in page
+    assert not any(name in page for name in ("slowest", "original", "Zoë"))
+    assert "original" not in (tmp_path / "grades/students/copied.html").read_text(encoding="utf-8")
+    assert "expected" in (tmp_path / "grades/students/syntax.html").read_text(encoding="utf-8")
+
+
+def test_the_starter_holds_nothing_hidden_and_fails_until_it_is_filled_in(homework, tmp_path, options):
+    own = shutil.copytree(homework / "starter", tmp_path / "own")
+    assert not [path for path in own.rglob("*") if path.is_file() and b"4391" in path.read_bytes()]
+    command = "grade public.toml . --one"
+    steps = yaml.safe_load((own / ".github/workflows/check.yml").read_text())["jobs"]["check"]["steps"]
+    assert command in (own / "README.md").read_text(encoding="utf-8") and command in steps[-1]["run"]
+    blank = run_cli(*command.split(), *options, cwd=own)
+    assert blank.returncode == 1 and "never written" in blank.stdout
+    write_text(own / "kernel.c", made_up_class.kernel("c"))
+    filled = run_cli(*command.split(), *options, cwd=own)
+    assert filled.returncode == 0 and "Total: 30 of 30" in filled.stdout, filled.stdout + filled.stderr
+
+
+def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
+    overruns = "volatile int tile[4], last = 4; if (m < 0) tile[0] = 0; int unused = tile[last]"
+    write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=overruns))
+    done = run_cli("grade", homework, tmp_path / "mine.c", "--one", *options)
+    assert done.returncode == 0 and "Clean: 0 of 10" in done.stdout and "kernel.c:7" in done.stdout, done.stdout
+
+
+def test_the_autograder_runs_from_its_zip_and_keeps_hidden_results_back(homework, tmp_path):
+    with ZipFile(homework / "autograder.zip") as archive:
+        assert all(archive.getinfo(name).external_attr >> 16 & 0o111 for name in ("setup.sh", "run_autograder"))
+        archive.extractall(tmp_path / "source")
+    shutil.copy(tmp_path / "source/run_autograder", tmp_path)
+    write_text(tmp_path / "venv/bin/python", f'#!/bin/sh\nexec {sys.executable} "$@" --config=exclusive=false\n')
+    (tmp_path / "venv/bin/python").chmod(0o755)
+    write_text(tmp_path / "submission/kernel.c", made_up_class.kernel("c", first=made_up_class.TELLS))
+    done = subprocess.run(["bash", tmp_path / "run_autograder"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    text = (tmp_path / "results/results.json").read_text()
+    jsonschema.validate(results := json.loads(text), RESULTS)
+    assert [(test["name"], test["score"], test["visibility"]) for test in results["tests"]] == [
+        ("Correct: case small", 20, "visible"),
+        ("Correct: hidden case 1", 0, "after_published"),
+        ("Clean", 0, "after_published"),
+    ]
+    assert results["score"] == 20 and "4391" not in text + done.stdout
+
+
+def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, options):
+    workload = REPOSITORY / "examples/softmax/workload.py"
+    assert run_cli("assign", workload, "hw", "--backend=numpy", cwd=tmp_path).returncode == 0
+    assert [path.name for path in (tmp_path / "hw/starter/softmax").iterdir()] == ["workload.py"]
+    manifest = tmp_path / "hw/assignment.toml"
+    write_text(manifest, manifest.read_text(encoding="utf-8").replace("rows = 4096", "rows = 64"))
+    write_text(tmp_path / "mine.py", "import scipy.special as s\ndef solve(x):\n    return s.softmax(x, axis=-1)\n")
+    cache = f"--config=cache_dir={tmp_path / 'cache'}"
+    done = run_cli("grade", "hw", "mine.py", "--one", "--gradescope=results.json", *options, cache, cwd=tmp_path)
+    assert done.returncode == 0 and "Correct: hidden case 1: 30 of 30" in done.stdout, done.stdout + done.stderr
+    jsonschema.validate(results := json.loads((tmp_path / "results.json").read_text()), RESULTS)
+    assert [(one["name"], one["order"]) for one in results["leaderboard"]] == [("Ranking (ms)", "asc")]
+    assert not list(tmp_path.rglob("*.npz"))
+
+
+def test_a_declined_check_shape_fails_unless_the_assignment_allows_it(homework, tmp_path, options):
+    own = shutil.copytree(homework, tmp_path / "hw")
+    write_text(own / "starter/variant.toml", 'backend = "numpy"\nsource = "solve.py"\n')
+    write_text(own / "starter/solve.py", "")
+    declines = "    if n % 16:\n        raise Unsupported('n is odd')\n"
+    code = f"from kernel_ladder.variant import *\nclass Host(Variant):\n  def setup(self):\n    n = self.shape.n\n{declines}"
+    code += "    self.a, self.b, self.c = self.input('a'), self.input('b'), self.output()\n"
+    write_text(tmp_path / "mine.py", code + "  def compute(self):\n    self.c.host[...] = self.a.host @ self.b.host\n")
+    keys = 'workload = "gemm"\npublic.small = { m = 48, n = 48, k = 48 }\nmarks = [{ name = "A", kind = "correct", points = 1 }]\n'
+    for allowed, status in (("false", 1), ("true", 0)):
+        write_text(own / "assignment.toml", f"{keys}allow_declines = {allowed}\n")
+        done = run_cli("grade", own, tmp_path / "mine.py", "--one", *options)
+        assert done.returncode == status and "n=35, k=21: n is odd" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("workload =", "time_limit = 5\nworkload =", "time_limit: no such key"),
+        ("points = 40", "points = -1", r"marks\.1\.correct\.points"),
+        ('case = "small"', 'case = "smal"', "did you mean 'small'"),
+        ('case = "small"', 'case = "small", floor = "cpus"', "unknown gemm variant 'cpus'"),
+        ('case = "small"', 'case = "small", last = 31', "must not be above"),
+        ("secret_4391", "Small", "two cases are named"),
+        ('"Clean"', '"Rank"', "two parts of the marks are named"),
+        ("m = 3", "rows = 3", "unknown gemm parameter 'rows'"),
+        ("workload = ", "workload =\u00a0", "invisible no-break space"),
+    ],
+)
+def test_a_mistake_in_the_manifest_is_named(homework, old, new, cause):
+    write_text(homework / "edited.toml", SMALL.replace(old, new))
+    with pytest.raises(InputError, match=rf"edited\.toml: .*{cause}"):
+        load_assignment(homework / "edited.toml", quick_config())
+
+
+def test_an_option_cannot_override_the_manifest(homework, tmp_path):
+    done = run_cli("grade", homework, tmp_path, "--time-limit=5")
+    assert done.returncode == 2 and "--time-limit is for grading a workload" in done.stderr
+
+
+def test_the_worked_example_has_its_marks_and_a_starter_that_is_up_to_date(tmp_path):
+    copy = Path(shutil.copytree(EXAMPLE, tmp_path / "copy"))
+    assignment = load_assignment(copy / "assignment.toml", quick_config())
+    correct, ranking, report = assignment.parts
+    assert (correct.points, report.points) == (30, 40)
+    assert (ranking.points, ranking.last, ranking.by, ranking.clock) == (30, 1, "rank", "total")
+    write_handout(assignment)
+    for path in (path for path in (copy / "starter").rglob("*") if path.is_file()):
+        assert path.read_bytes() == (EXAMPLE / path.relative_to(copy)).read_bytes()
