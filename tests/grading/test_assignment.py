@@ -10,8 +10,8 @@ from zipfile import ZipFile
 import jsonschema
 import pytest
 import yaml
+from grading_support import sandbox_absence
 from support import QUICK, REPOSITORY, quick_config, run_cli
-from test_grade import sandbox_absence
 
 from benchmarks import made_up_class
 from kernel_ladder.errors import InputError
@@ -140,11 +140,12 @@ def test_a_declined_check_shape_fails_unless_the_assignment_allows_it(homework, 
     own = shutil.copytree(homework, tmp_path / "hw")
     write_text(own / "starter/variant.toml", 'backend = "numpy"\nsource = "solve.py"\n')
     write_text(own / "starter/solve.py", "")
-    declines = "    if n % 16:\n        raise Unsupported('n is odd')\n"
-    code = f"from kernel_ladder.variant import *\nclass Host(Variant):\n  def setup(self):\n    n = self.shape.n\n{declines}"
+    declines = "    if self.shape.n % 16:\n        raise Unsupported('n is odd')\n"
+    code = f"from kernel_ladder.variant import *\nclass Host(Variant):\n  def setup(self):\n{declines}"
     code += "    self.a, self.b, self.c = self.input('a'), self.input('b'), self.output()\n"
     write_text(tmp_path / "mine.py", code + "  def compute(self):\n    self.c.host[...] = self.a.host @ self.b.host\n")
-    keys = 'workload = "gemm"\npublic.small = { m = 48, n = 48, k = 48 }\nmarks = [{ name = "A", kind = "correct", points = 1 }]\n'
+    keys = 'workload = "gemm"\npublic.small = { m = 48, n = 48, k = 48 }\n'
+    keys += 'marks = [{ name = "A", kind = "correct", points = 1 }]\n'
     for allowed, status in (("false", 1), ("true", 0)):
         write_text(own / "assignment.toml", f"{keys}allow_declines = {allowed}\n")
         done = run_cli("grade", own, tmp_path / "mine.py", "--one", *options)

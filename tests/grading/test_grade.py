@@ -11,22 +11,13 @@ import sys
 from functools import partial
 
 import pytest
+from grading_support import sandbox_absence
 from starters import write_starter
 from support import QUICK, run_cli
-
-from kernel_ladder.errors import InputError
-from kernel_ladder.grading.sandbox import bubblewrap_works
 
 GRADE = ["grade", "gemm", "class", "--set=m=48", "--set=n=48", "--set=k=48"]
 GRADE += [f"--config={key}={value}" for key, value in QUICK.items()]
 CALL = "        self.product()"
-
-
-def sandbox_absence():
-    try:
-        return "" if bubblewrap_works() else "bubblewrap is not installed"
-    except InputError as error:
-        return str(error)
 
 
 @pytest.fixture(scope="module")

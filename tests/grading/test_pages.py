@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from grading_support import timed
 from support import make_case, quick_config
-from test_ranking import timed
 
 from kernel_ladder.grading import judge
 from kernel_ladder.grading.assignment import Assignment, Limits, Ranking, Rules

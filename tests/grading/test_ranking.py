@@ -1,14 +1,9 @@
 import pytest
+from grading_support import timed
 
 from kernel_ladder.grading.assignment import Faster, Ranking
 from kernel_ladder.grading.ranking import beats, close_groups, rank
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.statistics import Timing
-
-
-def timed(ms, transfer=0.0, spread=1.0, **others):
-    kernel = Timing(ms, ms / spread, ms * spread, [ms] * 15)
-    return Result("case", {}, kernel=kernel, transfer=Timing.of([transfer]), **others)
 
 
 def ranked(times, floor=None, **keys):

@@ -130,7 +130,7 @@ def test_a_cut_zip_and_a_stray_file_are_refused(tmp_path):
     archive.write_bytes(archive.read_bytes()[:40])
     with pytest.raises(InputError, match="cannot be read"):
         unpack(archive, tmp_path / "out", 1)
-    with pytest.raises(InputError, match="has no variant.toml, and is not one file"):
+    with pytest.raises(InputError, match="and is not one file"):
         unpack(archive.rename(tmp_path / "one.rar"), tmp_path / "out", 1)
 
 

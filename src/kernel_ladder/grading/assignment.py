@@ -26,9 +26,9 @@ class _Table(BaseModel):
 
 
 class Limits(_Table):
-    time_s: Positive = 60
-    memory_mb: Positive = 8000
-    size_mb: Positive = 20
+    time_s: Positive = 60.0
+    memory_mb: Positive = 8000.0
+    size_mb: Positive = 20.0
 
 
 class _Part(_Table):

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import tomllib
 from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
@@ -61,16 +62,22 @@ def write_results(path: Path, sheet: Sheet, assignment: Assignment) -> None:
 
 def write_autograder(path: Path, assignment: Assignment, extras: list[str]) -> None:
     """It carries this very kernel-ladder, so that the marks there are the marks here."""
-    needs = [line for line in metadata.requires("kernel-ladder") or () if "extra ==" not in line]
     scripts = {"setup.sh": SETUP.format(extras=shlex.join(extras)), "run_autograder": RUN}
     with atomic_path(path) as partial, ZipFile(partial, "w", ZIP_DEFLATED, strict_timestamps=False) as archive:
         for name, text in scripts.items():
             script = ZipInfo(name)
             script.external_attr = 0o100755 << 16
             archive.writestr(script, text)
-        archive.writestr("requirements.txt", "".join(f"{line}\n" for line in needs))
+        archive.writestr("requirements.txt", "".join(f"{line}\n" for line in _requirements()))
         for name, file in dict(_contents(assignment)).items():
             archive.write(file, name)
+
+
+def _requirements() -> list[str]:
+    """A checkout need not be installed, and an installed package has no pyproject.toml."""
+    if (project := ROOT / "pyproject.toml").is_file():
+        return list(tomllib.loads(project.read_text(encoding="utf-8"))["project"]["dependencies"])
+    return [line for line in metadata.requires("kernel-ladder") or () if "extra ==" not in line]
 
 
 def _contents(assignment: Assignment) -> Iterator[tuple[str, Path]]:
