@@ -17,8 +17,9 @@ struct Pipeline {
 
     // One thread calls this, before a barrier of the block, or of the cluster if other blocks use the pipeline.
     // The counts are the arrivals for one use of a stage.
-    __device__ void init(int consumers, int producers = 1) {
-        for (int stage = 0; stage < Stages; ++stage) {
+    // To start sooner, one thread in each of `warps` warps may call it, with its own `warp`.
+    __device__ void init(int consumers, int producers = 1, int warp = 0, int warps = 1) {
+        for (int stage = warp; stage < Stages; stage += warps) {
             ptx::mbarrier_init(full[stage], producers);
             ptx::mbarrier_init(empty[stage], consumers);
         }

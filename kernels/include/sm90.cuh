@@ -33,11 +33,30 @@ __device__ inline void barrier_cluster_arrive_relaxed() {
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 }
 
+// Arrives once this thread's writes to its own block's shared memory can be seen. It need not wait for any others.
+__device__ inline void barrier_cluster_arrive_shared() {
+#if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208
+    asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+    barrier_cluster_arrive_relaxed();
+#else
+    barrier_cluster_arrive();
+#endif
+}
+
 // The address of the same place in the shared memory of block `rank`.
 __device__ inline uint32_t mapa(const void* shared, uint32_t rank) {
     uint32_t address;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(shared)), "r"(rank));
     return address;
+}
+
+__device__ inline float4 ld_shared_cluster(uint32_t address) {
+    float4 values;
+    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(values.x), "=f"(values.y), "=f"(values.z), "=f"(values.w)
+                 : "r"(address)
+                 : "memory");
+    return values;
 }
 
 // True in one lane of a whole warp. Under it, the compiler knows that operands are uniform.
@@ -126,10 +145,17 @@ __device__ inline void st_async(void* shared, uint32_t rank, float4 values, Mbar
 
 // TMA. One thread starts a copy of a whole tile; elements outside the matrix load as zeros and are not stored.
 
+// A copy into the block's own memory. Only newer toolkits can say so, and on 12.0 the wider name costs a call.
+#if __CUDA_ARCH__ >= 1000
+#define KL_OWN_SHARED "shared::cta"
+#else
+#define KL_OWN_SHARED "shared::cluster"
+#endif
+
 // Starts a copy of consecutive bytes from global memory, which `landed` counts.
 __device__ inline void cp_async_bulk(void* shared, const void* global, uint32_t bytes, Mbarrier& landed) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(shared)),
+    asm volatile("cp.async.bulk." KL_OWN_SHARED
+                 ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(shared_address(shared)),
                  "l"(global), "r"(bytes), "r"(shared_address(&landed))
                  : "memory");
 }
@@ -145,11 +171,10 @@ __device__ inline void prefetch_tensormap(const TensorMap& map) {
 
 // From global to shared memory.
 __device__ inline void cp_async_bulk_tensor(void* shared, const TensorMap& map, int row, int column, Mbarrier& landed) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
-            shared_address(shared)),
-        "l"(&map), "r"(column), "r"(row), "r"(shared_address(&landed))
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.2d." KL_OWN_SHARED
+                 ".global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(column), "r"(row), "r"(shared_address(&landed))
+                 : "memory");
 }
 
 // One read that lands, and is counted, at the same addresses in each block whose bit is set in `blocks`.
@@ -172,11 +197,10 @@ __device__ inline void cp_async_bulk_tensor(const TensorMap& map, int row, int c
 // Both directions for a map of three dimensions.
 __device__ inline void cp_async_bulk_tensor(void* shared, const TensorMap& map, int plane, int row, int column,
                                             Mbarrier& landed) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
-            "r"(shared_address(shared)),
-        "l"(&map), "r"(column), "r"(row), "r"(plane), "r"(shared_address(&landed))
-        : "memory");
+    asm volatile("cp.async.bulk.tensor.3d." KL_OWN_SHARED
+                 ".global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(shared)),
+                 "l"(&map), "r"(column), "r"(row), "r"(plane), "r"(shared_address(&landed))
+                 : "memory");
 }
 
 __device__ inline void cp_async_bulk_tensor(const TensorMap& map, int plane, int row, int column, const void* shared) {
