@@ -1,6 +1,5 @@
 from kernel_ladder.variant import ceil_div, round_up
 from kernels.gemm.naive.host import Host as WholeMatrix
-from kernels.gemm.rows import as_rows
 
 BANDS = 8
 
@@ -10,7 +9,7 @@ class Host(WholeMatrix):
 
     def setup(self) -> None:
         super().setup()
-        self.a_rows, self.c_rows = as_rows(self.a), as_rows(self.c)
+        self.a_rows, self.c_rows = self.a.reshape(self.rows, -1), self.c.reshape(self.rows, -1)
         height = round_up(ceil_div(self.rows, BANDS), self.defines["TILE_M"])
         self.bands = []
         for start in range(0, self.rows, height):

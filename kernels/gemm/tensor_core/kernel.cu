@@ -1,6 +1,6 @@
 // The register tile, one level up: a warp holds 4 × 2 fragments of 16 × 16 sums, and one call multiplies a whole
-// fragment on the tensor cores. They take fp16, so preparation narrows a and b. It also pads them to whole tiles and
-// transposes b to (n × k), which leaves only the final store to test bounds.
+// fragment on the tensor cores. They take fp16. Preparation pads a and b to whole tiles and transposes b to (n × k),
+// which leaves only the final store to test bounds.
 #include <mma.h>
 
 #include "gemm/repack.cuh"

@@ -1,0 +1,18 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+
+from kernel_ladder.variant import Variant
+
+
+class Host(Variant):
+    def setup(self) -> None:
+        self.a, self.b, self.c = self.input("a"), self.input("b"), self.output()
+        # The two modes with three products are faster, and miss fp32's tolerance.
+        product = jax.jit(partial(jnp.dot, precision="BF16_BF16_F32_X6"))
+        operands = (jax.ShapeDtypeStruct(buffer.shape, buffer.dtype) for buffer in (self.a, self.b))
+        self.product = product.lower(*operands).compile()
+
+    def compute(self) -> None:
+        self.c.array = self.product(self.a.array, self.b.array)

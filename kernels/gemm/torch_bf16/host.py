@@ -1,0 +1,5 @@
+from kernels.gemm.torch_fp16.host import Host as Converting
+
+
+class Host(Converting):
+    arithmetic = result = "bfloat16"
