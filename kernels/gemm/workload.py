@@ -45,7 +45,10 @@ class Gemm(kl.Workload):
     shapes: ClassVar = {
         f"{m}x{n}x{k}": {"m": m, "n": n, "k": k} for m, n, k in SQUARES + FEW_ROWS + LONG_K + LAYERS + SHORT_OR_RAGGED
     }
-    shape_variants: ClassVar = ("hopper", "fp64_tensor_core", "torch", "torch_fp16")
+    shape_variants: ClassVar = (
+        *("hopper", "hopper_bf16", "hopper_fp32"),
+        *("torch", "torch_fp64", "jax", "torch_fp16", "torch_bf16"),
+    )
 
     def __post_init__(self) -> None:
         for name, size in self.variant_shape().items():

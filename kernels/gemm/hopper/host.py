@@ -1,31 +1,56 @@
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import cache
 
-from kernel_ladder.variant import ceil_div
-from kernels.gemm.repack import RepackingHost
-from kernels.gemm.rows import as_rows
+from kernel_ladder.variant import round_up
+from kernels.gemm.cost import Costs
+from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
 
-TILE_M, THREADS = 128, 384
-PATCH = (16, 64)  # what a warp stores at a time
-SWIZZLE = 128
-SECTOR = 16  # values; every row starts on one of the memory's 32-byte sectors
+PANEL, SHORT_STEPS = 64, 3
+STORE = (16, PANEL)  # what a warp stores at a time
+TILES = [(tile_m, tile_n) for tile_n in (PANEL, 2 * PANEL) for tile_m in range(16, 257, 16)]
+COSTS = Costs(
+    value_bytes=2,
+    step=0.0348,
+    step_area=0.0186,
+    step_edge=1.32e-05,
+    request_kb=0.00782,
+    l2_kb=0.000143,
+    memory_mb=0.284,
+    least_blocks=34.9,
+    merging=34.2,
+    straddling=0.438,
+    tile=0.694,
+    store_area=0.13,
+    team=0.518,
+    splits=1.39,
+    splits_area=0.174,
+    slices=1.41,
+    slice=0.0282,
+    slices_mb=0.662,
+)
 
 
-class Host(RepackingHost):
-    def bind_product(self) -> Callable[[], None]:
-        a = self.operand("a", "float16", (1, SECTOR))
-        b = self.operand("b", "float16", (1, SECTOR), transposed=True)
-        c = as_rows(self.output(dtype="float16"))
-        m, n, k = self.rows, self.shape.n, self.shape.k
-        device, cluster, tile_k = self.device, self.defines["CLUSTER"], self.defines["TILE_K"]
-        tile_n = 256 if n > 128 else 128
-        a_map = device.tensor_map(a, (TILE_M, tile_k), SWIZZLE)
-        b_map = device.tensor_map(b, (tile_n // cluster, tile_k), SWIZZLE)
+class Host(PlanningHost):
+    def plans(self) -> Iterator[Plan]:
+        m, n, _ = self.sizes
+        tiles = [tile for tile in TILES if tile[0] <= round_up(m, 16) and tile[1] <= round_up(n, PANEL)]
+        return plans(self.sizes, tiles, cache(self.resident))
+
+    def choose(self) -> Plan:
+        return min(self.plans(), key=COSTS.of)
+
+    def bind(self) -> None:
+        plan = self.choose()
+        bf16 = self.device.spec.precision == "bf16"
+        # With a short k the stores are the limit, and more of them in flight are worth a stage of the ring.
+        patches = 4 if plan.waves > 1 and plan.steps <= SHORT_STEPS else 2
+        self.chosen = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "PATCHES": patches, "BF16": int(bf16)}
+        a, b, c = self.operands("bfloat16" if bf16 else "float16")
+        a, b = self.aligned(a, b)
+        a_map = self.tensor_map(a, (plan.tile_m // plan.abreast, TILE_K))
+        b_map = self.tensor_map(b, (TILE_K // plan.stack, PANEL))
         # TMA needs rows of whole 16 bytes. For other widths the kernel stores by itself and ignores this map.
-        c_map = device.tensor_map(c, PATCH, SWIZZLE) if n % 8 == 0 else a_map
-
-        # The fewest clusters that finish in the fewest rounds: more would only compete for memory and power.
-        stacks = ceil_div(m, TILE_M * cluster) * ceil_div(n, tile_n)
-        clusters = ceil_div(stacks, ceil_div(stacks, device.multiprocessors // cluster))
-        return device.kernel(f"gemm_{tile_n}").bind(
-            clusters * cluster, THREADS, a_map, b_map, c_map, c, m, n, k, shared=device.max_shared_bytes
-        )
+        c_map = self.tensor_map(c, STORE) if plan.n % 8 == 0 else a_map
+        threads = 2 * plan.tile_n + (128 if plan.tile_n == 128 and plan.tile_m > 128 else 32)
+        slices = self.slices(plan.slices, c)
+        self.launch_gemm(plan, threads, slices, c, a_map, b_map, c_map, c, slices if plan.slices > 1 else None)

@@ -1,193 +1,230 @@
-// c (m × n) = a (m × k) · b (n × k)ᵀ in fp16 with fp32 sums, built so that Hopper's tensor cores never wait.
+// c (m × n) = a (m × k) · b (k × n) in fp16 or bf16 with fp32 sums, built so that Hopper's tensor cores never wait.
 //
-// - Specialised warps. One thread copies slices of a and b into a ring of STAGES buffers by TMA. Two warpgroups
-//   multiply them straight from shared memory by wgmma, 64 rows each. Two barriers a stage, `full` and `empty`, are
-//   all the synchronisation that there is.
-// - Clusters. CLUSTER blocks take a stack of tiles, one above the other, so they need the same slices of b. Each
-//   loads a share and multicasts it, which spares a third of the reads from L2.
+// - Specialised warps. One thread copies steps of a and b into a ring of buffers by TMA, and one or two warpgroups
+//   multiply them straight from shared memory by wgmma. The ring's barriers are all the synchronisation in the loop.
+// - Swapped operands. wgmma's first operand has exactly 64 rows, but its second may have 8 to 256 columns. So the
+// kernel
+//   computes cᵀ = bᵀ · aᵀ: a warpgroup takes a panel of 64 columns of b, read as they lie through the transposed
+//   layout, and TILE_M is any multiple of 16. A few rows waste nothing, and many can be cut to fill the last wave of
+//   blocks.
+// - Clusters, which multicast their operands and split k: see schedule.cuh.
 // - A persistent grid. A block takes tile after tile, and the ring runs on from one into the next.
-// - Hidden stores. A finished tile waits in registers as fp16, and leaves by TMA during the next one's first slices,
-//   through patches of shared memory that each warp has to itself. The feeding warpgroup gives up those registers.
-#include "gemm/repack.cuh"
-#include "hopper.cuh"
+// - Hidden stores. A finished tile waits in registers as 16-bit values, and leaves by TMA during the next one's first
+//   steps, through patches of shared memory. The producer's warpgroup gives up those registers.
+#include "pipeline.cuh"
 
-constexpr int TILE_M = 128;
-static_assert(TILE_K == 64);
-constexpr int MULTIPLYING_WARPS = 8, THREADS = 32 * (MULTIPLYING_WARPS + 4);
-constexpr int PATCH_M = 16, PATCH_N = 64;
-using Patch = half[PATCH_M][PATCH_N];
+// The host builds this file with the tile that it picks for a shape.
+#ifndef TILE_M
+#define TILE_M 256
+#define TILE_N 128
+#define PATCHES 2
+#define BF16 0
+#endif
+
+using Element = std::conditional_t<BF16, __nv_bfloat16, half>;
+
+#include "gemm/pad.cuh"
+#include "gemm/schedule.cuh"
+
+using ptx::Major;
+
+constexpr int PANEL = 64, GROUPS = TILE_N / PANEL, CONSUMERS = 128 * GROUPS, SUMS = TILE_M / 2;
+constexpr bool NEEDS_REGISTERS = GROUPS == 2 && TILE_M > 128;
+constexpr int THREADS = CONSUMERS + (NEEDS_REGISTERS ? 128 : 32);
+constexpr int PATCH_M = TILE_M < 64 ? TILE_M : 64, LEAVING = (TILE_M + PATCH_M - 1) / PATCH_M;
+static_assert(TILE_M % 16 == 0 && TILE_M <= 256 && GROUPS <= 2);
 
 // Every row is 128 bytes, swizzled: its 16-byte piece i lies at i ^ (row % 8), so a column spans all banks.
-template <int TILE_N>
+struct Stage {
+    Element a[TILE_M][TILE_K];
+    Element b[GROUPS][TILE_K][PANEL];
+};
+using Patch = Element[PATCH_M][PANEL];
+
+constexpr int ROOM = (SHARED_BYTES - 1024 - GROUPS * PATCHES * sizeof(Patch)) / sizeof(Stage);
+constexpr int RING = ROOM < STAGES ? ROOM : STAGES;
+
 struct Shared {
-    static constexpr int SLOTS = STAGES * (TILE_M + 256) / (TILE_M + TILE_N);  // Narrower stages, so more of them.
-    half a[SLOTS][TILE_M][TILE_K];
-    half b[SLOTS][TILE_N][TILE_K];
-    Patch patches[MULTIPLYING_WARPS][2];
-    Mbarrier full[SLOTS], empty[SLOTS];
+    Stage stages[RING];
+    Patch patches[GROUPS][PATCHES];
+    Pipeline<RING> pipeline;
 };
 
-// This block's tiles. Stacks are numbered down the columns of a band that is BAND stacks high, so that those in
-// progress cover a near square of c and share their operands in L2.
-template <int TILE_N>
-struct Tiles {
-    int down, across, stack = blockIdx.x / CLUSTER;
-    int row, column;
+__device__ void produce(Shared& shared, const ptx::TensorMap& a, const ptx::TensorMap& b, const Plan& plan) {
+    const Sharing rows = same_rows(plan), columns = same_columns(plan);
+    Producer producer(shared.pipeline);
+    Tiles tile(plan);
+    meet_team<THREADS>(plan);
+    if (threadIdx.x >= CONSUMERS + 32 || !ptx::elect_sync()) return;
+    ptx::griddepcontrol_wait();
+    do {
+        for (int step = 0, depth = tile.first_step * TILE_K; step < tile.steps; ++step, depth += TILE_K) {
+            const auto [stage, full] = producer.acquire(sizeof(Stage));
+#pragma unroll
+            for (int panel = 0; panel < GROUPS; ++panel)
+                columns.load(shared.stages[stage].b[panel], b, depth, tile.column + panel * PANEL, full);
+            rows.load(shared.stages[stage].a, a, tile.row, depth, full);
+        }
+    } while (tile.next());
+    if (plan.team() > 1) producer.drain();
+}
 
-    __device__ Tiles(int m, int n) : down((m - 1) / (TILE_M * CLUSTER) + 1), across((n - 1) / TILE_N + 1) {}
+// A consumer thread's part of the product. Its sums[4j + 2h + i] is row 8j + 2 (lane % 4) + i of the tile, and
+// column 16 warp + 8h + lane / 4 of its warpgroup's panel.
+struct Product {
+    Shared& shared;
+    Consumer<RING> consumer;
+    const int group, team, first_rank;
+    float sums[SUMS];
 
-    __device__ bool next() {
-        if (stack >= down * across) return false;
-        const int band = stack / (BAND * across), within = stack % (BAND * across);
-        const int height = min(BAND, down - band * BAND);
-        row = ((band * BAND + within % height) * CLUSTER + cluster_rank()) * TILE_M;
-        column = within / height * TILE_N;
-        stack += gridDim.x / CLUSTER;
-        return true;
+    // The shuffle tells the compiler that a warp's lanes agree, so it keeps descriptors in uniform registers.
+    __device__ Product(Shared& shared, const Plan& plan)
+        : shared(shared),
+          consumer(shared.pipeline),
+          group(__shfl_sync(~0u, threadIdx.x / 128, 0)),
+          team(plan.team()),
+          first_rank(Seat(plan).first) {}
+
+    __device__ void release() { consumer.release(threadIdx.x % 32 < team, first_rank + threadIdx.x % 32); }
+
+    __device__ void add_step(bool first) {
+        const Stage& stage = shared.stages[consumer.wait()];
+        const uint64_t a = ptx::k_major_descriptor(stage.a);
+        const uint64_t b = ptx::mn_major_descriptor(stage.b[group], sizeof(stage.b[0]));
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < TILE_K / 16; ++i)
+            ptx::wgmma_mma_async<Element, Major::MN, Major::K>(sums, b + 128 * i, a + 2 * i, !first || i > 0);
+        ptx::wgmma_commit_group();
+        // This step stays in flight, so the tensor cores have work while the one before is handed back.
+        ptx::wgmma_wait_group<1>();
+        if (!first) release();
+    }
+
+    __device__ void finish() {
+        ptx::wgmma_wait_group();
+        ptx::pin_registers(sums);
+        release();
     }
 };
 
-template <int TILE_N>
-__device__ void feed(Shared<TILE_N>& shared, const TensorMap& a, const TensorMap& b, int m, int n, int k) {
-    const int share = cluster_rank() * (TILE_N / CLUSTER);
-    RingCursor<Shared<TILE_N>::SLOTS> at;
-    for (Tiles<TILE_N> tile(m, n); tile.next();) {
-        for (int depth = 0; depth < k; depth += TILE_K, at.advance()) {
-            Mbarrier& full = shared.full[at.slot];
-            shared.empty[at.slot].wait(at.lap ^ 1);
-            full.arrive_expecting(sizeof(shared.a[0]) + sizeof(shared.b[0]));
-            load_tile(shared.a[at.slot], a, tile.row, depth, full);
-            if constexpr (CLUSTER == 1)
-                load_tile(shared.b[at.slot], b, tile.column, depth, full);
-            else
-                multicast_tile(shared.b[at.slot][share], b, tile.column + share, depth, full, (1 << CLUSTER) - 1);
+// A warpgroup's finished part of a tile, on its way to c.
+struct Leaving {
+    uint32_t pairs[TILE_M / 16][4];
+    int row = -1, column = 0, buffer = 0;
+
+    __device__ void take(const Product& product, const Tiles& tile) {
+#pragma unroll
+        for (int i = 0; i < SUMS / 2; ++i)
+            pairs[i / 4][i % 4] = ptx::cvt_x2<Element>(product.sums[2 * i], product.sums[2 * i + 1]);
+        row = tile.row, column = tile.column + product.group * PANEL;
+    }
+
+    // The warps transpose their columns into a patch, and then each sends 16 of its rows.
+    // After the last tile, the warpgroup's own panels of the ring serve as further patches.
+    __device__ void store(int index, bool last, Shared& shared, int group, const ptx::TensorMap& map, Element* c,
+                          const Plan& plan) {
+        const int top = index * PATCH_M;
+        const int warp = __shfl_sync(~0u, threadIdx.x / 32 % 4, 0), lane = threadIdx.x % 32;
+        const bool in_ring = last && index < RING;
+        auto* patch = in_ring ? shared.stages[index].b[group] : shared.patches[group][buffer];
+        if (!in_ring && ++buffer == PATCHES) buffer = 0;
+#pragma unroll
+        for (int y = 0; y < PATCH_M && top + y < TILE_M; y += 16)
+            ptx::stmatrix_trans(&patch[y + lane / 16 * 8 + lane % 8][8 * ((2 * warp + lane / 8 % 2) ^ lane % 8)],
+                                pairs[(top + y) / 16]);
+        ptx::fence_proxy_async();
+        if (!in_ring) ptx::cp_async_bulk_wait_group_read<PATCHES - 2>();  // The next patch's buffer is then free.
+        ptx::bar_sync(2 + group, 128);
+        const int y = 16 * warp, first_row = row + top + y;
+        if (top + y < TILE_M) {
+            if (plan.n % 8)
+                store_by_lanes(patch + y, c, first_row, column, plan.m, plan.n);
+            else if (ptx::elect_sync())
+                ptx::cp_async_bulk_tensor(map, first_row, column, patch[y]);
+        }
+        ptx::cp_async_bulk_commit_group();
+    }
+
+    // For a matrix whose width TMA cannot take.
+    static __device__ void store_by_lanes(const Element (*rows)[PANEL], Element* c, int row, int column, int m, int n) {
+        const int x = threadIdx.x % 32;
+        Element* to = c + size_t(row) * n + column + x;
+#pragma unroll 4
+        for (int y = 0; y < 16; ++y, to += n) {
+            const Element left = rows[y][x ^ y % 8 * 8], right = rows[y][(x + 32) ^ y % 8 * 8];
+            if (row + y < m && column + x < n) to[0] = left;
+            if (row + y < m && column + x + 32 < n) to[32] = right;
         }
     }
-    // This block must outlive its neighbours' last arrivals at its barriers.
-    for (int slot = 0; slot < shared.SLOTS; ++slot, at.advance()) shared.empty[at.slot].wait(at.lap ^ 1);
-}
-
-struct Output {
-    const TensorMap& map;
-    half* values;
-    int m, n;
 };
 
-// For a matrix whose width TMA cannot take.
-__device__ void store_by_lanes(const Patch& patch, const Output& c, int row, int column) {
-    for (int y = 0; y < min(PATCH_M, c.m - row); ++y)
-        for (int x = threadIdx.x % 32; x < min(PATCH_N, c.n - column); x += 32)
-            c.values[size_t(row + y) * c.n + column + x] = patch[y][x ^ (y % 8 * 8)];
-}
-
-// Sends 16 × 64 outputs from a warp's registers to c. A warp has two patches: it fills one while TMA drains the other.
-__device__ void store(const uint32_t (&squares)[PATCH_N / 16][4], Patch& patch, const Output& c, int row, int column) {
-    const int lane = threadIdx.x % 32;
-    if (lane == 0) wait_for_stores<1>();
-    __syncwarp();
+__device__ void multiply_whole_tiles(Shared& shared, const ptx::TensorMap& map, Element* c, const Plan& plan) {
+    Product product(shared, plan);
+    Leaving leaving;
+    Tiles tile(plan);
+    do {
+        int step = 0;
+        if (leaving.row >= 0) {
 #pragma unroll
-    for (int i = 0; i < PATCH_N / 16; ++i)
-        store_matrices(&patch[lane % 16][8 * ((2 * i + lane / 16) ^ lane % 8)], squares[i]);
-    publish_shared();
-    __syncwarp();
-    if (c.n % 8)
-        store_by_lanes(patch, c, row, column);
-    else if (lane == 0)
-        store_tile(c.map, row, column, patch);
-    __syncwarp();
-}
-
-template <int TILE_N>
-__device__ void multiply(Shared<TILE_N>& shared, const Output& c, int k) {
-    constexpr int PATCHES = TILE_N / PATCH_N;
-    // The shuffle tells the compiler that a warp's lanes agree, so it keeps operands in uniform registers.
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32;
-    float sums[TILE_N / 2];
-    RingCursor<Shared<TILE_N>::SLOTS> at;
-    uint32_t previous = 0;
-    const auto release_previous = [&] {
-        if (lane < CLUSTER) shared.empty[previous].arrive_in_block(lane);
-    };
-    const auto add_slice = [&](int depth) {
-        const uint64_t a = swizzled_operand(shared.a[at.slot][warp / 4 * 64]), b = swizzled_operand(shared.b[at.slot]);
-        shared.full[at.slot].wait(at.lap);
-        begin_products();
-        // An operand's address counts in 16 bytes, so 2 more is the next 16 values of k.
-#pragma unroll
-        for (int step = 0; step < TILE_K / 16; ++step) wgmma(sums, a + 2 * step, b + 2 * step, depth + step > 0);
-        commit_products();
-        // This slice stays in flight, so the tensor cores have work while the one before is handed back.
-        wait_for_products<1>();
-        if (depth > 0) release_previous();
-        previous = at.slot;
-        at.advance();
-    };
-
-    // The warp's 16 rows of the last tile, as pairs of fp16, and their place in c.
-    uint32_t finished[PATCHES][PATCH_N / 16][4];
-    int row = -1, column = 0;
-    const auto store_finished = [&](int patch) {
-        if (row >= 0) store(finished[patch], shared.patches[warp][patch % 2], c, row, column + patch * PATCH_N);
-    };
-
-    for (Tiles<TILE_N> tile(c.m, c.n); tile.next();) {
-#pragma unroll
-        for (int patch = 0; patch < PATCHES; ++patch) {
-            add_slice(patch * TILE_K);
-            store_finished(patch);
+            for (int patch = 0; patch < LEAVING; ++patch) {
+                if (step < tile.steps) product.add_step(step++ == 0);
+                leaving.store(patch, false, shared, product.group, map, c, plan);
+            }
         }
-        for (int depth = PATCHES * TILE_K; depth < k; depth += TILE_K) add_slice(depth);
-        wait_for_products();
-        pin_registers(sums);
-        release_previous();
+#pragma unroll 1
+        for (; step < tile.steps; ++step) product.add_step(step == 0);
+        product.finish();
+        leaving.take(product, tile);
+    } while (tile.next());
 #pragma unroll
-        for (int i = 0; i < TILE_N / 4; ++i)
-            finished[i / 16][i / 4 % 4][i % 4] = pack_halves(sums[2 * i], sums[2 * i + 1]);
-        row = tile.row + warp * PATCH_M, column = tile.column;
-    }
-#pragma unroll
-    for (int patch = 0; patch < PATCHES; ++patch) store_finished(patch);
-    if (lane == 0) wait_for_stores();
+    for (int patch = 0; patch < LEAVING; ++patch) leaving.store(patch, true, shared, product.group, map, c, plan);
+    ptx::cp_async_bulk_wait_group_read();
 }
 
-template <int TILE_N>
-__device__ void gemm(const TensorMap& a, const TensorMap& b, const TensorMap& c_map, half* c, int m, int n, int k) {
+// Where k is cut, a block has one part of one tile.
+__device__ void multiply_part(Shared& shared, Element* c, float* slices, const Plan& plan) {
+    Product product(shared, plan);
+    Tiles tile(plan);
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; ++step) product.add_step(step == 0);
+    product.finish();
+    auto& part = reinterpret_cast<Part<TILE_M, TILE_N>&>(shared.stages);
+    static_assert(sizeof(part) <= sizeof(shared.stages));
+    const int y = threadIdx.x % 4 * 2;
+    const int x = product.group * PANEL + threadIdx.x / 32 % 4 * 16 + threadIdx.x % 32 / 4;
+    ptx::bar_sync(1, CONSUMERS);
+#pragma unroll
+    for (int i = 0; i < SUMS; ++i) part.sums[y + i / 4 * 8 + i % 2][x + i / 2 % 2 * 8] = product.sums[i];
+    float* slice = slices + tile.slice * slice_pitch(size_t(plan.m) * plan.n);
+    if (plan.slices > 1)
+        part.add_splits<CONSUMERS>(plan, slice, plan.m, plan.n, tile.row, tile.column);
+    else
+        part.add_splits<CONSUMERS>(plan, c, plan.m, plan.n, tile.row, tile.column);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    gemm(const __grid_constant__ ptx::TensorMap a, const __grid_constant__ ptx::TensorMap b,
+         const __grid_constant__ ptx::TensorMap c_map, Element* c, float* slices, const __grid_constant__ Plan plan) {
     extern __shared__ __align__(1024) uint8_t memory[];
-    static_assert(sizeof(Shared<TILE_N>) <= 227 * 1024);
-    auto& shared = *reinterpret_cast<Shared<TILE_N>*>(memory);
-    k = max(k, TILE_N / PATCH_N * TILE_K);  // A slice for each patch to leave behind; those past the end are zeros.
-    const bool feeds = threadIdx.x == 32 * MULTIPLYING_WARPS;
-    if (feeds) {
-        prefetch_map(a);
-        prefetch_map(b);
-        for (int slot = 0; slot < shared.SLOTS; ++slot) {
-            shared.full[slot].init(1);
-            shared.empty[slot].init(MULTIPLYING_WARPS * CLUSTER);
-        }
-        publish_barriers();
-    }
-    __syncwarp();
-    cluster_meet();
-
-    if (threadIdx.x < 32 * MULTIPLYING_WARPS) {
-        claim_registers<232>();
-        multiply(shared, {c_map, c, m, n}, k);
+    auto& shared = *reinterpret_cast<Shared*>(memory);
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    if (warp >= CONSUMERS / 32) {
+        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_dec<40>();
+        produce(shared, a, b, plan);
     } else {
-        keep_only_registers<40>();
-        if (feeds) feed(shared, a, b, m, n, k);
+        if (ptx::elect_sync()) {
+            if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b : warp == 1 ? a : c_map);
+            shared.pipeline.init(CONSUMERS / 32 * plan.team(), 1, warp, CONSUMERS / 32);
+        }
+        __syncwarp();
+        meet_team<THREADS>(plan);
+        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_inc<232>();
+        if (plan.cuts_k()) {
+            ptx::griddepcontrol_launch_dependents();
+            multiply_part(shared, c, slices, plan);
+        } else {
+            multiply_whole_tiles(shared, c_map, c, plan);
+        }
     }
-    __syncwarp();
-    cluster_meet();
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-    gemm_256(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-             const __grid_constant__ TensorMap c_map, half* c, int m, int n, int k) {
-    gemm<256>(a, b, c_map, c, m, n, k);
-}
-
-extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER)
-    gemm_128(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-             const __grid_constant__ TensorMap c_map, half* c, int m, int n, int k) {
-    gemm<128>(a, b, c_map, c, m, n, k);
 }

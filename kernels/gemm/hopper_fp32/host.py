@@ -1,0 +1,83 @@
+from collections.abc import Iterator
+from functools import cache
+
+from kernel_ladder.variant import ceil_div, round_up
+from kernels.gemm.cost import Costs
+from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
+
+BOX = 32
+STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh
+SPLITTING_THREADS = 128
+TILES = [(tile_m, tile_n) for tile_n in (64, 128) for tile_m in range(16, 129, 16)]
+COSTS = Costs(
+    value_bytes=4,
+    step=0.382,
+    step_area=0.045,
+    step_edge=0.00201,
+    request_kb=0.00251,
+    l2_kb=0.000125,
+    memory_mb=0.385,
+    least_blocks=58.5,
+    merging=47.8,
+    straddling=0.226,
+    tile=0.372,
+    store_area=0.193,
+    team=0.795,
+    splits=1.39,
+    splits_area=0.0664,
+    slices=2,
+    slice=0.117,
+    slices_mb=0.236,
+    split_a_mb=0.372,
+)
+
+
+class Host(PlanningHost):
+    def plans(self) -> Iterator[Plan]:
+        m, n, k = self.sizes
+        resident = cache(self.resident)
+        for rows, columns, transposed in ((m, n, False), (n, m, True)):
+            tiles = [tile for tile in TILES if tile[0] <= round_up(rows, 16) and tile[1] <= round_up(columns, 64)]
+            yield from plans((rows, columns, k), tiles, resident, transposed)
+
+    def choose(self) -> Plan:
+        return min(self.plans(), key=COSTS.of)
+
+    def bind(self) -> None:
+        if self.sizes[0] == 1:
+            self.bind_one_row()
+        else:
+            self.bind_tiles()
+
+    def bind_one_row(self) -> None:
+        _, n, k = self.sizes
+        a, b, c = self.operands("float32")
+        strips = ceil_div(n, STRIP)
+        # Adding up slices costs a second launch, so k is cut only if most of the GPU would idle.
+        depth = round_up(ceil_div(k, max(self.device.multiprocessors // strips, 1)), LEAST_DEPTH)
+        count = ceil_div(k, depth)
+        slices = self.slices(count, c)
+        self.launches.append(self.kernel("one_row").bind((strips, count), STRIP_THREADS, a, b, slices, n, k, depth))
+        self.add_slices(count, slices, c)
+
+    def bind_tiles(self) -> None:
+        plan = self.choose()
+        self.chosen = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "TRANSPOSED": int(plan.transposed)}
+        a, b, c = self.operands("float32")
+        if plan.transposed:
+            a, b = b, a
+        [aligned_b] = self.aligned(b)
+        b_map = self.tensor_map(aligned_b, ((plan.tile_n if plan.transposed else TILE_K) // plan.stack, BOX))
+
+        rows, steps = plan.down * plan.stack * plan.tile_m, ceil_div(plan.k, TILE_K)
+        halves = self.scratch("halves", (2 * steps * rows, TILE_K), "float16")
+        scales = self.scratch("scales", (steps, rows))
+        blocks = ceil_div(4 * steps * rows, SPLITTING_THREADS)
+        self.launches.append(
+            self.kernel("split_a").bind(blocks, SPLITTING_THREADS, a, halves, scales, plan.m, plan.k, rows)
+        )
+        halves_map = self.tensor_map(halves, (plan.tile_m // plan.abreast, TILE_K))
+        scales_map = self.device.tensor_map(scales, (1, plan.tile_m))
+        threads = 2 * plan.tile_n + (128 if plan.tile_n == 128 and plan.tile_m > 64 else 32)
+        slices = self.slices(plan.slices, c)
+        self.launch_gemm(plan, threads, slices, c, halves_map, b_map, scales_map, rows, a, b, slices)

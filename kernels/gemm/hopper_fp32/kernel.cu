@@ -1,0 +1,301 @@
+// c = a · b with fp32's range and accuracy, from three products on the fp16 tensor cores.
+//
+// - Splitting. Each float becomes high + low (split.cuh), and a product is high·low + low·high + high·high.
+// - One operand is split in the kernel. wgmma takes its first operand from registers, so b arrives by TMA as plain
+//   floats and each warp splits its own 16 columns: the larger matrix is read once and never written. Only a, which
+//   wgmma must find in shared memory, is split beforehand. While one warpgroup splits, the other has the tensor cores.
+// - Where a is the larger, the host asks for cᵀ = bᵀ · aᵀ, with TRANSPOSED. The names here are then those of that
+//   product, and all three matrices lie column by column.
+// - Short sums. Tensor cores round toward zero, so they add up only one step of TILE_K, small products first. Its sum
+//   is scaled back and added in fp32 registers. That also lets every run have a scale of its own.
+// - Repair. What a lossy run drops is far under fp32's rounding of a sum, unless the sum is tiny beside the two runs'
+//   largest values. Such a sum is taken again in plain fp32, as are those with infinities. Ordinary data needs almost
+//   none; data that needs many gets the right answer slowly.
+//
+// Tiles, clusters and the cutting of k are as in hopper: see schedule.cuh. A single row goes to one_row.cuh.
+using Element = float;
+
+#include "one_row.cuh"
+#include "gemm/pad.cuh"
+#include "gemm/schedule.cuh"
+#include "split.cuh"
+
+constexpr int CONSUMERS = 2 * TILE_N, SUMS = TILE_M / 2;
+constexpr bool NEEDS_REGISTERS = CONSUMERS == 256 && TILE_M > 64;
+constexpr int THREADS = CONSUMERS + (NEEDS_REGISTERS ? 128 : 32);
+constexpr int BOX = 32;  // floats in a swizzled row of 128 bytes
+constexpr int BOXES = TRANSPOSED ? TILE_K / BOX : TILE_N / BOX, BOX_ROWS = TRANSPOSED ? TILE_N : TILE_K;
+// A dropped 2⁻²⁵ times a value under 2¹⁵ is at most 2⁻²⁴ of a sum from here up.
+constexpr float LEAST_SAFE_SUM = 1 << 14;
+static_assert(TILE_M % 16 == 0 && TILE_M <= 128 && (TILE_N == 64 || TILE_N == 128));
+
+struct Stage {
+    half high[TILE_M][TILE_K], low[TILE_M][TILE_K];
+    float b[BOXES][BOX_ROWS][BOX];
+};
+
+constexpr int ROOM = (SHARED_BYTES - 1024) / (sizeof(Stage) + 512), RING = ROOM < 8 ? ROOM : 8;
+
+struct Shared {
+    Stage stages[RING];
+    float scales[RING][128];  // for TILE_M rows; TMA writes from multiples of 128 bytes
+    Pipeline<RING> pipeline;
+};
+
+__device__ void produce(Shared& shared, const ptx::TensorMap& halves, const ptx::TensorMap& scales, int padded_m,
+                        const ptx::TensorMap& b, const Plan& plan) {
+    const Sharing rows = same_rows(plan), columns = same_columns(plan);
+    Producer producer(shared.pipeline);
+    Tiles tile(plan);
+    const auto load_b = [&](int step) {
+        const auto [stage, full] = producer.acquire(sizeof(Stage) + sizeof(float[TILE_M]));
+#pragma unroll
+        for (int box = 0; box < BOXES; ++box) {
+            if constexpr (TRANSPOSED)
+                columns.load(shared.stages[stage].b[box], b, tile.column, step * TILE_K + box * BOX, full);
+            else
+                columns.load(shared.stages[stage].b[box], b, step * TILE_K, tile.column + box * BOX, full);
+        }
+        return stage;
+    };
+    const auto load_a = [&](int step, int stage) {
+        ptx::Mbarrier& full = shared.pipeline.full[stage];
+        rows.load(shared.stages[stage].high, halves, 2 * step * padded_m + tile.row, 0, full);
+        rows.load(shared.stages[stage].low, halves, (2 * step + 1) * padded_m + tile.row, 0, full);
+        ptx::cp_async_bulk_tensor(shared.scales[stage], scales, step, tile.row, full);
+    };
+    meet_team<THREADS>(plan);
+    if (threadIdx.x >= CONSUMERS + 32 || !ptx::elect_sync()) return;
+    // The ring's first lap of b is on its way while split_a still runs.
+    int done = min(RING, tile.steps);
+    for (int i = 0; i < done; ++i) load_b(tile.first_step + i);
+    ptx::griddepcontrol_wait();
+    for (int i = 0; i < done; ++i) load_a(tile.first_step + i, i);
+    do {
+        for (int i = done; i < tile.steps; ++i) load_a(tile.first_step + i, load_b(tile.first_step + i));
+        done = 0;
+    } while (tile.next());
+    if (plan.team() > 1) producer.drain();
+}
+
+// A consumer thread has two neighbouring columns of the tile. Its sums[4j + 2h + i] is row 8j + first_row() + i of
+// column first_column() + h. With these columns, rather than wgmma's usual two, a warp's reads of b meet in no bank.
+__device__ inline int first_row() { return threadIdx.x % 4 * 2; }
+__device__ inline int first_column() { return threadIdx.x / 4 * 2; }
+
+// The thread's share of each column's run: k = 8j + first_row() + i is values[h][2j + i].
+__device__ void read_runs(const Stage& stage, float (&values)[2][RUN_SHARE]) {
+    const auto pair = [&](int y, int x) {
+        return reinterpret_cast<const float2&>(stage.b[x / BOX][y][x % BOX ^ y % 8 * 4]);
+    };
+#pragma unroll
+    for (int j = 0; j < RUN_SHARE / 2; ++j)
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            if constexpr (TRANSPOSED) {
+                const float2 two = pair(first_column() + i, 8 * j + first_row());
+                values[i][2 * j] = two.x, values[i][2 * j + 1] = two.y;
+            } else {
+                const float2 two = pair(8 * j + first_row() + i, first_column());
+                values[0][2 * j + i] = two.x, values[1][2 * j + i] = two.y;
+            }
+        }
+}
+
+struct Operands {
+    const float *a, *b;
+};
+
+__device__ float plain_sum(const Operands& given, size_t row, size_t column, int step, const Plan& plan) {
+    float sum = 0;
+    if (row >= plan.m || column >= plan.n) return sum;
+#pragma unroll 8
+    for (size_t i = step * TILE_K; i < min(plan.k, (step + 1) * TILE_K); ++i)
+        sum += TRANSPOSED ? given.a[i * plan.m + row] * given.b[column * plan.k + i]
+                          : given.a[row * plan.k + i] * given.b[i * plan.n + column];
+    return sum;
+}
+
+// Adds this step's doubtful sums to `totals` in plain fp32, and clears them.
+__device__ void repair(float (&totals)[SUMS], float (&sums)[SUMS], const float* row_scales, const Range (&columns)[2],
+                       const Operands& given, const Tiles& tile, int step, const Plan& plan) {
+    uint64_t doubtful = 0;
+#pragma unroll
+    for (int i = 0; i < SUMS; ++i) {
+        const bool lossy = columns[i / 2 % 2].scale < 0 | row_scales[i / 4 * 8 + first_row() + i % 2] < 0;
+        if (lossy & !(fabsf(sums[i]) >= LEAST_SAFE_SUM)) doubtful |= 1ull << i, sums[i] = 0;
+    }
+    for (; doubtful; doubtful &= doubtful - 1) {
+        const int at = __ffsll(doubtful) - 1;
+        const float sum = plain_sum(given, tile.row + at / 4 * 8 + first_row() + at % 2,
+                                    tile.column + first_column() + at / 2 % 2, step, plan);
+#pragma unroll
+        for (int i = 0; i < SUMS; ++i) totals[i] += i == at ? sum : 0;  // Registers cannot be indexed by a variable.
+    }
+    __syncwarp();
+}
+
+// Left to themselves, two warpgroups would split at the same time, and then compete for the tensor cores.
+struct Turns {
+    static constexpr bool NEEDED = CONSUMERS == 256;
+    const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
+
+    __device__ Turns() {
+        if (group == 1) pass();
+    }
+    __device__ ~Turns() {
+        if (group == 0) wait();
+    }
+    __device__ void wait() const {
+        if (NEEDED) ptx::bar_sync(2 + group, CONSUMERS);
+    }
+    __device__ void pass() const {
+        if (NEEDED) ptx::bar_arrive(3 - group, CONSUMERS);
+    }
+};
+
+// Calls use(y, x, pair) for each two sums that are neighbours in memory, with their place in the tile as it lies there.
+template <class Use>
+__device__ void for_each_pair(const float (&sums)[SUMS], Use use) {
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 4)
+#pragma unroll
+        for (int j = 0; j < 2; ++j) {
+            if constexpr (TRANSPOSED)
+                use(first_column() + j, 2 * i + first_row(), float2{sums[i + 2 * j], sums[i + 2 * j + 1]});
+            else
+                use(2 * i + first_row() + j, first_column(), float2{sums[i + j], sums[i + j + 2]});
+        }
+}
+
+// Stores the first `rows` and `columns` of the tile.
+__device__ void store_tile(const float (&sums)[SUMS], float* corner, size_t pitch, int rows, int columns) {
+    if (pitch % 2 == 0) {
+        for_each_pair(sums, [&](int y, int x, float2 pair) {
+            if (y < rows && x < columns) reinterpret_cast<float2&>(corner[y * pitch + x]) = pair;
+        });
+    } else {
+        for_each_pair(sums, [&](int y, int x, float2 pair) {
+            if (y < rows && x < columns) corner[y * pitch + x] = pair.x;
+            if (y < rows && x + 1 < columns) corner[y * pitch + x + 1] = pair.y;
+        });
+    }
+}
+
+// A step of the warp's columns of b, still as floats.
+struct Step {
+    int stage;
+    float values[2][RUN_SHARE];
+    Range columns[2];
+
+    __device__ void read(Consumer<RING>& consumer, const Shared& shared) {
+        stage = consumer.wait();
+        read_runs(shared.stages[stage], values);
+        columns[0] = range(values[0]), columns[1] = range(values[1]);
+    }
+
+    __device__ void start_products(float (&sums)[SUMS], const Shared& shared, const Turns& turns) const {
+        const uint64_t high = ptx::k_major_descriptor(shared.stages[stage].high);
+        const uint64_t low = ptx::k_major_descriptor(shared.stages[stage].low);
+        uint32_t highs[TILE_K / 16][4], lows[TILE_K / 16][4];
+#pragma unroll
+        for (int i = 0; i < TILE_K / 4; ++i) {
+            const float* pair = &values[i % 2][i / 2 * 2];
+            split(pair[0], pair[1], columns[i % 2].factor, highs[i / 4][i % 4], lows[i / 4][i % 4]);
+            asm volatile("" : "+r"(highs[i / 4][i % 4]), "+r"(lows[i / 4][i % 4]));  // All are made before the turn.
+        }
+        turns.wait();
+        ptx::wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < TILE_K / 16; ++i) {
+            ptx::wgmma_mma_async(sums, lows[i], high + 2 * i, i > 0);
+            ptx::wgmma_mma_async(sums, highs[i], low + 2 * i);
+        }
+#pragma unroll
+        for (int i = 0; i < TILE_K / 16; ++i) ptx::wgmma_mma_async(sums, highs[i], high + 2 * i);
+        ptx::wgmma_commit_group();
+        turns.pass();
+    }
+};
+
+// Waits for a step's sums, and adds them to `totals` at their true scale.
+__device__ void add_products(float (&totals)[SUMS], float (&sums)[SUMS], const float* row_scales,
+                             const Range (&columns)[2], const Operands& given, const Tiles& tile, int step,
+                             const Plan& plan) {
+    float least = fminf(columns[0].scale, columns[1].scale);
+#pragma unroll
+    for (int row = 0; row < TILE_M; row += 32)
+        least = fminf(least, row_scales[min(row + threadIdx.x % 32, TILE_M - 1)]);
+    const bool lossy = __any_sync(~0u, least < 0);
+    ptx::wgmma_wait_group();
+    ptx::pin_registers(sums);
+    if (lossy) repair(totals, sums, row_scales, columns, given, tile, step, plan);
+#pragma unroll
+    for (int i = 0; i < SUMS; i += 2) {
+        const float2 rows = reinterpret_cast<const float2&>(row_scales[i / 4 * 8 + first_row()]);
+        const float column = fabsf(columns[i / 2 % 2].scale);
+        totals[i] += sums[i] * column * fabsf(rows.x), totals[i + 1] += sums[i + 1] * column * fabsf(rows.y);
+    }
+}
+
+__device__ void finish_tile(const float (&totals)[SUMS], Shared& shared, float* c, const Tiles& tile,
+                            const Plan& plan) {
+    const int height = TRANSPOSED ? plan.n : plan.m, top = TRANSPOSED ? tile.column : tile.row;
+    const int width = TRANSPOSED ? plan.m : plan.n, left = TRANSPOSED ? tile.row : tile.column;
+    float* slice = c + tile.slice * slice_pitch(size_t(plan.m) * plan.n);
+    if (plan.splits == 1)
+        return store_tile(totals, slice + size_t(top) * width + left, width, height - top, width - left);
+    auto& part = reinterpret_cast<Part<TRANSPOSED ? TILE_N : TILE_M, TRANSPOSED ? TILE_M : TILE_N>&>(shared.stages);
+    static_assert(sizeof(part) <= sizeof(shared.stages));
+    ptx::bar_sync(1, CONSUMERS);
+    for_each_pair(totals, [&](int y, int x, float2 pair) { reinterpret_cast<float2&>(part.sums[y][x]) = pair; });
+    part.add_splits<CONSUMERS>(plan, slice, height, width, top, left);
+}
+
+__device__ void consume(Shared& shared, const Operands& given, float* c, const Plan& plan) {
+    Consumer consumer(shared.pipeline);
+    const Turns turns;
+    const int lane = threadIdx.x % 32, rank = Seat(plan).first + lane;
+    Tiles tile(plan);
+    do {
+        float totals[SUMS] = {};
+        Step next;
+        next.read(consumer, shared);
+#pragma unroll 1
+        for (int step = tile.first_step, end = step + tile.steps; step < end; ++step) {
+            const float* row_scales = shared.scales[next.stage];
+            const Range columns[2] = {next.columns[0], next.columns[1]};
+            float sums[SUMS];
+            next.start_products(sums, shared, turns);
+            if (step + 1 < end) next.read(consumer, shared);
+            add_products(totals, sums, row_scales, columns, given, tile, step, plan);
+            __syncwarp();
+            consumer.release(lane < plan.team(), rank);
+        }
+        finish_tile(totals, shared, c, tile, plan);
+    } while (tile.next());
+}
+
+// `c` is the slices, if the plan has several. `a` and `b` are the operands as given, for repairs.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    gemm(const __grid_constant__ ptx::TensorMap halves, const __grid_constant__ ptx::TensorMap b_map,
+         const __grid_constant__ ptx::TensorMap scales, int padded_m, const float* a, const float* b, float* c,
+         const __grid_constant__ Plan plan) {
+    extern __shared__ __align__(1024) uint8_t memory[];
+    auto& shared = *reinterpret_cast<Shared*>(memory);
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    if (warp >= CONSUMERS / 32) {
+        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_dec<40>();
+        produce(shared, halves, scales, padded_m, b_map, plan);
+    } else {
+        if (ptx::elect_sync()) {
+            if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b_map : warp == 1 ? halves : scales);
+            shared.pipeline.init(CONSUMERS / 32 * plan.team(), 1, warp, CONSUMERS / 32);
+        }
+        __syncwarp();
+        meet_team<THREADS>(plan);
+        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_inc<232>();
+        ptx::griddepcontrol_launch_dependents();
+        consume(shared, {a, b}, c, plan);
+    }
+}

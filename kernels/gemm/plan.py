@@ -1,0 +1,116 @@
+"""The host side of schedule.cuh: the ways to share out a product, and what the Hopper rungs' hosts have in common."""
+
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from kernel_ladder.variant import ceil_div
+from kernels.gemm.pad import PaddingHost
+
+TILE_K = 64
+SHARED_BYTES = 227 * 1024
+SWIZZLE = 128
+BAND_ROWS = 2048  # with the usual BAND
+MOST_CLUSTER = 16
+TEAMS = ((1, 1), (2, 1), (1, 2), (2, 2))
+
+
+@dataclass(frozen=True)
+class Plan:
+    m: int
+    n: int
+    k: int
+    tile_m: int
+    tile_n: int
+    stack: int
+    abreast: int
+    splits: int
+    slices: int
+    resident: int  # how many such clusters the GPU holds at once
+    transposed: bool = False
+
+    @property
+    def cluster(self) -> int:
+        return self.stack * self.abreast * self.splits
+
+    @property
+    def down(self) -> int:
+        return ceil_div(self.m, self.tile_m * self.stack)
+
+    @property
+    def across(self) -> int:
+        return ceil_div(self.n, self.tile_n * self.abreast)
+
+    @property
+    def waves(self) -> int:
+        return ceil_div(self.down * self.across * self.slices, self.resident)
+
+    @property
+    def steps(self) -> int:
+        """Of a block, for one tile."""
+        return ceil_div(self.k, TILE_K * self.splits * self.slices)
+
+    @property
+    def blocks(self) -> int:
+        """The fewest that finish in the fewest waves: more would only compete for memory and power."""
+        return ceil_div(self.down * self.across * self.slices, self.waves) * self.cluster
+
+    def argument(self, band: int) -> bytes:
+        """The kernel's `Plan`, for bands of `band` × 256 rows."""
+        height = min(max(256 * band // (self.tile_m * self.stack), 1), self.down)
+        cuts = self.stack, self.abreast, self.splits, self.slices
+        steps = divmod(ceil_div(self.k, TILE_K), self.splits * self.slices)
+        divisors = self.down * self.across, height * self.across, height, self.down % height or height
+        return struct.pack("10i", self.m, self.n, self.k, *cuts, *steps, self.down) + b"".join(map(divisor, divisors))
+
+
+def divisor(value: int) -> bytes:
+    """The kernel's `Divisor`, which is exact for dividends under 2³¹."""
+    shift = 31 + (value - 1).bit_length()
+    return struct.pack("3I", value, ceil_div(1 << shift, value), shift)
+
+
+def plans(
+    sizes: tuple[int, int, int], tiles: list[tuple[int, int]], resident: Callable[[int], int], transposed: bool = False
+) -> Iterator[Plan]:
+    """Every plan worth costing. k is cut only so far that all its parts run at once."""
+    m, n, k = sizes
+    steps = ceil_div(k, TILE_K)
+    for (tile_m, tile_n), (stack, abreast) in product(tiles, TEAMS):
+        down, across = ceil_div(m, tile_m), ceil_div(n, tile_n)
+        if stack > down or abreast > across:
+            continue
+        teams = ceil_div(down, stack) * ceil_div(across, abreast)
+        for splits in range(1, min(MOST_CLUSTER // (stack * abreast), steps) + 1):
+            room = resident(stack * abreast * splits)
+            most_slices = min(room // teams, steps // splits)
+            for slices in sorted({1, ceil_div(most_slices, 2), most_slices} - {0}):
+                if splits == 1 or most_slices:
+                    yield Plan(m, n, k, tile_m, tile_n, stack, abreast, splits, slices, room, transposed)
+
+
+class PlanningHost(PaddingHost):
+    """A subclass picks a plan, and queues its `gemm` kernel through `launch_gemm`."""
+
+    def resident(self, cluster: int) -> int:
+        """A block has a multiprocessor to itself whatever its tile, so any build of the kernel can answer."""
+        return int(self.device.kernel("gemm").resident_clusters(32, cluster, SHARED_BYTES))
+
+    def tensor_map(self, matrix: Any, box: tuple[int, int]) -> bytes:
+        return bytes(self.device.tensor_map(matrix, box, SWIZZLE, promotion=0))
+
+    def launch_gemm(self, plan: Plan, threads: int, slices: Any, c: Any, *arguments: Any) -> None:
+        self.launches.append(
+            self.kernel("gemm").bind(
+                plan.blocks,
+                threads,
+                *arguments,
+                plan.argument(self.defines["BAND"]),
+                shared=SHARED_BYTES,
+                cluster=plan.cluster,
+                dependent=bool(self.launches),
+            )
+        )
+        self.add_slices(plan.slices, slices, c)
