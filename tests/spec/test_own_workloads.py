@@ -1,8 +1,10 @@
 """A user's workload: what the harness derives for it, what it refuses, and how it says so."""
 
 import json
+import sys
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +13,7 @@ import scipy.special
 from support import QUICK, quick_config, run_bench, run_cli
 
 import kernel_ladder as kl
-from kernel_ladder.measure import memory
+from kernel_ladder.measure import memory, store
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.task import Task
 from kernel_ladder.spec.cases import Case, find_case
@@ -323,6 +325,25 @@ def test_a_mistake_in_the_file_is_one_line(tmp_path, old, new, message):
         config = quick_config()
         Task(find_case(config, tmp_path / "softmax.py"), config).prove("fp32")
     assert message in str(raised.value) and "\n" not in str(raised.value)
+
+
+def test_a_crash_names_the_variants_line_and_shows_no_stack_of_ours(folder):
+    (folder / "mine.py").write_text("import ctypes\ndef solve(x):\n    ctypes.string_at(0)\n")
+    done = run_bench("softmax.py", "mine.py", cwd=folder)
+    assert "(signal 11), called from mine.py, line 3" in done.stdout
+    assert not done.stderr
+
+
+def test_a_class_that_the_user_imported_stores_nothing_under_its_files_hash(tmp_path, monkeypatch):
+    (tmp_path / "workload.py").write_text(SOFTMAX)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(store, "WORTH_STORING_S", -1)
+    config = quick_config(cache_dir=str(tmp_path / "cache"))
+    Task(Case.of(import_module("workload").Softmax()), config).expected(0)
+    del sys.modules["workload"]
+    assert not (tmp_path / "cache").exists()
+    Task(find_case(config, tmp_path), config).expected(0)
+    assert list((tmp_path / "cache").rglob("*.npz"))
 
 
 def test_a_users_array_sets_the_sizes_and_a_wrong_result_is_saved_beside_the_right_one(folder):

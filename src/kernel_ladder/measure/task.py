@@ -199,8 +199,8 @@ class Task:
 
     @cached_property
     def _code(self) -> list[str]:
-        """Empty for a class that has no file of its own, whose results are then not stored."""
-        if not (files := self.case.ladder.source_files()):
+        """Empty where the code that runs may not be that on disk, and results are then not stored."""
+        if not (self.case.ladder.is_as_on_disk and (files := self.case.ladder.source_files())):
             return []
         return [file_sha256(path) for path in (*files, *files_read(self.workload), *JUDGES) if path.is_file()]
 

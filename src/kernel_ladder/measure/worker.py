@@ -1,6 +1,7 @@
 """The parent's handle on a worker process: start it, ask it things within a time limit, and end it."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -18,6 +19,7 @@ from kernel_ladder.errors import InputError, LadderError, MachineError, Unsuppor
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.channel import receive, send
 from kernel_ladder.measure.parcel import wrap
+from kernel_ladder.spec.blame import is_library
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.variants import VariantSpec
@@ -40,6 +42,8 @@ WORKER_KEYS = (
 )
 SOCKET_BUFFER_BYTES = 4 << 20
 KEPT_PRINTED_BYTES, MOST_PRINTED_BYTES = 1 << 16, 64 << 20
+# How faulthandler begins a worker's last stack. Only the variant's own line in it is shown.
+CRASH_DUMP = "Fatal Python error: "
 
 
 class Worker:
@@ -116,7 +120,7 @@ class Worker:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(self._config["time_limit_s"])
         self._kill()
-        self.printed = self._output_tail()
+        self.printed = self._output_tail().partition(CRASH_DUMP)[0]
 
     def __enter__(self) -> Self:
         return self
@@ -152,6 +156,8 @@ class Worker:
         status = self._process.returncode
         number = -status if status < 0 else status - 128  # A launcher passes a signal on as 128 + its number.
         if number in signal.valid_signals():
-            return f"crashed: {signal.strsignal(number)} (signal {number})"
+            frames = re.findall(r'File "(.+)", line (\d+) in', self._output_tail().partition(CRASH_DUMP)[2])
+            own = (f", called from {Path(file).name}, line {line}" for file, line in frames if not is_library(file))
+            return f"crashed: {signal.strsignal(number)} (signal {number}){next(own, '')}"
         last_lines = self._output_tail().strip().splitlines()[-1:]
         return ": ".join([f"the worker ended with exit status {status}", *last_lines])

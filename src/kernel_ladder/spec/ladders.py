@@ -17,6 +17,8 @@ from kernel_ladder.spec.blame import blamed_on
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.workload import Workload
 
+# Private, since a user's environment may have packages called `kernels` or `workload`.
+MODULE_PREFIX = "kernel_ladder_workload_"
 # The modules that the last workload imported from its own folder.
 _neighbour_names: list[str] = []
 
@@ -69,6 +71,11 @@ class Ladder:
         from kernel_ladder.spec.cases import natural_precision
 
         return "fp32" if self.suite else natural_precision(self)
+
+    @property
+    def is_as_on_disk(self) -> bool:
+        """Not so for a class that the user imported: its file or a helper may have been edited since."""
+        return not self.given or self.given.__module__.startswith(MODULE_PREFIX)
 
     def source_files(self) -> list[Path]:
         """The workload's file or package, and the modules beside it that it imported."""
@@ -179,8 +186,7 @@ def _is_current(module: ModuleType) -> bool:
 
 
 def _import(path: Path, version: str) -> ModuleType:
-    # The name is private, since a user's environment may have packages called `kernels` or `workload`.
-    name = f"kernel_ladder_workload_{content_key(path, version)[:12]}"
+    name = f"{MODULE_PREFIX}{content_key(path, version)[:12]}"
     if name in sys.modules and _is_current(sys.modules[name]):
         return sys.modules[name]
     while _neighbour_names:  # They may have been edited since, and two ladders may each have a `helper`.
