@@ -105,6 +105,7 @@ def test_close_rivals_are_timed_in_turn_and_a_second_run_changes_nothing(tmp_pat
         *(waits, head, ("kernel.c", "column", "j")),
         *(("host.py", "        sizes =", declines), ("host.py", "import Variant", "import Unsupported, Variant")),
     )
+    command = [*command, "--config=time_budget_s=0.1"]
     rows, _ = grade(tmp_path, command)
     stored = [json.loads(path.read_text()) for path in (tmp_path / "grades/private").glob("*.json")]
     (match,) = [one["results"].values() for one in stored if one["name"].startswith("/interleaved")]

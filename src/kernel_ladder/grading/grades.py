@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 WITHHELD = {
     "ok": "",
     "incorrect": "wrong result",
-    "failed": "no result: it crashed, declined a shape or passed a limit",
+    "failed": "no result: it did not build, crashed, declined a shape or passed a limit",
     "skipped": "not run",
 }
 DISTURBED = "the machine was busy"

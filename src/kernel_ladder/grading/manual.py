@@ -69,7 +69,7 @@ def _owner(names: list[str], submissions: Sequence[Submission]) -> str:
 
 def _points(text: str, part: Manual) -> float:
     try:
-        points = float(text.replace(",", "."))
+        points = float(folded(text).replace(",", "."))
     except ValueError:
         points = -1
     if not 0 <= points <= part.points:

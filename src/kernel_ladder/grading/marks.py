@@ -9,7 +9,7 @@ from kernel_ladder.grading.copies import program_key
 from kernel_ladder.grading.grades import Grade, for_students, shown_result
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
-from kernel_ladder.grading.ranking import CLOSE, Place, beats, close_groups, median_ms, rank, scoring_rule
+from kernel_ladder.grading.ranking import Place, beats, close_drift, close_groups, median_ms, rank, scoring_rule
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
@@ -150,7 +150,7 @@ class Marker:
 
     def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
         result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
-        if beats(result, rival, part, CLOSE) == "tie" and self.most_rivals > 1:
+        if beats(result, rival, part, close_drift(result)) == "tie" and self.most_rivals > 1:
             again = self._interleave([name], part.case, self.variants[part.than.casefold()])
             if again and all(map(is_evidence, again)):
                 result, rival = again

@@ -10,9 +10,6 @@ from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import Verdict, is_evidence, places, verdict
 
-# Times that were taken apart and tie at this much drift are worth taking again, in turn.
-CLOSE = 0.5
-
 
 @dataclass(frozen=True)
 class Place:
@@ -23,6 +20,11 @@ class Place:
 
 def median_ms(result: Result, part: Timed) -> float:
     return float(getattr(result, CLOCKS[part.clock]).median_ms)
+
+
+def close_drift(result: Result) -> float:
+    """Times that were taken apart, and tie at this drift, are taken again in turn. A shared core halves a speed."""
+    return 0.25 if result.device_kind == "gpu" else 1.0
 
 
 def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = None) -> dict[str, Place]:
@@ -46,13 +48,14 @@ def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = No
 
 def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> list[list[str]]:
     """Runs of close neighbours. One of over `most` is cut where its times lie furthest apart."""
+    clock = CLOCKS[part.clock]
 
     def cut(names: list[str]) -> list[list[str]]:
         if len(names) < 2:
             return []
         pairs = [(results[one], results[other]) for one, other in pairwise(names)]
         gaps = [
-            (verdict(one, other, CLOCKS[part.clock], CLOSE) != "tie", median_ms(other, part) / median_ms(one, part))
+            (verdict(one, other, clock, close_drift(one)) != "tie", median_ms(other, part) / median_ms(one, part))
             for one, other in pairs
         ]
         if len(names) <= most and not max(gaps)[0]:
