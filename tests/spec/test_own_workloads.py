@@ -327,6 +327,13 @@ def test_a_mistake_in_the_file_is_one_line(tmp_path, old, new, message):
     assert message in str(raised.value) and "\n" not in str(raised.value)
 
 
+def test_a_mistake_names_its_ladder(tmp_path):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "workload.py").write_text("def (")
+    with pytest.raises(kl.InputError, match=r"broken/workload\.py, line 1"):
+        find_case(quick_config(), tmp_path / "broken")
+
+
 def test_a_crash_names_the_variants_line_and_shows_no_stack_of_ours(folder):
     (folder / "mine.py").write_text("import ctypes\ndef solve(x):\n    ctypes.string_at(0)\n")
     done = run_bench("softmax.py", "mine.py", cwd=folder)

@@ -22,6 +22,10 @@ MARGIN = 4
 LEAST_ROUNDINGS = 64
 # In an answer with fewer elements than this, one run may be close by luck.
 FEW_ELEMENTS, MORE_RUNS = 1024, 6
+# Elements in all those runs. So long a sum gets a margin that luck cannot use up.
+MOST_NUDGED = 1 << 26
+# A running sum in fp32 stalls beyond this, so no right kernel has one.
+LONGEST_SUM = 1 << 20
 SAMPLE = 1 << 18
 
 
@@ -35,7 +39,7 @@ class Evidence:
             return Tolerance(0.0)
         typical = typical_magnitude(want)
         # NumPy sums in pairs or in blocks. A running sum errs more, by the root of its length.
-        root = math.sqrt(self._depths[name])
+        root = math.sqrt(min(self._depths[name], LONGEST_SUM))
         growth, least = MARGIN + root / 2, (LEAST_ROUNDINGS + 2 * root) * FP32
         relative, absolute = (growth * part for part in _fit(want, [run[name] for run in self._runs], typical, FP32))
         relative, absolute = max(relative, least), max(absolute, least * typical)
@@ -57,7 +61,7 @@ class Evidence:
         runs = [self._in_fp32(self._inputs)]
         if min(array.size for array in self._expected.values()) < FEW_ELEMENTS:
             rng = np.random.default_rng(0)
-            for _ in range(MORE_RUNS):
+            for _ in range(min(MORE_RUNS, MOST_NUDGED // max(1, sum(one.size for one in self._inputs.values())))):
                 nudged = {
                     name: array * (1 + rng.uniform(-FP32, FP32, array.shape))
                     for name, array in self._inputs.items()

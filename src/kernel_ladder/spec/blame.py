@@ -20,7 +20,7 @@ def users_line(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
     own = [(Path(name), line) for name, line in places if not is_library(name)]
-    return f"{own[-1][0].name}, line {own[-1][1]}" if own else ""
+    return f"{_short(own[-1][0])}, line {own[-1][1]}" if own else ""
 
 
 def is_machines_fault(error: BaseException) -> bool:
@@ -55,8 +55,9 @@ def blamed_on(source: str) -> Iterator[None]:
 def defined_at(method: Callable[..., Any]) -> str:
     """As "FILE, line N: NAME()", for a mistake that lies in what a function takes or returns."""
     code, name = getattr(method, "__code__", None), f"{getattr(method, '__name__', type(method).__name__)}()"
-    is_users = code and not is_library(code.co_filename)
-    return f"{Path(code.co_filename).name}, line {code.co_firstlineno}: {name}" if code and is_users else name
+    if code is None or is_library(code.co_filename):
+        return name
+    return f"{_short(Path(code.co_filename))}, line {code.co_firstlineno}: {name}"
 
 
 def call(method: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -75,3 +76,8 @@ def is_library(name: str) -> bool:
         return False
     is_compiled = name.startswith(("<frozen", "<string")) or path.suffix in (".pyx", ".c")
     return is_compiled or "site-packages" in path.parts or any(path.is_relative_to(root) for root in LIBRARIES)
+
+
+def _short(file: Path) -> str:
+    """Every ladder has a workload.py, so that name comes with its folder's."""
+    return str(Path(*file.parts[-2:])) if file.name == "workload.py" else file.name
