@@ -39,6 +39,7 @@ def assert_compiles(spec, card):
         assert spec.toolkit, error
         pytest.skip(str(error))
     assert built_signatures(built)
+    assert b"__cuda_syscall_cp_async_bulk" not in built.read_bytes(), "a TMA copy became a call"
 
 
 @pytest.mark.parametrize("spec", CUDA_VARIANTS, ids=label)
