@@ -327,6 +327,11 @@ def test_a_mistake_in_the_file_is_one_line(tmp_path, old, new, message):
     assert message in str(raised.value) and "\n" not in str(raised.value)
 
 
+def test_the_suggested_run_names_a_points_whole_case(folder):
+    (folder / "softmax.py").write_text(SOFTMAX.replace('"square": {}', '"square": {"rows": [2, 3]}'))
+    assert "--config cases=square kernel_dirs=softmax.py" in run_bench("softmax.py", "mine.py", cwd=folder).stdout
+
+
 def test_a_mistake_names_its_ladder(tmp_path):
     (tmp_path / "broken").mkdir()
     (tmp_path / "broken" / "workload.py").write_text("def (")

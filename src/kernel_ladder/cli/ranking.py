@@ -80,11 +80,12 @@ def _verdict(own: Row, other: Row) -> str:
 
 def _how_to_measure(own: Row, ladder: Ladder) -> str:
     case, config = own.result.case, load_config()
-    settings = [f"cases={case}"]
+    family = own.result.sweep["name"] if own.result.sweep else case  # The config names no single point.
+    settings = [f"cases={family}"]
     if ladder.path and ladder.name not in workload_names(config):
         settings.append(f"kernel_dirs={os.path.relpath(ladder.folder or ladder.path)}")
     usual = next((known.parameters for known in list_cases(config, ladder) if known.name == case), {})
     if changed := {key: value for key, value in own.result.parameters.items() if value != usual.get(key)}:
-        settings.append(f"parameters={json.dumps({ladder.name: {case: changed}})}")
+        settings.append(f"parameters={json.dumps({ladder.name: {family: changed}})}")
     command = shlex.join(["kernel-ladder", "run", ladder.name, "--config", *settings])
     return f"To set it against the ladder and its peers on this machine, first run:\n  {command}"
