@@ -43,9 +43,6 @@ def make_task(workload, case=None, **parameters):
     return Task(make_case(workload, case, **parameters), quick_config())
 
 
-make_problem = make_task
-
-
 def course_file(relative):
     path = REPOSITORY.parent / "shared" / "data" / relative
     if not path.exists():

@@ -7,7 +7,7 @@ from sample_records import GPU, ladder, profile, record, result, save_run, shape
 from support import REPOSITORY, run_cli
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.report import __main__ as jobs
+from kernel_ladder.pipeline import jobs
 from kernel_ladder.report import publishing
 from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.headline import generated_files
@@ -139,7 +139,7 @@ def test_the_command_publishes_the_current_records_and_builds_the_site():
     assert run_cli("publish", "desk").returncode == 2
     current = [record("naive", 2.0)]
     save_run(Path("results"), [*current, record("removed", 1.0)])
-    jobs.summary(Path("results/summary.csv"), [Path("results/gemm/naive.json")])
+    jobs.summary({}, "", "results/summary.csv", "results/gemm/naive.json")
     publishing.publish(Run("", [record("naive", untimed("skipped", "no GPU"), device="")]), "laptop")
 
     done = run_cli("publish", "desk")
