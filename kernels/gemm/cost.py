@@ -6,6 +6,8 @@ from kernel_ladder.variant import ceil_div
 from kernels.gemm.plan import BAND_ROWS, TILE_K, Plan
 
 OVERLAP = 4  # The limits on the main loop are joined by this norm: the largest rules, and a close second still tells.
+LEAST_BLOCKS = 50  # that keep device memory busy
+WRITTEN = 0.7  # the share of c that reaches device memory in time to matter
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,6 @@ class Costs:
     request_kb: float  # that one block asks for
     l2_kb: float  # that L2 sends, to any block
     memory_mb: float  # from device memory
-    least_blocks: float  # not a time: how many it takes to keep device memory busy
     merging: float  # not a time: this many more blocks that read the same lines halve each one's load on L2
     straddling: float  # not a time: the extra share of requests where rows start anywhere in a line of 128 bytes
     tile: float  # going on to another
@@ -54,13 +55,14 @@ class Costs:
         band = max(BAND_ROWS // plan.tile_m, tiles / ceil_div(plan.n, plan.tile_n))
         height = min(ceil_div(plan.m, plan.tile_m), band, tiles)
         l2_kb = a_kb * self.l2_share(plan.abreast, tiles / height) + b_kb * self.l2_share(plan.stack, height)
-        memory = 1e-6 * self.value_bytes * (plan.m + plan.n) * plan.k * self.memory_mb
+        values = (plan.m + plan.n) * plan.k + WRITTEN * plan.m * plan.n
+        memory = 1e-6 * self.value_bytes * values * self.memory_mb
         limits = (
             steps * arithmetic,
             steps * (a_kb / plan.abreast + b_kb / plan.stack) * self.request_kb,
             steps * plan.blocks * l2_kb * self.l2_kb,
             memory,
-            memory * self.least_blocks / plan.blocks,
+            memory * LEAST_BLOCKS / plan.blocks,
         )
         return float(sum(limit**OVERLAP for limit in limits) ** (1 / OVERLAP))
 

@@ -45,10 +45,7 @@ class Gemm(kl.Workload):
     shapes: ClassVar = {
         f"{m}x{n}x{k}": {"m": m, "n": n, "k": k} for m, n, k in SQUARES + FEW_ROWS + LONG_K + LAYERS + SHORT_OR_RAGGED
     }
-    shape_variants: ClassVar = (
-        *("hopper", "hopper_bf16", "hopper_fp32"),
-        *("torch", "torch_fp64", "jax", "torch_fp16", "torch_bf16"),
-    )
+    shape_variants: ClassVar = ("hopper", "hopper_bf16", "hopper_fp32", "torch", "jax", "torch_fp16", "torch_bf16")
 
     def __post_init__(self) -> None:
         for name, size in self.variant_shape().items():

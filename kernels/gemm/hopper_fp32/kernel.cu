@@ -119,6 +119,10 @@ __device__ float plain_sum(const Operands& given, size_t row, size_t column, int
 // Adds this step's doubtful sums to `totals` in plain fp32, and clears them.
 __device__ void repair(float (&totals)[SUMS], float (&sums)[SUMS], const float* row_scales, const Range (&columns)[2],
                        const Operands& given, const Tiles& tile, int step, const Plan& plan) {
+    bool all_safe = true;  // Most often they are, and this is the quicker test.
+#pragma unroll
+    for (const float sum : sums) all_safe &= fabsf(sum) >= LEAST_SAFE_SUM;
+    if (__all_sync(~0u, all_safe)) return;
     uint64_t doubtful = 0;
 #pragma unroll
     for (int i = 0; i < SUMS; ++i) {
