@@ -5,15 +5,6 @@
 #pragma once
 #include "conv/pool.cuh"
 
-// (channels, height, width) -> (channels, padded_height, pitch), whose other elements stay zero
-extern "C" __global__ void pad(const int16_t* input, int16_t* padded, int channels, int height, int width,
-                               int padded_height, int pitch, int border) {
-    const int index = blockIdx.x * blockDim.x + threadIdx.x;
-    if (index >= channels * height * width) return;
-    const int channel = index / (height * width), y = index / width % height, x = index % width;
-    padded[(channel * padded_height + y + border) * pitch + x + border] = input[index];
-}
-
 // blockIdx.x is the filter; y and z place the tile. A thread owns ROWS pixels, one below the other, so that a
 // weight is read once for ROWS products.
 struct ColumnOfSums {

@@ -1,6 +1,6 @@
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +11,7 @@ from kernel_ladder.errors import Unsupported
 from kernel_ladder.measure.task import Task
 from kernels.conv.hopper.tiles import choose_tiles
 from kernels.conv.hopper_sparse.fours import EMPTY, deal_fours
+from kernels.conv.hopper_sparse.packing import GAP_BITS, encode
 from kernels.conv.workload import Conv
 from kernels.conv.workload.generate import random_slices
 
@@ -118,3 +119,19 @@ def test_channels_are_dealt_into_fours_with_two_non_zeros_at_most(channels, dens
     assert len(places) <= 64 * steps
     dealt = present[places] & (places != EMPTY)[:, None]
     assert dealt.reshape(len(places) // 4, 4, -1).sum(axis=1).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("density", "least", "bits"), [(0, -1, 6), (0.02, -999, 16), (0.5, -1024, 16), (1, -32768, 21)]
+)
+def test_packed_weights_decode_to_the_same(density, least, bits):
+    rng = np.random.default_rng(6)
+    rows = rng.integers(least, -least, (5, 700), np.int16) * (rng.random((5, 700)) < density)
+    rows[1] = 0
+    firsts, words, width = encode(rows)
+    assert width == bits
+    stream, decoded = int.from_bytes(words.tobytes(), "little"), np.zeros_like(rows)
+    for row, (first, end) in zip(decoded, pairwise(firsts.tolist()), strict=True):
+        entries = np.array([stream >> number * width & (1 << width) - 1 for number in range(first, end)], np.int64)
+        row[np.cumsum(entries % 2**GAP_BITS + 1) - 1] = entries << 64 - width >> 64 - width + GAP_BITS
+    np.testing.assert_array_equal(decoded, rows)

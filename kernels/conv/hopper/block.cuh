@@ -36,7 +36,8 @@ struct Share {
 __device__ inline uint4 operator+(uint4 a, uint4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
 
 // A block's shared memory. A FilterRow holds a row of taps for one step, and its `multiply` starts their products.
-// Its LAG says how many rows may still be running when the next one starts.
+// Its LAG says how many rows may still be running when the next one starts, and THREADS_PER_ARRIVAL for how many
+// threads one hands a row back.
 template <class FilterRow>
 struct Block {
     FilterRow filters[FILTER_STAGES];
@@ -61,7 +62,7 @@ struct Block {
         // Only one row of weights is asked for at first, as more would hold up the pixels.
         split<THREADS>(layer.input, channels, share.begin / SIZE, threadIdx.x, [&]() -> MapStep& {
             if (warp == FEEDER / 32) {
-                if (threadIdx.x == FEEDER) filter_pipeline.init(MULTIPLIERS / 32);
+                if (threadIdx.x == FEEDER) filter_pipeline.init(MULTIPLIERS / FilterRow::THREADS_PER_ARRIVAL);
                 __syncwarp();
                 if (threadIdx.x == FEEDER) feed(share.begin);
             } else if (threadIdx.x == 0) {
@@ -124,7 +125,7 @@ struct Block {
             ptx::wgmma_wait_group<LAG>();
             __syncwarp();
             if (!(LAG && first)) {
-                filter_consumer.release(thread % 32 == 0);
+                filter_consumer.release(thread % FilterRow::THREADS_PER_ARRIVAL == 0);
                 if (dy == (LAG ? 0 : SIZE - 1)) map_consumer.release(thread % 32 == 0);
             }
             dy = dy == SIZE - 1 ? 0 : dy + 1;

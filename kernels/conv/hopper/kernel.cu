@@ -12,6 +12,7 @@
 static_assert(STEP == 32, "a dense product is 32 bytes deep");
 
 struct FilterRow {
+    static constexpr int THREADS_PER_ARRIVAL = 32;  // Only the tensor cores read a row.
     static constexpr int LAG = 1;
     TapWeights taps[SIZE];
 

@@ -6,19 +6,21 @@ from kernel_ladder.variant import Arrays, ceil_div
 from kernels.conv.hopper.host import Host as Base
 from kernels.conv.hopper.tiles import FILTERS
 from kernels.conv.hopper_sparse.fours import EMPTY, deal_fours
-
-PACKED_TAP_BYTES = 8 * (FILTERS + 1)
+from kernels.conv.hopper_sparse.packing import GAP_BITS, MOST_ENTRY_BITS, encode
 
 
 class Host(Base):
     def setup(self) -> None:
         shape, taps = self.shape, self.shape.filter_size**2
         self.plan()
-        most_steps = ceil_div(shape.channels, self.tiles.step // 2)  # Any two channels can share a four.
+        step = self.tiles.step
+        most_steps = ceil_div(shape.channels, step // 2)  # Any two channels can share a four.
         self.allocate(most_steps)
-        capacity = self.groups * most_steps * (4 * self.tiles.step + taps * PACKED_TAP_BYTES)
-        capacity += 2 * shape.filter_count * shape.channels * taps
-        self.packed = self.input("packed_filters", (capacity,), "uint8")
+        # Room for filters with no zeros, and for the entries that bridge their empty places.
+        all_steps = self.groups * most_steps
+        entries = shape.filter_count * shape.channels * taps + (all_steps * taps * FILTERS * step >> GAP_BITS)
+        words = all_steps * (step + taps) + entries * MOST_ENTRY_BITS // 32 + 3
+        self.packed = self.input("packed_filters", (words,), "uint32")
         self.lay_out = self.kernel("lay_out_filters")
         self.conv = self.bind_conv(self.packed)
 
@@ -35,17 +37,15 @@ class Host(Base):
         weights = np.stack([group[order] for group, order in zip(groups, places, strict=True)])
         weights = weights.reshape(self.groups * self.steps, step, -1).transpose(0, 2, 1).reshape(-1, FILTERS * step)
 
-        present = weights != 0
-        counts = present.sum(axis=1, dtype=np.uint64)
-        bitmaps = np.packbits(present, axis=1, bitorder="little").view(np.uint64)
-        starts = np.maximum(places, 0) * np.int32(shape.height * shape.width)
-        parts = starts, np.column_stack([bitmaps, counts.cumsum() - counts]), weights[present]
-        return {"packed_filters": np.concatenate([part.reshape(-1).view(np.uint8) for part in parts])}
+        starts = np.maximum(places, 0).reshape(-1) * shape.height * shape.width
+        firsts, entries, self.entry_bits = encode(weights)
+        return {"packed_filters": np.concatenate([starts.astype(np.uint32), firsts, entries])}
 
     def prepare_constants(self) -> None:
         self.offsets.fill(0)
         taps = self.groups * self.steps * self.shape.filter_size**2
-        self.lay_out(taps, FILTERS, self.packed, self.filter_rows, self.offsets, self.steps)
+        arguments = self.packed, self.filter_rows, self.offsets, self.steps, self.entry_bits
+        self.lay_out(taps, FILTERS, *arguments, shared=2 * FILTERS * self.tiles.step)
         # The two copies are short, so starting them costs as much as one of them. A graph starts both at once.
         self.send = self.device.graph(super().upload)
 

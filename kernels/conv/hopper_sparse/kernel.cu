@@ -5,13 +5,14 @@
 // group's 64 filters has more than two non-zeros. At one weight in nine, every place can be filled. Denser filters
 // leave places empty and take more steps, up to as many as in `hopper`.
 //
-// The filters cross the bus as one buffer of bitmaps and non-zero values, and `lay_out_filters` lays them out.
+// The filters cross the bus as one buffer that holds only their non-zeros, and `lay_out_filters` lays them out.
 #include "conv/hopper/block.cuh"
 
 static_assert(STEP == 64, "a sparse product is 64 bytes deep");
 
 struct FilterRow {
-    static constexpr int LAG = 0;  // The products read `places` from registers for as long as they run.
+    static constexpr int THREADS_PER_ARRIVAL = 1;  // Each reads `places` itself.
+    static constexpr int LAG = 0;                  // The products read `places` from registers for as long as they run.
     uint32_t places[SIZE][WARPGROUP];
     TapWeights taps[SIZE];
 
@@ -32,31 +33,47 @@ struct FilterRow {
     }
 };
 
-// One tap of one step of a group of filters: a bit for each weight, and where the first non-zero one is among the
-// values.
-struct PackedTap {
-    uint64_t present[FILTERS];
-    uint64_t first_value;
-};
+// An entry is a weight, in as few bits as the layer's largest needs, above GAP_BITS that count the zeros before it.
+constexpr int GAP_BITS = 5;
 
-// `packed` holds where each place's map starts in the input (groups, steps, STEP), then a PackedTap for each block,
-// then the values. A thread takes one filter. `offsets` must start as zeros.
-extern "C" __global__ void lay_out_filters(const uint8_t* packed, FilterRow* rows, uint32_t* offsets, int steps) {
-    const int f = threadIdx.x, all_steps = gridDim.x / (SIZE * SIZE);
-    const auto* taps = reinterpret_cast<const PackedTap*>(packed + sizeof(int32_t) * STEP * all_steps);
-    const PackedTap& tap = taps[blockIdx.x];
-    const int16_t* value = reinterpret_cast<const int16_t*>(taps + gridDim.x) + tap.first_value;
-    for (int earlier = 0; earlier < f; ++earlier) value += __popcll(tap.present[earlier]);
+// One warp decodes entries `first` to `end` into their places among zeros.
+__device__ void decode(const uint32_t* words, uint32_t first, uint32_t end, int bits, int16_t* weights) {
+    const int lane = threadIdx.x;
+    for (int place = -1; first < end; first += 32) {
+        const size_t bit = size_t(min(first + lane, end - 1)) * bits;
+        const uint32_t entry = __funnelshift_r(words[bit / 32], words[bit / 32 + 1], bit % 32);
+        int moved = entry % (1 << GAP_BITS) + 1;
+        for (int distance = 1; distance < 32; distance *= 2) {
+            const int earlier = __shfl_up_sync(~0u, moved, distance);
+            if (lane >= distance) moved += earlier;
+        }
+        if (first + lane < end) weights[place + moved] = int32_t(entry << (32 - bits)) >> (32 - bits + GAP_BITS);
+        place += __shfl_sync(~0u, moved, 31);
+    }
+}
+
+// A block takes one tap of one step of a group, and a thread one filter. `offsets` must start as zeros. `packed` holds:
+//     (groups, steps, STEP)  where in the input the map in each place starts
+//     (blocks + 1)           each block's first entry
+//     the entries, of `bits` bits each
+extern "C" __global__ void lay_out_filters(const uint32_t* packed, FilterRow* rows, uint32_t* offsets, int steps,
+                                           int bits) {
+    extern __shared__ __align__(128) uint8_t memory[];
+    auto& weights = *reinterpret_cast<int16_t (*)[FILTERS][STEP]>(memory);
+    const int f = threadIdx.x;
+    const uint32_t* firsts = packed + gridDim.x / (SIZE * SIZE) * STEP;
+    for (int i = 0; i < FILTERS; ++i) weights[i][threadIdx.x] = 0;
+    __syncthreads();
+    if (threadIdx.x < 32) decode(firsts + gridDim.x + 1, firsts[blockIdx.x], firsts[blockIdx.x + 1], bits, weights[0]);
+    __syncthreads();
 
     FilterRow& row = rows[blockIdx.x / SIZE];
     uint64_t places = 0;
     uint32_t total = 0;
     for (int i = 0, column = 0; i < STEP; ++i) {
-        const int kept = column - i / 4 * 2;
-        const bool present = tap.present[f] >> i & 1;
+        const int kept = column - i / 4 * 2, weight = weights[f][i];
         // Exactly two places of four must be named, so zeros are kept once no more can be passed over.
-        if (present || i % 4 - kept == 2) {
-            const int weight = present ? *value++ : 0;
+        if (weight != 0 || i % 4 - kept == 2) {
             row.taps[blockIdx.x % SIZE].set(f, column, weight);
             places |= uint64_t(i % 4) << 2 * column++;
             total += weight;
@@ -68,7 +85,7 @@ extern "C" __global__ void lay_out_filters(const uint8_t* packed, FilterRow* row
 }
 
 extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1)
-    conv(const int16_t* input, const FilterRow* rows, const uint32_t* offsets, int32_t* output, const uint8_t* packed,
+    conv(const int16_t* input, const FilterRow* rows, const uint32_t* offsets, int32_t* output, const uint32_t* packed,
          int steps) {
     extern __shared__ __align__(128) uint8_t memory[];
     const Share share(steps);

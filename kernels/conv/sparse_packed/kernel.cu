@@ -5,6 +5,7 @@
 //
 // Positions come in groups of 1,024. A group is 33 words: 32 of bits, then the index of its first value. The
 // values follow the last group, so that all is one copy.
+#include "conv/pad.cuh"
 #include "conv/sparse_row.cuh"
 
 constexpr int GROUP = 1024, GROUP_WORDS = 33;
