@@ -1,5 +1,5 @@
 from kernel_ladder.variant import ceil_div
-from kernels.cnn.layers import CLASSES, FEATURES, INPUTS, PIXELS
+from kernels.cnn.layers import CLASSES, FEATURES, PIXELS
 from kernels.cnn.shared_memory.host import Launches
 from kernels.cnn.streams.host import Host as Base
 
@@ -12,7 +12,6 @@ SLICES, SLICE_THREADS = 8, 256
 
 class Host(Base):
     def allocate(self) -> None:
-        self.images, self.conv1, self.conv2, self.fc1, self.fc2 = map(self.input, INPUTS)
         self.features = self.scratch("features", (self.shape.count, FEATURES))
 
     def bind(self, first: int, count: int) -> Launches:

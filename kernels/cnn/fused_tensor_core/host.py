@@ -15,10 +15,12 @@ OTHER_BYTES = 4 * BLOCK_IMAGES + 64
 
 
 class Host(Base):
-    def allocate(self) -> None:
+    def take_inputs(self) -> None:
         self.parts = self.defines["PARTS"]
         self.images = self.input("images", dtype=np.float32 if self.parts == 2 else np.float16)
         self.weights = self.input("weights", (packed_bytes(self.parts),), np.uint8)
+
+    def allocate(self) -> None:
         self.features = self.scratch("features", (self.shape.count, self.parts * FEATURES), np.float16)
 
     def pack_constants(self, constants: Arrays) -> Arrays:

@@ -10,12 +10,15 @@ DENSE_IMAGES = 8  # in a block of dense_layers
 
 class Host(Variant):
     def setup(self) -> None:
+        self.take_inputs()
         self.logits = self.output()
         self.allocate()
         self.launches = self.bind(0, self.shape.count)
 
-    def allocate(self) -> None:
+    def take_inputs(self) -> None:
         self.images, self.conv1, self.conv2, self.fc1, self.fc2 = map(self.input, INPUTS)
+
+    def allocate(self) -> None:
         self.pooled = self.scratch("pooled", (self.shape.count, POOLED))
         self.features = self.scratch("features", (self.shape.count, FEATURES))
 

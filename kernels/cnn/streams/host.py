@@ -22,6 +22,7 @@ class Host(Base):
         for buffer in self.inputs.values():
             if buffer is not self.images:
                 buffer.upload()
+        self.prepare()
         for stream, start, stop, launches in self.slices:
             with self.device.on(stream):
                 self.images.upload(start, stop)

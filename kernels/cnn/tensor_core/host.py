@@ -1,7 +1,7 @@
 import numpy as np
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, INPUTS, PIXELS, POOLED
+from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, PIXELS, POOLED
 from kernels.cnn.shared_memory.host import Launches
 from kernels.cnn.streams.host import Host as Base
 
@@ -12,7 +12,6 @@ CONVOLUTION_IMAGES = 2  # in a block of second_convolution
 
 class Host(Base):
     def allocate(self) -> None:
-        self.images, self.conv1, self.conv2, self.fc1, self.fc2 = map(self.input, INPUTS)
         self.pooled = self.scratch("pooled", (self.shape.count, POOLED), np.float16)
         self.features = self.scratch("features", (self.shape.count, FEATURES), np.float16)
         self.matrices, self.narrowing = [], []
