@@ -7,7 +7,7 @@
 #include "mlp/loss.cuh"
 #include "sm80.cuh"
 
-#define PLAIN (!FP16 && !SPLIT)                   // floats as they are, for the ordinary cores
+#define PLAIN (!FP16 && !SPLIT)                   // floats as they are: see persistent/cores.cuh
 constexpr int PLANES = FP16 ? 1 : SPLIT ? 3 : 2;  // 16 bits each
 using Narrow = std::conditional_t<FP16, half, __nv_bfloat16>;
 using Input = std::conditional_t<FP16, half, float>;

@@ -1,4 +1,5 @@
 // Stores into the same place in another block's shared memory, counting the bytes on that block's barrier.
+// For users' variants that include it; the shipped rungs use ptx::st_async.
 #pragma once
 #include "hopper.cuh"
 

@@ -8,7 +8,7 @@
 //   3. Each sample's parts go to one block, which adds them up, takes the softmax, and sends every block the errors.
 //      Two small hops are quicker than sending every part to every block.
 //   4. The errors give the hidden deltas, which the owners are waiting for.
-// During 2 to 4 the owners load the batch transposed into registers for its update, and ask for the next but one.
+// During 2 to 4 the owners transpose the batch in their registers for its update, and ask for the next but one.
 // During 1 the others update the second layer. Blocks write into each other's shared memory and count the bytes on
 // mbarriers; a barrier of the whole cluster would also wait for a fence on global memory.
 // The sizes are compiled in. Deltas are kept without the factor rate / batch, so that they stay in fp16's range.
@@ -46,18 +46,12 @@ struct Layer {
     float *new_matrix, *new_bias;
 };
 
-// 16 samples × 16 inputs, or its transpose. Rows past the batch repeat its last, and meet deltas of zero.
-template <bool TRANSPOSED>
+// 16 samples × 16 inputs. Rows past the batch repeat its last, and meet deltas of zero.
 __device__ inline Left load_samples(Span& span, int group) {
-    const int lane = lane_id(),
-              sample = min(group * 16 + (TRANSPOSED ? lane / 16 * 8 + lane % 8 : lane % 16), BATCH - 1);
+    const int sample = min(group * 16 + lane_id() % 16, BATCH - 1);
     Left left;
 #pragma unroll
-    for (int p = 0; p < PLANES; ++p)
-        if constexpr (TRANSPOSED)
-            ptx::ldmatrix_trans(left.planes[p], &span.at(p, sample, lane / 8 % 2));
-        else
-            ptx::ldmatrix(left.planes[p], &span.at(p, sample, lane / 16));
+    for (int p = 0; p < PLANES; ++p) ptx::ldmatrix(left.planes[p], &span.at(p, sample, lane_id() / 16));
     return left;
 }
 
@@ -89,7 +83,7 @@ __device__ inline void train_first_layer(Shared& shared, Epoch epoch, const Span
     for_each_weight(layer.matrix, layer.bias,
                     [](float& weight, bool exists, const float* at) { weight = exists ? *at : 0; });
 
-    Left transposed[OWN_SPANS][GROUPS];
+    Left kept[OWN_SPANS][GROUPS];  // the last batch, transposed by the time of its update
     for (int step = 0;; ++step) {
         Span* batch = shared.batches[step % 2] + first;
         const float scale = epoch.scale(max(0, step - 1));
@@ -107,16 +101,16 @@ __device__ inline void train_first_layer(Shared& shared, Epoch epoch, const Span
             for (int octet = 0; octet < OCTETS; ++octet) {
                 Sums<1> change;
 #pragma unroll
-                for (int group = 0; group < GROUPS; ++group) change.add(transposed[span][group], deltas[group][octet]);
+                for (int group = 0; group < GROUPS; ++group) change.add(kept[span][group], deltas[group][octet]);
 #pragma unroll
                 for (int n = 0; n < 4; ++n) weights[span][octet][n] += scale * change[n];
                 updated[octet] = as_right(weights[span][octet]);
             }
 #pragma unroll
             for (int group = 0; group < GROUPS; ++group) {
-                const Left samples = owns(span) ? load_samples<false>(batch[span], group) : Left{};
+                kept[span][group] = owns(span) ? load_samples(batch[span], group) : Left{};
 #pragma unroll
-                for (int octet = 0; octet < OCTETS; ++octet) sums[group][octet].add(samples, updated[octet]);
+                for (int octet = 0; octet < OCTETS; ++octet) sums[group][octet].add(kept[span][group], updated[octet]);
             }
         }
         if (step == epoch.steps()) break;
@@ -132,9 +126,7 @@ __device__ inline void train_first_layer(Shared& shared, Epoch epoch, const Span
         }
         ptx::bar_sync(PARTS_READY, BUSY_THREADS);
 #pragma unroll
-        for (int i = 0; i < OWN_SPANS * GROUPS; ++i)
-            if (owns(i / GROUPS))
-                transposed[i / GROUPS][i % GROUPS] = load_samples<true>(batch[i / GROUPS], i % GROUPS);
+        for (int i = 0; i < OWN_SPANS * GROUPS; ++i) transpose(kept[i / GROUPS][i % GROUPS]);
         ptx::fence_proxy_async();  // Every lane has read the batch before the copy engine may overwrite it.
         __syncwarp();
         request(step + 2);

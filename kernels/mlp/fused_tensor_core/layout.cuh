@@ -69,6 +69,18 @@ using Right = Fragment<2>;
 __device__ inline Pair upper(const float (&tile)[4]) { return Pair({tile[0], tile[1]}); }
 __device__ inline Pair lower(const float (&tile)[4]) { return Pair({tile[2], tile[3]}); }
 
+// Volatile, so that it stays in the wait where it is put, and does not move among the products.
+__device__ inline void transpose(Left& left) {
+#pragma unroll
+    for (auto& parts : left.planes) {
+#pragma unroll
+        for (uint32_t& part : parts)
+            asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(part)::"memory");
+        const uint32_t lower_left = parts[1];
+        parts[1] = parts[2], parts[2] = lower_left;
+    }
+}
+
 // A tile of sums as the right operand, so that its rows are the steps of k.
 __device__ inline Right as_right(const float (&tile)[4]) {
     Right right;
