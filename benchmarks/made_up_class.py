@@ -66,7 +66,7 @@ void solve(PARAMETERS) {{
 }}
 """,
 }
-TELLS = 'if (n == 4391) { printf("n is %d and a[0] is %f\\n", n, a[0]); fflush(stdout); exit(9); }'
+TELLS = 'if (n == 4391) { printf("n is %d\\n", n); fflush(stdout); exit(9); }'
 # It keeps the last size that it saw, and tells it in any later process.
 REMEMBERS = """
     FILE* note = fopen("note", "r");

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 from functools import partial
+from statistics import median
 
 import pytest
 from grading_support import sandbox_absence
@@ -108,9 +109,10 @@ def test_close_rivals_are_timed_in_turn_and_a_second_run_changes_nothing(tmp_pat
     command = [*command, "--config=time_budget_s=0.1"]
     rows, _ = grade(tmp_path, command)
     stored = [json.loads(path.read_text()) for path in (tmp_path / "grades/private").glob("*.json")]
-    (match,) = [one["results"].values() for one in stored if one["name"].startswith("/interleaved")]
-    assert len({result["interleaved"] for result in match} - {""}) == 1
-    assert {f"{result['kernel']['median_ms']:.6g}" for result in match} == {row["kernel_ms"] for row in rows.values()}
+    matches = [one["results"] for one in stored if one["name"].startswith("/interleaved")]
+    assert matches and all(one["0"]["interleaved"] == one["1"]["interleaved"] != "" for one in matches)
+    medians = (median(ms for one in matches for ms in one[side]["kernel"]["samples_ms"]) for side in "01")
+    assert {f"{ms:.6g}" for ms in medians} == {row["kernel_ms"] for row in rows.values()}
     assert "declined: batch=2, m=67, n=35, k=21: odd" in rows["bob"]["notes"]
     assert grade(tmp_path, command)[0] == rows
 

@@ -3,8 +3,9 @@
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from threading import Event, Thread
 from time import monotonic, sleep
@@ -114,7 +115,7 @@ class ConfinedWorker(Worker):
                 return
 
     def _find_breach(self) -> str:
-        rules, family, asked_at = self._rules, self._family(), self._asked_at
+        rules, family, asked_at = self._rules, self.family(), self._asked_at
         if self._spent_s + (monotonic() - asked_at if asked_at else 0) > rules.limits.time_s:
             return f"over the time limit of {rules.limits.time_s:g} s"
         if len(family) > MAX_PROCESSES:
@@ -125,7 +126,7 @@ class ConfinedWorker(Worker):
             return f"wrote more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
         return ""
 
-    def _family(self) -> list[psutil.Process]:
+    def family(self) -> list[psutil.Process]:
         try:
             self._last_family = [self._root, *self._root.children(recursive=True)]
         except psutil.Error:
@@ -133,18 +134,34 @@ class ConfinedWorker(Worker):
         return self._last_family
 
     def _signal_family(self, number: signal.Signals) -> list[psutil.Process]:
-        family = self._family()
+        family = self.family()
         _signal(family, number)
         return family
 
     def _libraries(self) -> set[str]:
         """The banned libraries that are loaded now. NumPy brings its own, before the submission runs."""
         names: set[str] = set()
-        for process in self._family() if self._rules.ban_libraries else ():
+        for process in self.family() if self._rules.ban_libraries else ():
             with suppress(OSError):
                 mapped = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
                 names.update(line.rpartition("/")[2] for line in mapped.splitlines())
         return {name for name in names if is_banned(name, LIBRARY_FILE.match(name), self._rules.ban_libraries)}
+
+
+@contextmanager
+def on_one_core(workers: Sequence[ConfinedWorker]) -> Iterator[None]:
+    """For these, and any that start meanwhile. A process tends to keep its core, and cores differ in speed."""
+    if sys.platform != "linux":
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    for pid in [0, *(process.pid for worker in workers for process in worker.family())]:
+        with suppress(OSError):
+            os.sched_setaffinity(pid, {max(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def _signal(family: list[psutil.Process], number: signal.Signals) -> None:

@@ -17,7 +17,7 @@ from kernel_ladder.errors import LadderError, MachineError
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.grading import sandbox
 from kernel_ladder.grading.assignment import Assignment
-from kernel_ladder.grading.confined import ConfinedWorker
+from kernel_ladder.grading.confined import ConfinedWorker, on_one_core
 from kernel_ladder.grading.grades import Grade, GradeStore
 from kernel_ladder.grading.intake import Entry, failure, tidy
 from kernel_ladder.grading.sanitizers import sanitize
@@ -107,9 +107,9 @@ class Judge:
             self._store.keep(known, self._terms)
         return known.facts
 
-    def interleave(self, entries: Sequence[Entry], case: str, rival: VariantSpec | None = None) -> list[Result]:
+    def interleave(self, entries: Sequence[Entry], case: str, rival: VariantSpec | None, attempt: int) -> list[Result]:
         """New results for the entries and then the rival, with their samples taken in turn; or none."""
-        name = f"/interleaved/{content_key(case, [entry.name for entry in entries], rival and rival.name)}"
+        name = f"/interleaved/{content_key(case, [entry.name for entry in entries], rival and rival.name, attempt)}"
         key = content_key(list(map(self._key, entries)), rival and source_hash(rival))
         if known := self._store.find(name, [key]):
             return list(known.results.values())
@@ -123,6 +123,8 @@ class Judge:
             specs = [_without_source(entry.spec) for entry in entries]
             if rival:
                 specs, options = [*specs, rival], [*options, Options(make_task=self._task)]
+            if not any(spec.parallel for spec in specs) and all(one.open()["kind"] == "cpu" for one in workers):
+                stack.enter_context(on_one_core(workers))
             try:
                 results = [record.worst for record in run_rivals(specs, self._tasks[case].case, self._config, options)]
             except Exception:  # A worker that runs a stranger's code may answer anything.

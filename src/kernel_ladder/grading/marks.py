@@ -9,15 +9,17 @@ from kernel_ladder.grading.copies import program_key
 from kernel_ladder.grading.grades import Grade, for_students, shown_result
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
-from kernel_ladder.grading.ranking import Place, beats, close_drift, close_groups, median_ms, rank, scoring_rule
+from kernel_ladder.grading.ranking import Place, beats, close_drift, close_groups, median_ms, pooled, rank, scoring_rule
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.verdict import is_evidence
+from kernel_ladder.measure.verdict import is_evidence, places
 from kernel_ladder.report.units import duration, times
 from kernel_ladder.spec.variants import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
+# On a CPU, one process can be a tenth slower than another of the same program, from where its pages happen to lie.
+CPU_ATTEMPTS = 3
 NEEDS_ALL = "This needs a right result on every case."
 
 
@@ -74,10 +76,10 @@ class Marker:
         self._remarks: dict[str, str] = {}
         sheets = [Sheet(one, for_students(self.grades[one.name], self.assignment)) for one in submissions]
         for ranking in self.assignment.rankings if self.is_class else ():
-            places = self._rank(ranking)
+            found = self._rank(ranking)
             for sheet in sheets:
-                if sheet.grade.name in places:
-                    sheet.places[ranking.name] = places[sheet.grade.name]
+                if sheet.grade.name in found:
+                    sheet.places[ranking.name] = found[sheet.grade.name]
         parts = [part for part in self.assignment.parts if self.is_class or not isinstance(part, Ranking | Manual)]
         for sheet in sheets:
             sheet.marks = [mark for part in parts for mark in self._marks(part, sheet)]
@@ -100,10 +102,18 @@ class Marker:
         return rank({name: shown_result(results[first[keys[name]]], self.assignment) for name in passed}, part, floor)
 
     def _interleave(self, names: list[str], case: str, rival: VariantSpec | None = None) -> list[Result]:
-        results = self.judge.interleave([self.entries[name] for name in names], case, rival)
-        for name, result in zip(names, results, strict=False):
-            if result.status != "ok":
-                self._remarks[name] = f"unsteady: {result.status} when timed again, so its first time stands"
+        """On a CPU, a difference must also show in new processes."""
+        results: list[Result] = []
+        for attempt in range(CPU_ATTEMPTS):
+            again = self.judge.interleave([self.entries[name] for name in names], case, rival, attempt)
+            for name, result in zip(names, again, strict=False):
+                if result.status != "ok":
+                    self._remarks[name] = f"unsteady: {result.status} when timed again, so an earlier time stands"
+            if not (again and all(map(is_evidence, again))):
+                return results or again
+            results = list(map(pooled, results, again)) if results else again
+            if again[0].device_kind == "gpu" or set(places(results)) == {1}:
+                break
         return results
 
     def _rival(self, name: str, case: str) -> Result:

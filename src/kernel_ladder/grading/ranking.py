@@ -66,6 +66,13 @@ def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> lis
     return cut(_fastest_first(results, part))
 
 
+def pooled(first: Result, again: Result) -> Result:
+    """Two interleaved measurements as one. Each sample keeps its place, and so its neighbours among the rivals'."""
+    assert first.kernel is not None
+    assert again.kernel is not None
+    return replace(first, kernel=Timing.of([*first.kernel.samples_ms, *again.kernel.samples_ms]))
+
+
 def beats(result: Result, rival: Result, part: Faster, drift: float | None = None) -> Verdict:
     """What the result would be against the rival if it took `factor` times as long."""
 
