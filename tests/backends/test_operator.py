@@ -170,7 +170,8 @@ def test_a_host_sides_scratch_structs_and_copies_follow_the_tensors(torch, tmp_p
         "    def setup(self):\n"
         "        x, self.total = self.input('x'), self.prepared('total', (self.shape.count,))\n"
         "        argument = struct.pack('qQQ', x.size, x.address, self.total.address)\n"
-        "        self.add, self.out = self.device.graph(self.device.kernel('add').bind(x.size, 1, argument)), self.output()\n"
+        "        self.add = self.device.graph(self.device.kernel('add').bind(x.size, 1, argument))\n"
+        "        self.out = self.output()\n"
         "    def compute(self):\n"
         "        self.add(), self.add(), self.out.copy_from(self.total)\n"
     )

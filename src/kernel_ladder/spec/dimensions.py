@@ -66,7 +66,7 @@ class Dimensions:
         """From the pattern where it is whole, which makes no array and keeps a symbolic size so."""
         if any(None in own for own in pattern.values()):
             return dict(find(self.instance(sizes)))
-        values: dict[Any, Any] = self._own | dict(sizes)
+        values: Any = self._own | dict(sizes)
         return {
             name: (tuple(values.get(one, one) for one in pattern[name]), dtype)
             for name, (_, dtype) in self._small_layouts[find].items()
