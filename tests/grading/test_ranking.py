@@ -2,8 +2,10 @@ import pytest
 from grading_support import timed
 
 from kernel_ladder.grading.assignment import Faster, Ranking
-from kernel_ladder.grading.ranking import beats, close_groups, rank
+from kernel_ladder.grading.ranking import close_groups, handicapped, rank
 from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.measure.verdict import verdict
 
 
 def ranked(times, floor=None, **keys):
@@ -58,6 +60,12 @@ def test_close_neighbours_are_grouped_and_a_long_run_is_cut_at_its_widest_gap():
     assert close_groups(results, part, 1) == []
 
 
+def test_a_median_that_other_programs_multiplied_is_still_close():
+    results = {"a": timed(1), "interrupted": timed(9)}
+    results["interrupted"].kernel = Timing.of([1.1] + [9] * 14)
+    assert close_groups(results, Ranking(name="Speed", points=1, case="case"), 8) == [["a", "interrupted"]]
+
+
 def test_a_factor_must_be_beaten_by_more_than_the_drift():
     part = Faster(name="Fast", points=1, case="case", than="cpu", factor=4)
-    assert [beats(timed(ms), timed(40), part) for ms in (5, 9.9, 20)] == ["faster", "tie", "slower"]
+    assert [verdict(handicapped(timed(ms), part), timed(40)) for ms in (5, 9.9, 20)] == ["faster", "tie", "slower"]

@@ -4,16 +4,25 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernel_ladder.grading.assignment import Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
+from kernel_ladder.grading.assignment import CLOCKS, Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
 from kernel_ladder.grading.copies import program_key
 from kernel_ladder.grading.grades import Grade, for_students, shown_result
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
-from kernel_ladder.grading.ranking import Place, beats, close_drift, close_groups, median_ms, pooled, rank, scoring_rule
+from kernel_ladder.grading.ranking import (
+    Place,
+    close_groups,
+    handicapped,
+    is_close,
+    median_ms,
+    pooled,
+    rank,
+    scoring_rule,
+)
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.verdict import is_evidence, places
+from kernel_ladder.measure.verdict import is_evidence, places, verdict
 from kernel_ladder.report.units import duration, times
 from kernel_ladder.spec.variants import VariantSpec
 
@@ -160,11 +169,11 @@ class Marker:
 
     def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
         result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
-        if beats(result, rival, part, close_drift(result)) == "tie" and self.most_rivals > 1:
+        if is_close(handicapped(result, part), rival, part) and self.most_rivals > 1:
             again = self._interleave([name], part.case, self.variants[part.than.casefold()])
             if again and all(map(is_evidence, again)):
                 result, rival = again
-        outcome = beats(result, rival, part)
+        outcome = verdict(handicapped(result, part), rival, CLOCKS[part.clock])
         if outcome == "no evidence":
             return None, NO_EVIDENCE if rival.kernel else f"No mark yet: {part.than} could not be timed."
         speed = times(median_ms(rival, part) / median_ms(result, part))

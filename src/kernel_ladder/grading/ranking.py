@@ -8,7 +8,7 @@ from math import log
 from kernel_ladder.grading.assignment import CLOCKS, Faster, Ranking, Timed
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.measure.verdict import Verdict, is_evidence, places, verdict
+from kernel_ladder.measure.verdict import is_evidence, places, verdict
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,17 @@ def median_ms(result: Result, part: Timed) -> float:
     return float(getattr(result, CLOCKS[part.clock]).median_ms)
 
 
-def close_drift(result: Result) -> float:
-    """Times that were taken apart, and tie at this drift, are taken again in turn. A shared core halves a speed."""
-    return 0.25 if result.device_kind == "gpu" else 1.0
+def is_close(one: Result, other: Result, part: Timed) -> bool:
+    """Whether two times that were taken apart are worth taking again, in turn. A shared core halves a speed."""
+    drift = 0.25 if one.device_kind == "gpu" else 1.0
+    outcome = verdict(one, other, CLOCKS[part.clock], drift)
+    if outcome in ("tie", "no evidence"):
+        return outcome == "tie"
+    # Other programs can multiply a median, but seldom touch every sample.
+    faster, slower = (one, other) if outcome == "faster" else (other, one)
+    assert slower.kernel is not None
+    best_ms = median_ms(slower, part) - slower.kernel.median_ms + min(slower.kernel.samples_ms)
+    return best_ms < (1 + drift) * median_ms(faster, part)
 
 
 def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = None) -> dict[str, Place]:
@@ -48,16 +56,12 @@ def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = No
 
 def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> list[list[str]]:
     """Runs of close neighbours. One of over `most` is cut where its times lie furthest apart."""
-    clock = CLOCKS[part.clock]
 
     def cut(names: list[str]) -> list[list[str]]:
         if len(names) < 2:
             return []
         pairs = [(results[one], results[other]) for one, other in pairwise(names)]
-        gaps = [
-            (verdict(one, other, clock, close_drift(one)) != "tie", median_ms(other, part) / median_ms(one, part))
-            for one, other in pairs
-        ]
+        gaps = [(not is_close(*pair, part), median_ms(pair[1], part) / median_ms(pair[0], part)) for pair in pairs]
         if len(names) <= most and not max(gaps)[0]:
             return [names]
         widest = gaps.index(max(gaps)) + 1
@@ -73,8 +77,8 @@ def pooled(first: Result, again: Result) -> Result:
     return replace(first, kernel=Timing.of([*first.kernel.samples_ms, *again.kernel.samples_ms]))
 
 
-def beats(result: Result, rival: Result, part: Faster, drift: float | None = None) -> Verdict:
-    """What the result would be against the rival if it took `factor` times as long."""
+def handicapped(result: Result, part: Faster) -> Result:
+    """As if it took `factor` times as long."""
 
     def slowed(timing: Timing | None) -> Timing | None:
         if timing is None:
@@ -83,8 +87,7 @@ def beats(result: Result, rival: Result, part: Faster, drift: float | None = Non
         median, low, high, *samples = (ms * part.factor for ms in times)
         return Timing(median, low, high, samples)
 
-    handicapped = replace(result, kernel=slowed(result.kernel), transfer=slowed(result.transfer))
-    return verdict(handicapped, rival, CLOCKS[part.clock], drift)
+    return replace(result, kernel=slowed(result.kernel), transfer=slowed(result.transfer))
 
 
 def scoring_rule(part: Ranking) -> str:
