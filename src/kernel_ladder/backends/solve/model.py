@@ -58,7 +58,7 @@ class ModelSolve(PythonSolve):
         return ""
 
     def _warm_up(self) -> None:
-        """Compile now, so that a model which cannot be is a skip. Inputs are zeros, since an index of -1 could fault."""
+        """A model that does not compile is a skip. Inputs are zeros, since an index of -1 could fault."""
         if self.defines.get("COMPILED"):
             for buffer in self.inputs.values():
                 buffer.fill(0)
