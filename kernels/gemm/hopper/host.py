@@ -5,9 +5,11 @@ from kernel_ladder.variant import round_up
 from kernels.gemm.cost import Costs
 from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
 
-PANEL, SHORT_STEPS = 64, 3
+PANEL, SHORT_STEPS, NARROW = 64, 3, 2048
 STORE = (16, PANEL)  # what a warp stores at a time
 TILES = [(tile_m, tile_n) for tile_n in (PANEL, 2 * PANEL) for tile_m in range(16, 257, 16)]
+# A third warpgroup leaves each fewer registers. It is for a narrow c that a pair of other tiles would overhang.
+WIDE_TILES = [(tile_m, 3 * PANEL) for tile_m in (128, 144, 160)]
 COSTS = Costs(
     value_bytes=2,
     step=0.0342,
@@ -32,8 +34,11 @@ COSTS = Costs(
 class Host(PlanningHost):
     def plans(self) -> Iterator[Plan]:
         m, n, _ = self.sizes
-        tiles = [tile for tile in TILES if tile[0] <= round_up(m, 16) and tile[1] <= round_up(n, PANEL)]
-        return plans(self.sizes, tiles, cache(self.resident))
+        offered = TILES + WIDE_TILES if round_up(n, 3 * PANEL) < round_up(n, 4 * PANEL) <= NARROW else TILES
+        tiles = [tile for tile in offered if tile[0] <= round_up(m, 16) and tile[1] <= round_up(n, PANEL)]
+        # Wide tiles that multicast only a run up to a quarter slower than the cost model expects.
+        every = plans(self.sizes, tiles, cache(self.resident))
+        return (plan for plan in every if plan.tile_n < 3 * PANEL or plan.abreast <= plan.stack)
 
     def choose(self) -> Plan:
         return min(self.plans(), key=COSTS.of)
@@ -42,7 +47,7 @@ class Host(PlanningHost):
         plan = self.choose()
         bf16 = self.device.spec.precision == "bf16"
         # With a short k the stores are the limit, and more of them in flight are worth a stage of the ring.
-        patches = 4 if plan.waves > 1 and plan.steps <= SHORT_STEPS else 2
+        patches = 4 if plan.waves > 1 and plan.steps <= SHORT_STEPS and plan.tile_n < 3 * PANEL else 2
         self.chosen = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "PATCHES": patches, "BF16": int(bf16)}
         a, b, c = self.operands("bfloat16" if bf16 else "float16")
         a, b = self.aligned(a, b)
@@ -50,6 +55,6 @@ class Host(PlanningHost):
         b_map = self.tensor_map(b, (TILE_K // plan.stack, PANEL))
         # TMA needs rows of whole 16 bytes. For other widths the kernel stores by itself and ignores this map.
         c_map = self.tensor_map(c, STORE) if plan.n % 8 == 0 else a_map
-        threads = 2 * plan.tile_n + (128 if plan.tile_n == 128 and plan.tile_m > 128 else 32)
+        threads = 2 * plan.tile_n + (128 if plan.tile_n > PANEL and plan.tile_m > 128 else 32)
         slices = self.slices(plan.slices, c)
         self.launch_gemm(plan, threads, slices, c, a_map, b_map, c_map, c, slices if plan.slices > 1 else None)

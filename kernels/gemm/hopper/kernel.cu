@@ -1,6 +1,6 @@
 // c (m × n) = a (m × k) · b (k × n) in fp16 or bf16 with fp32 sums, built so that Hopper's tensor cores never wait.
 //
-// - Specialised warps. One thread copies steps of a and b into a ring of buffers by TMA, and one or two warpgroups
+// - Specialised warps. One thread copies steps of a and b into a ring of buffers by TMA, and up to three warpgroups
 //   multiply them straight from shared memory by wgmma. The ring's barriers are all the synchronisation in the loop.
 // - Swapped operands. wgmma's first operand has exactly 64 rows, but its second may have 8 to 256 columns. So the
 // kernel
@@ -29,10 +29,10 @@ using Element = std::conditional_t<BF16, __nv_bfloat16, half>;
 using ptx::Major;
 
 constexpr int PANEL = 64, GROUPS = TILE_N / PANEL, CONSUMERS = 128 * GROUPS, SUMS = TILE_M / 2;
-constexpr bool NEEDS_REGISTERS = GROUPS == 2 && TILE_M > 128;
+constexpr bool NEEDS_REGISTERS = GROUPS > 1 && TILE_M > 128;
 constexpr int THREADS = CONSUMERS + (NEEDS_REGISTERS ? 128 : 32);
 constexpr int PATCH_M = TILE_M < 64 ? TILE_M : 64, LEAVING = (TILE_M + PATCH_M - 1) / PATCH_M;
-static_assert(TILE_M % 16 == 0 && TILE_M <= 256 && GROUPS <= 2);
+static_assert(TILE_M % 16 == 0 && TILE_M <= (GROUPS == 3 ? 160 : 256) && GROUPS <= 3);
 
 // Every row is 128 bytes, swizzled: its 16-byte piece i lies at i ^ (row % 8), so a column spans all banks.
 struct Stage {
@@ -219,7 +219,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         }
         __syncwarp();
         meet_team<THREADS>(plan);
-        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_inc<232>();
+        if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_inc<GROUPS == 3 ? 152 : 232>();
         if (plan.cuts_k()) {
             ptx::griddepcontrol_launch_dependents();
             multiply_part(shared, c, slices, plan);
