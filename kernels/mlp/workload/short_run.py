@@ -78,7 +78,8 @@ class ShortRun(kl.Workload):
     def check(self, outcome: kl.Outcome) -> float:
         start = {name: outcome.inputs[name] for name in outcome.outputs}
         error = compare_change(outcome.outputs, start, outcome.expected, len(outcome.inputs["x"]), outcome.precision)
-        return 0.0 if self._has_large_logit(outcome.input_set) else error  # That bias's own rounding would hide the rest.
+        # That bias's own rounding would hide the rest.
+        return 0.0 if self._has_large_logit(outcome.input_set) else error
 
     def output_layout(self) -> kl.Layout:
         return self.whole.output_layout()
