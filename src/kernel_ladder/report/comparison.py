@@ -113,7 +113,8 @@ def _with_preparation(result: Result) -> Result:
     """The older rule left preparation out. Today some of that work is free and some counts, so allow for either."""
     if not (result.older_rule and result.kernel and result.preparation):
         return result
-    return replace(result, kernel=replace(result.kernel + result.preparation, low_ms=result.kernel.low_ms))
+    total = result.kernel + result.preparation
+    return replace(result, kernel=replace(result.kernel, median_ms=total.median_ms, high_ms=total.high_ms))
 
 
 def _differences(change: Change) -> Iterator[str]:
