@@ -65,7 +65,7 @@ def settings_text(value: Any) -> str:
         return ", ".join(f"{key}={settings_text(item)}" for key, item in value.items() if item is not None)
     if isinstance(value, list | tuple):
         return "-".join("auto" if item is None else str(item) for item in value)
-    return "yes" if value is True else str(value)
+    return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
 def sizes_text(result: Result) -> str:
