@@ -29,7 +29,6 @@ from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.sources import source_hash, source_texts
 from kernel_ladder.spec.variants import VariantSpec
 
-OVER_BUDGET = "over its time budget"
 STATUSES: dict[type[LadderError], Status] = {Unsupported: "skipped", WrongResult: "incorrect", VariantError: "failed"}
 
 
@@ -260,7 +259,7 @@ class _Entrant:
     def _refuse_if_too_slow(self, task: Task, facts: dict[str, Any]) -> None:
         if facts["kind"] in ("cpu", "emulator") and over_budget(self.spec, task, self.config, facts.get("threads", 1)):
             raise Unsupported(
-                f"{OVER_BUDGET}: {task.dense_flops / 1e9:.3g} GFLOP is too much for "
+                f"over its time budget: {task.dense_flops / 1e9:.3g} GFLOP is too much for "
                 f"{self.config['pass_budget_s']:g} s a pass; raise pass_budget_s to run it"
             )
 

@@ -63,7 +63,7 @@ def named_by(words: Iterable[str], benchmarks: Iterable[Benchmark]) -> list[Benc
 
 def selected_cases(config: Config, cases: Sequence[Case]) -> list[Case]:
     names = {name.strip().casefold() for name in config["cases"]}
-    return [case for case in cases if not names or _family(case).casefold() in names]
+    return [case for case in cases if not names or case.family.casefold() in names]
 
 
 class Selection:
@@ -133,8 +133,4 @@ class Selection:
     def _check_case_names(self) -> None:
         for name in self.config["cases"]:
             cases = (case for section in SECTIONS for each in self._workloads for case in self.cases(section, each))
-            choose("case", name, {_family(case) for case in cases})
-
-
-def _family(case: Case) -> str:
-    return case.sweep["name"] if case.sweep else case.name
+            choose("case", name, {case.family for case in cases})
