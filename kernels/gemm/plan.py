@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from kernel_ladder.variant import ceil_div
+from kernel_ladder.variant import ceil_div, round_up
 from kernels.gemm.pad import PaddingHost
 
 TILE_K = 64
@@ -14,6 +14,7 @@ SHARED_BYTES = 227 * 1024
 SWIZZLE = 128
 BAND_ROWS = 2048  # with the usual BAND
 MOST_CLUSTER = 16
+STRIP, STRIP_ROWS, STRIP_DEPTH, STRIP_THREADS, STRIP_BLOCKS = 128, 8, 64, 256, 2  # as in few_rows.cuh
 TEAMS = ((1, 1), (2, 1), (1, 2), (2, 2))
 
 
@@ -56,6 +57,10 @@ class Plan:
     def blocks(self) -> int:
         """The fewest that finish in the fewest waves: more would only compete for memory and power."""
         return ceil_div(self.down * self.across * self.slices, self.waves) * self.cluster
+
+    @property
+    def defines(self) -> dict[str, int]:
+        return {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "FEW_ROWS": 0}
 
     def argument(self, band: int) -> bytes:
         """The kernel's `Plan`, for bands of `band` × 256 rows."""
@@ -100,6 +105,17 @@ class PlanningHost(PaddingHost):
 
     def tensor_map(self, matrix: Any, box: tuple[int, int]) -> bytes:
         return bytes(self.device.tensor_map(matrix, box, SWIZZLE, promotion=0))
+
+    def launch_few_rows(self, a: Any, b: Any, c: Any) -> None:
+        m, n, k = self.sizes
+        strips, groups = ceil_div(n, STRIP), ceil_div(m, STRIP_ROWS)
+        most_slices = max(STRIP_BLOCKS * self.device.multiprocessors // (strips * groups), 1)
+        depth = round_up(ceil_div(k, most_slices), STRIP_DEPTH)
+        count = ceil_div(k, depth)
+        slices = self.slices(count, c)
+        arguments = a, b, c, slices if count > 1 else None, m, n, k, depth
+        self.launches.append(self.kernel("few_rows").bind((strips * groups, count), STRIP_THREADS, *arguments))
+        self.add_slices(count, slices, c)
 
     def launch_gemm(self, plan: Plan, threads: int, slices: Any, c: Any, *arguments: Any) -> None:
         self.launches.append(

@@ -12,6 +12,7 @@ import kernel_ladder as kl
 TOLERANCES = {"exact": 2.0**-22, "fp64": 2.0**-51, "fp32": 2.0**-22, "tf32": 2.0**-9, "fp16": 2.0**-9, "bf16": 2.0**-8}
 # Under, on and over whole vectors and blocks.
 CHECK_COUNTS = (3, 4095, 4096, 4099)
+PART = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,16 @@ class Normalize(kl.Workload):
         return {"pixels": (self._pixels ^ np.uint8(85 * number % 256)).astype(self.dtype, copy=False)}
 
     def reference(self, pixels: np.ndarray) -> np.ndarray:
-        values = pixels.astype(np.float64)
-        values *= 2 / 255
+        values = np.multiply(pixels, 2 / 255, dtype=np.float64)
         values -= 1
         return values.clip(-1, 1, out=values)
 
-    def tolerance(self, precision: str) -> kl.Tolerance:
-        return kl.Tolerance(relative=0, absolute=TOLERANCES[precision])
+    def check(self, outcome: kl.Outcome) -> float:
+        """A part at a time, since making room for the whole answer in float64 takes longer than working it out."""
+        got, pixels, allowed = outcome.outputs["output"], outcome.inputs["pixels"], TOLERANCES[outcome.precision]
+        parts = (slice(start, start + PART) for start in range(0, len(pixels), PART))
+        error = float(np.max([np.abs(self.reference(pixels[part]) - got[part]).max() for part in parts]))
+        return error if error <= allowed else kl.compare("output", got, outcome.expected["output"], allowed)
 
     def check_shapes(self) -> list[kl.Workload]:
         return [Noise(None, self.dtype, count) for count in CHECK_COUNTS]

@@ -87,7 +87,7 @@ def bench(
     config: Mapping[str, Any] | None = None,
 ) -> BenchResult:
     """Check and time a function, a file, a folder or a named rung, in a fresh process, beside the workload's peers."""
-    case, spec, settings = _resolve(workload, variant, precision, backend, config)
+    case, spec, settings = resolve(workload, variant, precision, backend, config)
     task = Task(case, settings)
     arrays: tuple[Arrays, Arrays] = {}, {}
     shared = Options(make_task=lambda *_: task)
@@ -111,7 +111,7 @@ def check(
     Under pytest, `Unsupported` skips the test.
     """
     __tracebackhide__ = True
-    case, spec, settings = _resolve(workload, variant, precision, backend, config)
+    case, spec, settings = resolve(workload, variant, precision, backend, config)
     record = run_variant(spec, [case], settings, _watching(Options(times=False), {}, {}))
     message = f"{heading(record, record.worst)}: {record.worst.reason}"
     if record.is_failure:
@@ -124,7 +124,7 @@ class NotChecked(Unsupported, SkipTest):
     """pytest and unittest both take it for a skip, and a script sees an error: it is never a pass."""
 
 
-def _resolve(
+def resolve(
     workload: AnyWorkload, variant: AnyVariant, precision: str | None, backend: str | None, changes: Config | None
 ) -> tuple[Case, VariantSpec, Config]:
     if isinstance(workload, Workload):

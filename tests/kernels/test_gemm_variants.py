@@ -39,6 +39,7 @@ def test_right_on_edges_and_random_shapes(spec):
 def test_right_with_more_tiles_than_multiprocessors(spec):
     # A persistent block then takes several tiles, and the last band of them is short. The others are split along k.
     shapes = (3, 1571, 2056, 200), (1, 40001, 99, 450), (2, 3, 7, 50001), (1, 1, 260, 9001), (3, 1, 4100, 700)
+    shapes += (1, 1, 1001, 3000), (2, 2, 50257, 70), (1, 13, 3001, 1001)  # a ragged b that few rows read as it lies
     assert_correct(spec, [gemm(*sizes) for sizes in shapes], declines=declined_by(spec))
 
 
@@ -111,4 +112,6 @@ def test_sanitizer_clean(spec, tool):
     tasks = [gemm(1, 5, defines["TILE_N"] - 8, defines["STAGES"] * defines["TILE_K"] + 1)]
     if tool == "memcheck" and spec.name != "split_k":
         tasks += [gemm(2, 67, 35, 21), gemm(1, 1, 36, 1100), gemm(1, 70, 136, 9000), gemm(1, 2900, 1500, 72)]
+    if spec.name.startswith("hopper"):
+        tasks += [gemm(1, 11, 131, 200)]
     assert_sanitizer_clean(spec, tasks, tool)

@@ -13,16 +13,16 @@ rule benchmark:
     priority: -4
     conda:
         ENVIRONMENT
-    # `workflow.cores` would refuse --report and --dag, which are given no --cores.
-    threads: lambda wildcards: plan.threads(wildcards.variant, workflow.resource_settings.cores or 1)
+    threads: lambda wildcards: plan.threads(wildcards.variant, cores())
     resources:
         gpu=lambda wildcards: plan.gpus(wildcards.variant),
     params:
         job=ladder_job,
         variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
         again=lambda wildcards: wildcards.key.endswith(AGAIN),
+        queues=lambda wildcards, threads: plan.queues(wildcards.variant, cores()),
     shell:
-        "{params.job} benchmark {output.record:q} {params.again} {params.variant:q} > {log:q}"
+        "{params.job} benchmark {output.record:q} {params.again} {params.queues} {params.variant:q} > {log:q}"
 
 
 rule record:

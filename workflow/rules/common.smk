@@ -23,6 +23,11 @@ def ladder_job(wildcards, threads):
     return launch.job_command(settings, plan.request)
 
 
+def cores():
+    """`workflow.cores` would refuse --report and --dag, which are given no --cores."""
+    return workflow.resource_settings.cores or 1
+
+
 def finished_run(wildcards):
     """Snakemake makes a missing file only for a job that is to run, so a target names all that has a key."""
     return [*plan.timed_files(), plan.report_mark(), "results/.state/verdict.done"]

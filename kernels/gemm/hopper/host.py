@@ -1,11 +1,13 @@
 from collections.abc import Iterator
 from functools import cache
+from typing import Any
 
 from kernel_ladder.variant import round_up
 from kernels.gemm.cost import Costs
 from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
 
 PANEL, SHORT_STEPS, NARROW = 64, 3, 2048
+FEW_ROWS = 16  # up to which a ragged b is quicker to multiply as it lies than to pad
 STORE = (16, PANEL)  # what a warp stores at a time
 TILES = [(tile_m, tile_n) for tile_n in (PANEL, 2 * PANEL) for tile_m in range(16, 257, 16)]
 # A third warpgroup leaves each fewer registers. It is for a narrow c that a pair of other tiles would overhang.
@@ -44,12 +46,20 @@ class Host(PlanningHost):
         return min(self.plans(), key=COSTS.of)
 
     def bind(self) -> None:
-        plan = self.choose()
+        m, n, _ = self.sizes
         bf16 = self.device.spec.precision == "bf16"
+        self.chosen = {"BF16": int(bf16)}
+        operands = self.operands("bfloat16" if bf16 else "float16")
+        if m <= FEW_ROWS and n % 8 and n >= PANEL:
+            self.launch_few_rows(*operands)
+        else:
+            self.bind_tiles(*operands)
+
+    def bind_tiles(self, a: Any, b: Any, c: Any) -> None:
+        plan = self.choose()
         # With a short k the stores are the limit, and more of them in flight are worth a stage of the ring.
         patches = 4 if plan.waves > 1 and plan.steps <= SHORT_STEPS and plan.tile_n < 3 * PANEL else 2
-        self.chosen = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "PATCHES": patches, "BF16": int(bf16)}
-        a, b, c = self.operands("bfloat16" if bf16 else "float16")
+        self.chosen |= {**plan.defines, "PATCHES": patches}
         a, b = self.aligned(a, b)
         a_map = self.tensor_map(a, (plan.tile_m // plan.abreast, TILE_K))
         b_map = self.tensor_map(b, (TILE_K // plan.stack, PANEL))

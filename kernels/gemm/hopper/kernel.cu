@@ -3,10 +3,9 @@
 // - Specialised warps. One thread copies steps of a and b into a ring of buffers by TMA, and up to three warpgroups
 //   multiply them straight from shared memory by wgmma. The ring's barriers are all the synchronisation in the loop.
 // - Swapped operands. wgmma's first operand has exactly 64 rows, but its second may have 8 to 256 columns. So the
-// kernel
-//   computes cᵀ = bᵀ · aᵀ: a warpgroup takes a panel of 64 columns of b, read as they lie through the transposed
-//   layout, and TILE_M is any multiple of 16. A few rows waste nothing, and many can be cut to fill the last wave of
-//   blocks.
+//   kernel computes cᵀ = bᵀ · aᵀ: a warpgroup takes a panel of 64 columns of b, read as they lie through the
+//   transposed layout, and TILE_M is any multiple of 16. A few rows waste nothing, and many can be cut to fill the
+//   last wave of blocks.
 // - Clusters, which multicast their operands and split k: see schedule.cuh.
 // - A persistent grid. A block takes tile after tile, and the ring runs on from one into the next.
 // - Hidden stores. A finished tile waits in registers as 16-bit values, and leaves by TMA during the next one's first
@@ -23,6 +22,9 @@
 
 using Element = std::conditional_t<BF16, __nv_bfloat16, half>;
 
+#if FEW_ROWS  // Left out of the builds for tiles, which are many.
+#include "gemm/few_rows.cuh"
+#endif
 #include "gemm/pad.cuh"
 #include "gemm/schedule.cuh"
 

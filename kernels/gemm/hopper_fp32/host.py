@@ -61,7 +61,7 @@ class Host(PlanningHost):
 
     def bind_tiles(self) -> None:
         plan = self.choose()
-        self.chosen = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "TRANSPOSED": int(plan.transposed)}
+        self.chosen = {**plan.defines, "TRANSPOSED": int(plan.transposed)}
         a, b, c = self.operands("float32")
         if plan.transposed:
             a, b = b, a

@@ -16,6 +16,9 @@
 using Element = float;
 
 #include "one_row.cuh"
+#if FEW_ROWS  // Left out of the builds for tiles, which are many.
+#include "gemm/few_rows.cuh"
+#endif
 #include "gemm/pad.cuh"
 #include "gemm/schedule.cuh"
 #include "split.cuh"

@@ -1,8 +1,9 @@
-"""Hashing and filling arrays in host memory. Both happen around every sample, so large arrays get several threads."""
+"""Hashing, filling and converting host arrays. That goes on around the samples, so large ones get several threads."""
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -32,6 +33,14 @@ def host_digest(array: np.ndarray) -> str:
 
 def fill_bytes(array: np.ndarray, byte: int) -> None:
     _for_parts(array.reshape(-1), lambda part: part.fill(byte))
+
+
+def copy_values(target: np.ndarray, source: np.ndarray) -> None:
+    """Into a contiguous array of the same shape, and of any type."""
+    count = source.nbytes // PART_BYTES + 1
+    parts = (np.array_split(array.reshape(-1), count) for array in (target, source))
+    with ThreadPoolExecutor(THREADS) as pool:
+        list((pool.map if count > 1 else map)(partial(np.copyto, casting="unsafe"), *parts))
 
 
 def _part_digest(part: np.ndarray) -> bytes:

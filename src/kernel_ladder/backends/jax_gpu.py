@@ -1,6 +1,7 @@
 """JAX on the GPU."""
 
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,19 @@ def fingerprint(config: Config) -> dict[str, Any]:
     return cuda.library_fingerprint("jax", "jaxlib")
 
 
-def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
-    if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
-        return jax_cpu.open_device(spec, config, key)
-    cuda.require_library("jax", "JAX")
+def import_libraries(jit: bool, config: Config) -> None:
     # JAX would otherwise take three quarters of the GPU's memory as it starts.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "jax"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    import_module("kernel_ladder.backends.cuda.jax_device")
+
+
+def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+    if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
+        return jax_cpu.open_device(spec, config, key)
+    cuda.require_library("jax", "JAX")
+    import_libraries(spec.jit, config)
     from kernel_ladder.backends.cuda.jax_device import JaxDevice
 
     return JaxDevice(spec, config)

@@ -1,5 +1,6 @@
 """PyTorch on the GPU. It gets the CUDA back end's buffers and clock, so both sides are measured alike."""
 
+from importlib import import_module
 from typing import Any
 
 from kernel_ladder.backends import cuda, torch_cpu
@@ -11,6 +12,12 @@ from kernel_ladder.spec.variants import VariantSpec
 
 def fingerprint(config: Config) -> dict[str, Any]:
     return cuda.library_fingerprint("torch", "triton")
+
+
+def import_libraries(jit: bool, config: Config) -> None:
+    import_module("kernel_ladder.backends.cuda.torch_device")
+    if jit:
+        import_module("torch._inductor.compile_fx")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:

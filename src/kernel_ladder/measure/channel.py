@@ -4,6 +4,7 @@ import json
 import math
 import socket
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from kernel_ladder.spec.precision import is_number_type
 
 LENGTH = struct.Struct("<I")
 MAX_HEADER_BYTES = 1 << 24
+# Given a message, and an array's name, shape and type: where to put that array, if there is a place already.
+Room = Callable[[dict[str, Any], str, tuple[int, ...], np.dtype], np.ndarray | None]
 
 
 def send(link: socket.socket, message: dict[str, Any], arrays: Arrays | None = None) -> None:
@@ -24,7 +27,9 @@ def send(link: socket.socket, message: dict[str, Any], arrays: Arrays | None = N
         link.sendall(_bytes_of(np.ascontiguousarray(array)))
 
 
-def receive(link: socket.socket, max_bytes: float = math.inf) -> tuple[dict[str, Any], Arrays]:
+def receive(
+    link: socket.socket, max_bytes: float = math.inf, room: Room | None = None
+) -> tuple[dict[str, Any], Arrays]:
     """Raises EOFError if the other side is gone, and ValueError for what is no message."""
     (length,) = LENGTH.unpack(_read(link, np.empty(LENGTH.size, np.uint8)).tobytes())
     if length > MAX_HEADER_BYTES:
@@ -35,7 +40,8 @@ def receive(link: socket.socket, max_bytes: float = math.inf) -> tuple[dict[str,
         max_bytes -= math.prod(shape) * np.dtype(dtype).itemsize
         if max_bytes < 0 or not is_number_type(np.dtype(dtype)):
             raise ValueError(f"the array {name} is too large or holds no numbers")
-        arrays[name] = _read(link, np.empty(shape, dtype))
+        place = room(message, name, tuple(shape), np.dtype(dtype)) if room else None
+        arrays[name] = _read(link, np.empty(shape, dtype) if place is None else place)
     return message, arrays
 
 

@@ -1,7 +1,8 @@
-"""The worker's side of a measurement: one variant on one device. Each public method is a request."""
+"""The worker's side of a measurement: one variant on one device. Each public method but `room_for` is a request."""
 
 import gc
 from collections.abc import Callable
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from kernel_ladder.backends import backend_module
 from kernel_ladder.backends.base import POISON, Buffer, Device
-from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
+from kernel_ladder.backends.host_arrays import copy_values, fill_bytes, host_digest
 from kernel_ladder.backends.hosts import load_host
 from kernel_ladder.errors import VariantError, WrongResult
 from kernel_ladder.measure.parcel import unwrap
@@ -22,6 +23,12 @@ from kernel_ladder.spec.tuning import tuned
 class Executor:
     device: Device
     variant: Variant
+
+    def import_libraries(self, backend: str, jit: bool, config: Config) -> None:
+        """The slow part of `open` that touches no device. A library that fails here fails again there."""
+        if start := getattr(backend_module(backend), "import_libraries", None):
+            with suppress(Exception):
+                start(jit, config)
 
     def open(self, arrays: Arrays, defines: dict[str, Any], config: Config, key: str | None) -> dict[str, Any]:
         spec = unwrap(arrays["spec"])
@@ -78,13 +85,20 @@ class Executor:
             self.variant.inputs[name].upload()
         return {"ms": pack_ms + self._wall_ms(self.variant.prepare_constants)}
 
+    def room_for(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+        """The host array that `load` would copy such an input to as it is, which can then receive it directly."""
+        if self._overrides("pack") or name not in self._changing_buffers():
+            return None
+        host = self.variant.inputs[name].host
+        return host.view() if (host.shape, host.dtype) == (shape, dtype) else None
+
     def load(self, arrays: Arrays) -> None:
         """Take new values for some or all inputs, as far as the host arrays."""
         self._keep(arrays)
         if not self._overrides("pack"):
             for name in self._changing_buffers():
                 if name in arrays or name not in self._inputs:
-                    self._stage(name, arrays.get(name))
+                    self._stage(name, arrays.get(name), is_timed=False)
 
     def send_inputs(self, directly: bool = False, prepare: bool = True) -> dict[str, float]:
         """Pack, upload and prepare. `directly` leaves the variant's own upload() out."""
@@ -206,7 +220,7 @@ class Executor:
             self._stage(name, self._inputs[name])
         return pack_ms
 
-    def _stage(self, name: str, array: np.ndarray | None) -> None:
+    def _stage(self, name: str, array: np.ndarray | None, is_timed: bool = True) -> None:
         buffer: Buffer = self.variant.inputs[name]
         if array is None:
             raise VariantError(f"no array fills the input buffer {name!r}; pack() must return one")
@@ -216,7 +230,10 @@ class Executor:
             given, wanted = f"{array.dtype} {array.shape}", f"{buffer.dtype} {buffer.shape}"
             raise VariantError(f"the input {name!r} is {given}, but its buffer is {wanted}")
         buffer.rows = len(rows)
-        room[: len(rows)] = rows
+        if is_timed:  # and so not to be helped by the harness's threads
+            room[: len(rows)] = rows
+        else:
+            copy_values(room[: len(rows)], rows)
 
     def _poison(self, roles: tuple[str, ...] = ("output", "scratch")) -> None:
         for buffer in self.device.buffers:

@@ -12,6 +12,8 @@ import time
 import traceback
 from typing import Any
 
+import numpy as np
+
 from kernel_ladder.backends.base import as_skip
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.measure.channel import receive, send
@@ -40,9 +42,13 @@ def describe(error: BaseException) -> dict[str, Any]:
 
 def serve(link: socket.socket) -> None:
     executor = Executor()
+
+    def room(request: dict[str, Any], name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+        return executor.room_for(name, shape, dtype) if request["request"] == "load" else None
+
     while True:
         try:
-            request, arrays = receive(link)
+            request, arrays = receive(link, room=room)
         except (EOFError, ConnectionError):
             return
         name = request.pop("request")

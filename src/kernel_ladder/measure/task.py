@@ -179,6 +179,13 @@ class Task:
         for part in self.check_shapes():
             part.expected(0), part.expected(1)
 
+    def load_ahead(self, precision: str) -> None:
+        """As `prepare`, and hold in memory all that one variant's checks will ask for."""
+        self.prepare(precision)
+        for number in (0, 1):
+            self.inputs(number)
+            self._expected[number] = self.expected(number)
+
     def digest(self, number: int) -> list[str]:
         """Stored results are keyed by the inputs themselves, which a workload may have made without our `rng`."""
         return [host_digest(array) for array in self.inputs(number).values()]

@@ -51,7 +51,7 @@ class Worker:
 
     def __init__(self, spec: VariantSpec, config: Config, launcher: Sequence[str] = ()) -> None:
         self.spec, self._config, self._launched = spec, config, bool(launcher)
-        self._parcel = wrap(spec)
+        self._parcel, self._its_config = wrap(spec), {name: config[name] for name in WORKER_KEYS}
         self._link, far_end = socket.socketpair()
         for end in (self._link, far_end):
             end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
@@ -83,9 +83,11 @@ class Worker:
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()
 
+    def import_libraries(self) -> None:
+        self.ask("import_libraries", backend=self.spec.backend, jit=self.spec.jit, config=self._its_config)
+
     def open(self, key: str | None = None, defines: dict[str, Any] | None = None) -> dict[str, Any]:
-        config = {name: self._config[name] for name in WORKER_KEYS}
-        return self.ask("open", {"spec": self._parcel}, defines=defines or {}, config=config, key=key)
+        return self.ask("open", {"spec": self._parcel}, defines=defines or {}, config=self._its_config, key=key)
 
     def ask(self, request: str, arrays: Arrays | None = None, **arguments: Any) -> dict[str, Any]:
         return self.exchange(request, arrays, 0, **arguments)[0]

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernel_ladder.api import AnyWorkload, _resolve
+from kernel_ladder.api import AnyWorkload, resolve
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.task import Task
@@ -22,6 +22,8 @@ MOST_PLANS = 1024
 # torch.library.custom_op is not used, as its wrapper alone takes longer than the rest of a call.
 LIBRARY = torch.library.Library("kernel_ladder", "FRAGMENT")
 _operators: dict[str, Any] = {}
+# With each output's shape, strides and type: PyTorch allocates quickest when it is given all three.
+Planned = tuple[Plan, list[tuple[Any, Any, torch.dtype]]]
 
 
 def operator(
@@ -31,7 +33,7 @@ def operator(
 
     Sizes come from the tensors of each call. Other fields are those of `workload`, or `fields`.
     """
-    case, spec, _ = _resolve(workload, variant, precision, None, config)
+    case, spec, _ = resolve(workload, variant, precision, None, config)
     case, settings = case.changed(fields), operator_config(config, (case.workload,))
     planner, instance = Planner(spec, settings), case.instance()
     if stated(instance, "datasets"):
@@ -49,7 +51,7 @@ def operator(
 class _Operator:
     def __init__(self, title: str, dimensions: Dimensions, planner: Planner) -> None:
         self._title, self._dimensions, self._planner = title, dimensions, planner
-        self._plans: dict[tuple[Any, ...], tuple[Plan, list[tuple[Any, torch.dtype]]]] = {}
+        self._plans: dict[tuple[Any, ...], Planned] = {}
         self._typed: Plan | None = None  # any plan, since the types do not change with the shape
 
     def register(self, name: str) -> Any:
@@ -72,7 +74,7 @@ class _Operator:
                 is_plain = False
         known = self._plans.get(tuple(key)) if is_plain else None
         plan, layouts = known or self._add(tuple(key), tensors)
-        outputs = [tensors[0].new_empty(shape, dtype=dtype) for shape, dtype in layouts]
+        outputs = [tensors[0].new_empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
         for output in outputs:
             addresses.append(output.data_ptr())
         plan.run(addresses)
@@ -90,7 +92,7 @@ class _Operator:
         outputs = [tensors[0].new_empty(shapes[name], dtype=dtype) for name, dtype in self._typed.output_types.items()]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
-    def _add(self, key: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> tuple[Plan, list[tuple[Any, torch.dtype]]]:
+    def _add(self, key: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Planned:
         sizes = self._sizes(tensors)
         for name, tensor in zip(self._dimensions.inputs, tensors, strict=True):
             if tensor.data_ptr() % ALIGNMENT:
@@ -100,7 +102,8 @@ class _Operator:
         shapes = self._dimensions.output_shapes(sizes)
         if len(self._plans) >= MOST_PLANS:
             self._plans.clear()
-        known = self._plans[key] = plan, [(shapes[name], dtype) for name, dtype in plan.output_types.items()]
+        outputs = [torch.empty(shapes[name], dtype=dtype, device="meta") for name, dtype in plan.output_types.items()]
+        known = self._plans[key] = plan, [(one.shape, one.stride(), one.dtype) for one in outputs]
         return known
 
     def _sizes(self, tensors: Sequence[torch.Tensor]) -> dict[str, Any]:

@@ -17,11 +17,11 @@ from kernel_ladder.data import arrays_path
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
 from kernel_ladder.measure.building import build_ahead
+from kernel_ladder.measure.head_start import HeadStart
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.runner import Options, over_budget, run_variant
 from kernel_ladder.measure.task import Task
-from kernel_ladder.measure.worker import Worker
 from kernel_ladder.pipeline import keys, store
 from kernel_ladder.pipeline.selection import Benchmark, Selection, selected_cases
 from kernel_ladder.spec.backend_table import BACKENDS
@@ -56,13 +56,13 @@ class _Work:
     def is_edited(self) -> bool:
         return keys.change_times(self.job.spec, self._selected, self.config) != self._change_times
 
-    def time(self, waiting: list[Worker]) -> None:
-        """Store the results of the cases that are due. `waiting` may hold a worker that has started already."""
-        options = Options(
+    def time(self, options: Options) -> None:
+        """Store the results of the cases that are due."""
+        options = replace(
+            options,
             ceilings=True,
             locks=False,
             skips_refused=bool(self.due[0].ladder.suite),
-            make_worker=lambda *arguments: waiting.pop() if waiting else Worker(*arguments),
             on_printed=lambda printed: print(printed, end=""),
         )
         timed = run_variant(self.job.spec, self.due, _with_arrays(self.config, self.due), options)
@@ -101,14 +101,14 @@ def build(config: Config, place: str, *names: str) -> None:
             print(build_ahead(work.job.spec, cases, _with_arrays(config, cases)))
 
 
-def benchmark(config: Config, place: str, output: str, again: str, *names: str) -> None:
+def benchmark(config: Config, place: str, output: str, again: str, queues: str, *names: str) -> None:
     """Time the selected cases that the store lacks, and write a record of all that it then has."""
     work, how = _Work(config, names, again == "True"), "timed earlier"
     is_skipped = keys.lacks_gpu(work.job.spec)
     if work.due and is_skipped:
-        work.time([])
+        work.time(Options())
     elif work.due:
-        how = f"{_time_alone(work, place):.1f} s"
+        how = f"{_time_alone(work, place, queues == 'True'):.1f} s"
     job = work.job
     record = store.put_together([work.entries[case] for case in work.keys if case in work.entries])
 
@@ -169,22 +169,29 @@ def verdict(config: Config, place: str, page: str, *records: str) -> None:
         raise LadderError(f"{failures} of {len(records)} variants failed or gave a wrong result")
 
 
-def _time_alone(work: _Work, place: str) -> float:
+def _time_alone(work: _Work, place: str, queues: bool) -> float:
     """Returns the seconds for which it had the machine. An edit, while it waits or times, gets one more try."""
-    with Worker(work.job.spec, work.config) as early, _turn(LOCK_EX, place), machine_to_itself(work.config):
-        begun = monotonic()
-        if not work.is_edited:
-            work.time([early])
-        if work.is_edited:
-            work.look()
-            if work.due:
-                work.time([])
+    with HeadStart(work.job.spec, work.config) as early:
+        if queues:
+            early.get_ready(work.due, _with_arrays(work.config, work.due))
+        with _turn(LOCK_EX, place), machine_to_itself(work.config):
+            begun = monotonic()
+            if not work.is_edited:
+                work.time(early.options)
+            if work.is_edited:
+                early.close()
+                work.look()
+                if work.due:
+                    work.time(Options())
     return monotonic() - begun
 
 
 @contextmanager
 def _turn(kind: int, place: str) -> Iterator[None]:
-    """Snakemake may start a GPU's next timed job early. Builds and references share this lock, and timing does not."""
+    """Snakemake may start a GPU's next timed job early. Builds and references share this lock, and timing does not.
+
+    filelock's shared lock needs SQLite, which a cluster's file system may not bear.
+    """
     if "cluster" in place:
         yield
         return

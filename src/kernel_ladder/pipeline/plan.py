@@ -22,7 +22,7 @@ from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
-CORES_TO_SPARE = 8
+CORES_TO_SPARE, GPU_JOBS = 8, 4
 AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
 
 
@@ -115,13 +115,16 @@ class Plan:
     def threads(self, variant: str, cores: int) -> int:
         """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that.
 
-        With cores to spare, a GPU's job takes half, so that the next one starts its Python and waits for its turn.
+        With cores to spare, a GPU's job takes a share, so that the next ones get ready while they wait their turn.
         """
-        job = self._by_id[variant]
-        if self.request.on_cluster or not self._runs(job):
+        if self.request.on_cluster or not self._runs(self._by_id[variant]):
             return 1
-        is_on_gpu = self.gpus(variant) and not job.spec.runs_without_gpu
-        return cores // 2 if is_on_gpu and cores >= CORES_TO_SPARE else cores
+        return max(CORES_TO_SPARE // 2, cores // GPU_JOBS) if self.queues(variant, cores) else cores
+
+    def queues(self, variant: str, cores: int) -> bool:
+        """Whether its job may start while another has the GPU."""
+        is_on_gpu = self.gpus(variant) and not self._by_id[variant].spec.runs_without_gpu
+        return bool(is_on_gpu) and cores >= CORES_TO_SPARE and not self.request.on_cluster
 
     def gpus(self, variant: str) -> int:
         return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)

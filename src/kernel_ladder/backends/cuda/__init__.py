@@ -1,5 +1,6 @@
 """CUDA kernels, compiled by nvcc and run through PyCUDA."""
 
+from importlib import import_module
 from typing import Any
 
 from kernel_ladder.backends.base import Device
@@ -41,6 +42,10 @@ def require_library(module: str, title: str) -> None:
 def require_card() -> None:
     if not nvml.inventory()["gpus"]:
         raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU")
+
+
+def import_libraries(jit: bool, config: Config) -> None:
+    import_module("kernel_ladder.backends.cuda.device")
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.spec.host import round_up
 
 BUFFER_ALIGNMENT, ARGUMENT_ALIGNMENT = 512, 128
+KEPT_MAPS = 256
 PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD
 Place = tuple[int, int]  # which of a call's addresses, and the bytes from there
 Step = Callable[[list[int], Any], None]  # takes a call's addresses and its stream
@@ -98,18 +100,19 @@ class Replay:
     def _tensor_map(self, memory: np.ndarray, buffer: Buffer, options: tuple[Any, ...]) -> Callable[[list[int]], None]:
         """A function that points the map in `memory` at a call's address. The first call encodes it."""
         (index, offset), start = self._place(buffer.address), options[4] * buffer.dtype.itemsize
-        in_place, last = bindings.CUtensorMap(_ptr=memory.ctypes.data), None
+        in_place, slot = bindings.CUtensorMap(_ptr=memory.ctypes.data), memory.data
 
-        def move(addresses: list[int]) -> None:
-            nonlocal last
-            address = addresses[index] + offset
-            if last is None:
+        @lru_cache(KEPT_MAPS)  # PyTorch's allocator hands out the same few addresses again and again.
+        def map_at(address: int) -> bytes:
+            if slot[8 : 8 + len(MAP_MARK)] == MAP_MARK:
                 real = copy(buffer)
                 real.address = address
-                memory[:] = np.frombuffer(tensor_maps.encode(real, *options), np.uint8)
-            elif address != last:
-                checked(bindings.cuTensorMapReplaceAddress(in_place, address + start))
-            last = address
+                return tensor_maps.encode(real, *options)
+            checked(bindings.cuTensorMapReplaceAddress(in_place, address + start))
+            return bytes(slot)
+
+        def move(addresses: list[int]) -> None:
+            slot[:] = map_at(addresses[index] + offset)
 
         return move
 
