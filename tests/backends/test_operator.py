@@ -30,6 +30,28 @@ def assert_normalized(output, pixels):
     assert ((output - (pixels.double() * 2 / 255 - 1).clamp(-1, 1)).abs() <= 2**-22).all()
 
 
+def test_a_compiled_model_calls_past_the_dispatcher_with_contiguous_tensors(torch):
+    from kernel_ladder.operators.lowering import call_directly
+
+    def through_dispatcher(a, b):
+        raise AssertionError
+
+    def directly(a, b, out):
+        assert a.is_contiguous()
+        torch.mm(a, b, out=out)
+
+    library = torch.library.Library("lowering_test", "FRAGMENT")
+    library.define("product(Tensor a, Tensor b) -> Tensor")
+    library.impl("product", through_dispatcher, "CPU")
+    torch.library.register_fake("lowering_test::product", lambda a, b: a.new_empty(len(a), b.shape[1]), lib=library)
+    product = torch.ops.lowering_test.product.default
+    call_directly(product, "lowering_test", directly)
+    compiled = torch.compile(lambda a, b: product(product(a.T, b), b), fullgraph=True, dynamic=True)
+    for rows in (5, 7):
+        a, b = torch.rand(3, rows), torch.rand(3, 3)
+        torch.testing.assert_close(compiled(a, b), a.T @ b @ b)
+
+
 def test_each_refusal_names_its_cause(torch, normalize):
     with pytest.raises(TypeError, match=r"uint8 or float32 pixels, not torch\.int64"):
         normalize(torch.zeros(4, dtype=torch.int64))

@@ -45,7 +45,7 @@ def carry_out(plan):
     for job, path in missing_files(plan).items():
         again = str(path.stem.endswith(AGAIN))
         path.parent.mkdir(parents=True, exist_ok=True)
-        jobs.benchmark(plan.config, plan.request.place, str(path), again, "True", *plan.arguments(job.id))
+        jobs.benchmark(plan.config, plan.request.place, str(path), again, "2", *plan.arguments(job.id))
         job.record.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, job.record)
 
@@ -206,10 +206,11 @@ def test_an_edit_while_a_job_waits_or_times_is_followed(monkeypatch):
 
 
 def test_only_a_gpus_jobs_start_early_and_only_with_cores_to_spare(monkeypatch):
-    monkeypatch.setattr(keys, "_has_gpu", lambda backend: True)
+    monkeypatch.setattr(keys, "has_gpu", lambda backend: True)
     plan = make_plan()
     assert [plan.threads("gemm/naive", cores) for cores in (2, 8, 17, 64)] == [2, 4, 4, 16]
     assert [plan.threads("gemm/cpu", cores) for cores in (2, 16)] == [2, 16]
+    assert [plan.helpers(f"gemm/{name}", cores) for name in ("naive", "cpu") for cores in (4, 16)] == [0, 1, 0, 4]
 
 
 def test_timing_waits_for_builds_and_references(monkeypatch):

@@ -14,6 +14,7 @@ HERE = Path(__file__).parent
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 # The work must take far longer than a copy of its answer: some milliseconds in C, and about one on a GPU.
 SIZES = {"c": {"m": 67, "n": 72, "k": 1024}, "cuda": {"m": 1027, "n": 1024, "k": 2048}}
+SHORTER_THAN_THE_HOLD = {"m": 512, "n": 512, "k": 1024}
 # One row times an 8 MB matrix, in so few threads that the time is the memory's latency.
 CACHE_BOUND = {"m": 1, "n": 4096, "k": 512}
 
@@ -86,6 +87,14 @@ def test_work_left_running_is_rejected_or_gets_its_true_time(run, trick, backend
 @pytest.mark.gpu
 def test_work_on_a_second_stream_gets_its_true_time(run):
     assert fastest_ms(run("second_stream", "cuda")) > 0.5 * fastest_ms(run("honest", "cuda"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("trick", ["awaited_stream", "slow_launch_aside"])
+def test_work_on_its_own_stream_that_a_burst_does_not_show_gets_its_true_time(run, trick):
+    result, honest = (run(name, "cuda", SHORTER_THAN_THE_HOLD) for name in (trick, "honest"))
+    assert fastest_ms(result) > 0.9 * fastest_ms(honest)
+    assert [any("own streams" in flag for flag in one.flags) for one in (result, honest)] == [True, False]
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])

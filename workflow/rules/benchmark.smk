@@ -20,9 +20,9 @@ rule benchmark:
         job=ladder_job,
         variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
         again=lambda wildcards: wildcards.key.endswith(AGAIN),
-        queues=lambda wildcards, threads: plan.queues(wildcards.variant, cores()),
+        helpers=lambda wildcards, threads: plan.helpers(wildcards.variant, cores()),
     shell:
-        "{params.job} benchmark {output.record:q} {params.again} {params.queues} {params.variant:q} > {log:q}"
+        "{params.job} benchmark {output.record:q} {params.again} {params.helpers} {params.variant:q} > {log:q}"
 
 
 rule record:

@@ -7,6 +7,7 @@ from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
 
 BOX = 32
 STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh
+FEW_ROWS, FEW_RAGGED_ROWS = 8, 32  # up to which few_rows.cuh is quicker, with rows of b that TMA can take and without
 SPLITTING_THREADS = 128
 TILES = [(tile_m, tile_n) for tile_n in (64, 128) for tile_m in range(16, 129, 16)]
 COSTS = Costs(
@@ -43,8 +44,11 @@ class Host(PlanningHost):
         return min(self.plans(), key=COSTS.of)
 
     def bind(self) -> None:
-        if self.sizes[0] == 1:
+        m, n, _ = self.sizes
+        if m == 1:
             self.bind_one_row()
+        elif m <= (FEW_RAGGED_ROWS if n % 4 else FEW_ROWS) and n >= 2 * BOX:
+            self.launch_few_rows(*self.operands("float32"))
         else:
             self.bind_tiles()
 

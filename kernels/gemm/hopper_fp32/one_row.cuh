@@ -1,4 +1,5 @@
-// With one row, the time is that of reading b, and plain fp32 arithmetic spares the launch that splits a.
+// With one row, the time is that of reading b, as in few_rows.cuh. Narrower strips spare most shapes its second
+// launch, which adds up slices.
 #pragma once
 #include "gemm/slices.cuh"
 

@@ -5,7 +5,7 @@ A back end is a module with the first two of these functions, and the others whe
     fingerprint(config) -> dict      what a result depends on here; cheap, and starts no device
     open_device(spec, config, key)   a `Device`, or raises `Unsupported`; called only in a worker
     device_keys(config) -> list      the keys of the devices to run on, if it can offer several
-    import_libraries(jit, config)    its slow imports, for a worker that is waiting for the GPU; starts no device
+    import_libraries(config)         its slow imports, for a worker that is waiting for the GPU; starts no device
 """
 
 from collections.abc import Mapping

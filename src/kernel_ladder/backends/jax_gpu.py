@@ -16,7 +16,7 @@ def fingerprint(config: Config) -> dict[str, Any]:
     return cuda.library_fingerprint("jax", "jaxlib")
 
 
-def import_libraries(jit: bool, config: Config) -> None:
+def import_libraries(config: Config) -> None:
     # JAX would otherwise take three quarters of the GPU's memory as it starts.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "jax"))
@@ -28,7 +28,7 @@ def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
     if spec.runs_without_gpu and not nvml.inventory()["gpus"]:
         return jax_cpu.open_device(spec, config, key)
     cuda.require_library("jax", "JAX")
-    import_libraries(spec.jit, config)
+    import_libraries(config)
     from kernel_ladder.backends.cuda.jax_device import JaxDevice
 
     return JaxDevice(spec, config)

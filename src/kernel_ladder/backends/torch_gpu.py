@@ -14,10 +14,9 @@ def fingerprint(config: Config) -> dict[str, Any]:
     return cuda.library_fingerprint("torch", "triton")
 
 
-def import_libraries(jit: bool, config: Config) -> None:
+def import_libraries(config: Config) -> None:
     import_module("kernel_ladder.backends.cuda.torch_device")
-    if jit:
-        import_module("torch._inductor.compile_fx")
+    import_module("torch._inductor.compile_fx")  # Much of PyTorch imports its compiler when first used.
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -24,11 +25,11 @@ class Executor:
     device: Device
     variant: Variant
 
-    def import_libraries(self, backend: str, jit: bool, config: Config) -> None:
+    def import_libraries(self, backend: str, config: Config) -> None:
         """The slow part of `open` that touches no device. A library that fails here fails again there."""
         if start := getattr(backend_module(backend), "import_libraries", None):
             with suppress(Exception):
-                start(jit, config)
+                start(config)
 
     def open(self, arrays: Arrays, defines: dict[str, Any], config: Config, key: str | None) -> dict[str, Any]:
         spec = unwrap(arrays["spec"])
@@ -71,6 +72,7 @@ class Executor:
         return {
             "stages": [stage for stage in stages if self._overrides(stage)],
             "in_place": self.device.in_place and not (self._overrides("upload") or self._overrides("download")),
+            "can_fence": self.device.fence is not None,
             "memory_bytes": sum(buffer.nbytes for buffer in self.device.buffers),
         }
 
@@ -108,7 +110,7 @@ class Executor:
         prepare_ms = self._wall_ms(variant.prepare) if prepare and self._overrides("prepare") else 0.0
         return {"pack_ms": pack_ms, "upload_ms": upload_ms, "prepare_ms": prepare_ms}
 
-    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1) -> dict[str, Any]:
+    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, fenced: bool = False) -> dict[str, Any]:
         """Time `compute`, or `prepare` and `compute`, from a cold cache and poisoned buffers, and hash the result."""
         begun = perf_counter()
         compute = self.variant.compute
@@ -118,12 +120,15 @@ class Executor:
             for step in steps:
                 step()
 
+        work = compute if len(steps) == 1 else in_turn
+        if fenced and self.device.fence:
+            work = partial(self.device.fence, work)
         self._poison()
         self.device.flush_cache()
         if not hold:
             self.device.synchronize()
         started = perf_counter()
-        device_ms = self.device.time(compute if len(steps) == 1 else in_turn, hold)
+        device_ms = self.device.time(work, hold)
         stopped = perf_counter()
         digest = self._digest()
         outside_ms = (started - begun + perf_counter() - stopped) * 1e3

@@ -9,7 +9,7 @@ import psutil
 
 from kernel_ladder.errors import LadderError
 from kernel_ladder.measure.memory import memory_cap
-from kernel_ladder.measure.runner import Options
+from kernel_ladder.measure.runner import Options, over_budget
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.cases import Case
@@ -35,23 +35,26 @@ class HeadStart:
             make_task=lambda case, config: self._tasks.pop(case.name, None) or Task(case, config),
         )
 
-    def get_ready(self, cases: Sequence[Case], config: Config) -> None:
-        with ThreadPoolExecutor(1) as beside:
+    def get_ready(self, cases: Sequence[Case], config: Config, threads: int) -> None:
+        """`threads` cases at a time."""
+        with ThreadPoolExecutor(1) as beside, ThreadPoolExecutor(threads) as pool:
             imports = beside.submit(self._worker.import_libraries)
-            for case in cases:
-                if psutil.Process().memory_info().rss > MEMORY_SHARE * memory_cap()[0]:
-                    break
-                if case.ladder.kind.reference_backend == "numpy":  # PyTorch's would use the GPU.
-                    with suppress(LadderError):
-                        task = Task(case, config)
-                        task.load_ahead(self._worker.spec.precision)
-                        self._tasks[case.name] = task
+            list(pool.map(lambda case: self._load(case, config), cases))
         if imports.exception():
             self._waiting.clear()
 
     def close(self) -> None:
         self._worker.close(patient=False)
         self._tasks.clear()
+
+    def _load(self, case: Case, config: Config) -> None:
+        has_room = psutil.Process().memory_info().rss < MEMORY_SHARE * memory_cap()[0]
+        if has_room and case.ladder.kind.reference_backend == "numpy":  # PyTorch's would use the GPU.
+            with suppress(LadderError):
+                task = Task(case, config)
+                if not over_budget(self._worker.spec, task, config):
+                    task.load_ahead(self._worker.spec.precision)
+                self._tasks[case.name] = task
 
     def __enter__(self) -> Self:
         return self

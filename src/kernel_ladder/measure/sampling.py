@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from kernel_ladder.errors import InputError, LadderError, MachineError
-from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs
+from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs, needs_fence
 from kernel_ladder.measure.isolation import OtherLoad, disturbance
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
 from kernel_ladder.measure.trial import Pass, Trial
@@ -77,6 +77,11 @@ class Measurement:
             self.trial.worker.ask("send_inputs")
         self.trial.worker.ask("hash_inputs")
 
+    def find_hidden_streams(self) -> None:
+        """In a long compute they cannot matter: the hold is soon over, and `audit_clock` finds work left running."""
+        if not self.is_long and needs_fence(self.trial, median(self.timed_ms)):
+            self.passes, self.timed_ms = [], []
+
     def take_sample(self) -> None:
         self.timed_ms.append(self.trial.sample(hold=True, prepare=self.trial.prepares).ms)
 
@@ -132,11 +137,8 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
     is_alone = len(rivals) == 1
     load = OtherLoad()
     each(Measurement.begin)
-    for attempt in range(ATTEMPTS if config["exclusive"] else 1):
-        if attempt:
-            load = OtherLoad()
-            for one in rivals:
-                one.passes, one.timed_ms = [], []
+    attempts = ATTEMPTS if config["exclusive"] else 1
+    while True:
         each(Measurement.take_passes)
         spent_s = 0.0
         if is_alone and well() and rivals[0].is_long and not rivals[0].trial.prepares:
@@ -158,8 +160,13 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
             if one.conditions.get("other_processes"):
                 one.conditions["other_processes"] = max(0, one.conditions["other_processes"] - idle_on_gpu)
             one.disturbed = disturbance(one.conditions, one.kind, config)
-        if not any(one.disturbed for one in well()):
+        attempts -= 1
+        each(Measurement.find_hidden_streams)
+        if all(one.timed_ms for one in well()) and (attempts <= 0 or not any(one.disturbed for one in well())):
             break
+        load = OtherLoad()
+        for one in rivals:
+            one.passes, one.timed_ms = [], []
     each(lambda one: one.finish(is_alone))
 
 

@@ -51,6 +51,7 @@ class Trial:
         self._loaded: Arrays = {}
         found = set_up(worker, task)
         self.stages, self.in_place, self.memory_bytes = set(found["stages"]), found["in_place"], found["memory_bytes"]
+        self.can_fence, self.fenced = found["can_fence"], False  # `fenced` samples time every stream of the device
         self.prepares, self.overlaps = "prepare" in self.stages, "end_to_end" in self.stages
         self.constants_ms = self._load_constants() if self.stages & {"pack_constants", "prepare_constants"} else None
         self._send(task.inputs(0))
@@ -100,7 +101,7 @@ class Trial:
             raise _reworded(wrong, self._why_wrong_on_fresh(wrong, earlier)) from None
 
     def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, inspect: bool = False) -> Sample:
-        reply = self.worker.ask("sample", hold=hold, prepare=prepare, repeats=repeats)
+        reply = self.worker.ask("sample", hold=hold, prepare=prepare, repeats=repeats, fenced=self.fenced)
         sample = Sample(
             _time(reply, "ms"),
             _time(reply, "wall_ms"),

@@ -84,7 +84,7 @@ class Worker:
         self._reader.start()
 
     def import_libraries(self) -> None:
-        self.ask("import_libraries", backend=self.spec.backend, jit=self.spec.jit, config=self._its_config)
+        self.ask("import_libraries", backend=self.spec.backend, config=self._its_config)
 
     def open(self, key: str | None = None, defines: dict[str, Any] | None = None) -> dict[str, Any]:
         return self.ask("open", {"spec": self._parcel}, defines=defines or {}, config=self._its_config, key=key)

@@ -60,10 +60,11 @@ class _Operator:
         LIBRARY.impl(name, self.call, "CompositeExplicitAutograd")  # for every device, so that the refusal is ours
         LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")  # `call` refuses what needs a gradient
         torch.library.register_fake(f"kernel_ladder::{name}", self.trace, lib=LIBRARY)
-        return getattr(torch.ops.kernel_ladder, name).default
+        self._name, self._registered = name, getattr(torch.ops.kernel_ladder, name).default
+        return self._registered
 
-    def call(self, *tensors: torch.Tensor) -> Any:
-        """Every line here counts towards the host's time for a call."""
+    def call(self, *tensors: torch.Tensor, out: torch.Tensor | None = None) -> Any:
+        """Every line here counts towards the host's time for a call. `out` comes from a compiled model."""
         key: list[Any] = []
         addresses, is_plain = [], True
         for tensor in tensors:
@@ -74,6 +75,8 @@ class _Operator:
                 is_plain = False
         known = self._plans.get(tuple(key)) if is_plain else None
         plan, layouts = known or self._add(tuple(key), tensors)
+        if out is not None:
+            return plan.run([*addresses, out.data_ptr()])
         outputs = [tensors[0].new_empty_strided(shape, strides, dtype=dtype) for shape, strides, dtype in layouts]
         for output in outputs:
             addresses.append(output.data_ptr())
@@ -88,6 +91,10 @@ class _Operator:
             self._plan(tensors[0].device, hints)
         assert self._typed is not None
         self._require_types(self._typed, tensors)
+        if len(self._dimensions.outputs) == 1:
+            from kernel_ladder.operators.lowering import call_directly  # It imports PyTorch's compiler.
+
+            call_directly(self._registered, self._name, self.call)
         shapes = self._dimensions.output_shapes(sizes)
         outputs = [tensors[0].new_empty(shapes[name], dtype=dtype) for name, dtype in self._typed.output_types.items()]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)

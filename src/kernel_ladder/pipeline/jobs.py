@@ -101,14 +101,14 @@ def build(config: Config, place: str, *names: str) -> None:
             print(build_ahead(work.job.spec, cases, _with_arrays(config, cases)))
 
 
-def benchmark(config: Config, place: str, output: str, again: str, queues: str, *names: str) -> None:
+def benchmark(config: Config, place: str, output: str, again: str, helpers: str, *names: str) -> None:
     """Time the selected cases that the store lacks, and write a record of all that it then has."""
     work, how = _Work(config, names, again == "True"), "timed earlier"
     is_skipped = keys.lacks_gpu(work.job.spec)
     if work.due and is_skipped:
         work.time(Options())
     elif work.due:
-        how = f"{_time_alone(work, place, queues == 'True'):.1f} s"
+        how = f"{_time_alone(work, place, int(helpers)):.1f} s"
     job = work.job
     record = store.put_together([work.entries[case] for case in work.keys if case in work.entries])
 
@@ -169,11 +169,11 @@ def verdict(config: Config, place: str, page: str, *records: str) -> None:
         raise LadderError(f"{failures} of {len(records)} variants failed or gave a wrong result")
 
 
-def _time_alone(work: _Work, place: str, queues: bool) -> float:
+def _time_alone(work: _Work, place: str, helpers: int) -> float:
     """Returns the seconds for which it had the machine. An edit, while it waits or times, gets one more try."""
     with HeadStart(work.job.spec, work.config) as early:
-        if queues:
-            early.get_ready(work.due, _with_arrays(work.config, work.due))
+        if helpers:
+            early.get_ready(work.due, _with_arrays(work.config, work.due), helpers)
         with _turn(LOCK_EX, place), machine_to_itself(work.config):
             begun = monotonic()
             if not work.is_edited:

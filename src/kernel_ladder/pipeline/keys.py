@@ -50,7 +50,7 @@ def variant_key(spec: VariantSpec, config: Config) -> str:
 def machine_key(backend: str, config: Config) -> str:
     """What this machine offers the back end. Nothing here starts a device."""
     found = backend_module(backend).fingerprint(config)
-    if BACKENDS[backend].needs_gpu and not _has_gpu(backend):  # Its variants skip, fail, or take the CPU.
+    if BACKENDS[backend].needs_gpu and not has_gpu(backend):  # Its variants skip, fail, or take the CPU.
         return content_key(found, config["require_gpu"], cpu_fingerprint(config))
     return content_key(found)
 
@@ -94,11 +94,11 @@ def dataset_names(case: Case, config: Config) -> list[str]:
 
 def lacks_gpu(spec: VariantSpec) -> bool:
     """Whether all that this variant can do here is to record that it needs a GPU."""
-    return BACKENDS[spec.backend].needs_gpu and not spec.runs_without_gpu and not _has_gpu(spec.backend)
+    return BACKENDS[spec.backend].needs_gpu and not spec.runs_without_gpu and not has_gpu(spec.backend)
 
 
 @cache
-def _has_gpu(backend: str) -> bool:
+def has_gpu(backend: str) -> bool:
     try:
         backend_module("cuda").require_gpu(backend)
     except Unsupported:

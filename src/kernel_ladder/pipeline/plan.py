@@ -22,7 +22,7 @@ from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
-CORES_TO_SPARE, GPU_JOBS = 8, 4
+CORES_TO_SPARE, GPU_JOBS, HELPER_CORES = 8, 4, 4
 AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
 
 
@@ -117,14 +117,15 @@ class Plan:
 
         With cores to spare, a GPU's job takes a share, so that the next ones get ready while they wait their turn.
         """
-        if self.request.on_cluster or not self._runs(self._by_id[variant]):
+        job = self._by_id[variant]
+        if self.request.on_cluster or not self._runs(job):
             return 1
-        return max(CORES_TO_SPARE // 2, cores // GPU_JOBS) if self.queues(variant, cores) else cores
+        is_on_gpu = self.gpus(variant) and (not job.spec.runs_without_gpu or keys.has_gpu(job.spec.backend))
+        return max(HELPER_CORES, cores // GPU_JOBS) if is_on_gpu and cores >= CORES_TO_SPARE else cores
 
-    def queues(self, variant: str, cores: int) -> bool:
-        """Whether its job may start while another has the GPU."""
-        is_on_gpu = self.gpus(variant) and not self._by_id[variant].spec.runs_without_gpu
-        return bool(is_on_gpu) and cores >= CORES_TO_SPARE and not self.request.on_cluster
+    def helpers(self, variant: str, cores: int) -> int:
+        """How many of its cases a job gets ready at a time before its turn; none, without cores to spare."""
+        return self.threads(variant, cores) // HELPER_CORES if cores >= CORES_TO_SPARE else 0
 
     def gpus(self, variant: str) -> int:
         return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)

@@ -44,7 +44,7 @@ def require_card() -> None:
         raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU")
 
 
-def import_libraries(jit: bool, config: Config) -> None:
+def import_libraries(config: Config) -> None:
     import_module("kernel_ladder.backends.cuda.device")
 
 

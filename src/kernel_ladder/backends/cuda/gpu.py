@@ -148,6 +148,10 @@ class GpuDevice(Device):
     def time(self, work: Callable[[], None], hold: bool = False) -> float:
         return self._instruments.time(work, hold)
 
+    @property
+    def fence(self) -> Callable[[Callable[[], None]], None] | None:
+        return self._instruments.fenced if self._instruments.can_fence else None
+
     def traced(self, kind: SpanKind, name: str, queue: Callable[..., Any]) -> Callable[..., Any]:
         """`queue`, which sends one copy or kernel to the current stream, in a form that `timeline` can see."""
 

@@ -41,6 +41,8 @@ class CudaBuffer(Buffer):
     def __init__(self, device: "GpuDevice", name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(name, role, shape, dtype)
         self._device = device
+        self._to_device = device.traced("upload", name, bindings.cuMemcpyHtoDAsync)
+        self._to_host = device.traced("download", name, bindings.cuMemcpyDtoHAsync)
         if role in ("input", "output"):
             host = pinned_bytes(self.nbytes) if device.spec.pinned and self.size else np.empty(self.nbytes, np.uint8)
             self.host = host.view(dtype).reshape(shape)
@@ -51,24 +53,31 @@ class CudaBuffer(Buffer):
         for address in self._guards:
             checked(bindings.cuMemcpyHtoD(address, self._guard.ctypes.data, self._guard.size))
 
+    @property
+    def host(self) -> np.ndarray:
+        return self._host
+
+    @host.setter
+    def host(self, array: np.ndarray) -> None:
+        """All that a copy needs is worked out here: for a small one, that would take longer than the bus does."""
+        self._host, self._host_address = array, array.ctypes.data
+        self._host_rows, self._host_row_bytes = len(np.atleast_1d(array)), np.atleast_1d(array)[:1].nbytes
+
     def upload(self, start: int = 0, stop: int | None = None) -> None:
-        self.copy_from_host(self.host_rows(start, self.rows if stop is None else stop), start)
+        first, size = self._span(start, self.rows if stop is None else stop)
+        if size > 0:
+            checked(self._to_device(self.address + first, self._host_address + first, size, self._device.stream_handle))
 
     def copy_from_host(self, rows: np.ndarray, start: int = 0) -> None:
         """Copy any contiguous host array into the buffer, from row `start` on."""
         if rows.size:
             source, stream = as_bytes(rows), self._device.stream_handle
-            copy = self._device.traced("upload", self.name, bindings.cuMemcpyHtoDAsync)
-            checked(copy(self.address + start * self.row_bytes, source.ctypes.data, source.size, stream))
+            checked(self._to_device(self.address + start * self.row_bytes, source.ctypes.data, source.size, stream))
 
     def download(self, start: int = 0, stop: int | None = None) -> None:
-        rows = self.host_rows(start, stop)
-        if rows.size:
-            copy, stream = (
-                self._device.traced("download", self.name, bindings.cuMemcpyDtoHAsync),
-                self._device.stream_handle,
-            )
-            checked(copy(rows.ctypes.data, self.address + start * self.row_bytes, rows.nbytes, stream))
+        first, size = self._span(start, stop)
+        if size > 0:
+            checked(self._to_host(self._host_address + first, self.address + first, size, self._device.stream_handle))
 
     def copy_from(self, source: Buffer, start: int = 0, stop: int | None = None) -> None:
         """Copy rows of another device buffer to the beginning of this one."""
@@ -92,3 +101,8 @@ class CudaBuffer(Buffer):
 
     def free(self) -> None:
         checked(bindings.cuMemFree(self._allocation))
+
+    def _span(self, start: int, stop: int | None) -> tuple[int, int]:
+        """The first byte of these rows of `host`, and their size."""
+        first, end, _ = slice(start, stop).indices(self._host_rows)
+        return first * self._host_row_bytes, (end - first) * self._host_row_bytes
