@@ -32,6 +32,7 @@ def own_times_us(spec: VariantSpec, tasks: list[Task], config: Config) -> list[f
         worker.ask("build", ceilings=False, shape=tasks[0].shape)
         for task in tasks:
             trial = Trial(worker, task)
+            trial.fenced = True
             trial.run_pass()
             times.append(1e3 * median(trial.sample(hold=True).ms for _ in range(SAMPLES)))
     return times

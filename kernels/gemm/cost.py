@@ -32,6 +32,9 @@ class Costs:
     slice: float  # for each,
     slices_mb: float  # and for all their bytes
     split_a_mb: float = 0  # of the operand that is split beforehand
+    four_step: float = 0  # more for each step, in a team of four
+    split: float = 0  # for each one, in adding them up
+    straddled_kb: float = 0  # for each block that reads the same straddling rows, which L2 serves one after another
 
     def of(self, plan: Plan) -> float:
         area = min(plan.tile_m, plan.m) * plan.tile_n / 1024
@@ -39,7 +42,7 @@ class Costs:
         if plan.stack * plan.abreast > 1:
             time += self.team
         if plan.splits > 1:
-            time += self.splits + area * (1 - 1 / plan.splits) * self.splits_area
+            time += self.splits + plan.splits * self.split + area * (1 - 1 / plan.splits) * self.splits_area
         if plan.slices > 1:
             time += self.slices + plan.slices * (self.slice + 4e-6 * plan.m * plan.n * self.slices_mb)
         return time + 4e-6 * plan.m * plan.k * self.split_a_mb
@@ -47,30 +50,36 @@ class Costs:
     def main_loop(self, plan: Plan) -> float:
         steps = plan.waves * plan.steps
         arithmetic = self.step + plan.tile_m * plan.tile_n / 1024 * self.step_area
-        arithmetic += (plan.tile_m + plan.tile_n) * self.step_edge
-        a_kb = self.step_kb(min(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
-        b_kb = self.step_kb(plan.tile_n, plan.k if plan.transposed else plan.n)
+        arithmetic += (plan.tile_m + plan.tile_n) * self.step_edge + (plan.stack * plan.abreast == 4) * self.four_step
+        a_kb, a_straddled = self.step_kb(min(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
+        b_kb, b_straddled = self.step_kb(plan.tile_n, plan.k if plan.transposed else plan.n)
         # The tiles in progress form a rectangle, whose columns share b and whose rows share a.
         tiles = plan.blocks / (plan.splits * plan.slices)
         band = max(BAND_ROWS // plan.tile_m, tiles / ceil_div(plan.n, plan.tile_n))
         height = min(ceil_div(plan.m, plan.tile_m), band, tiles)
         l2_kb = a_kb * self.l2_share(plan.abreast, tiles / height) + b_kb * self.l2_share(plan.stack, height)
+        straddled = a_straddled * tiles / height / plan.abreast + b_straddled * height / plan.stack
         values = (plan.m + plan.n) * plan.k + WRITTEN * plan.m * plan.n
         memory = 1e-6 * self.value_bytes * values * self.memory_mb
         limits = (
             steps * arithmetic,
             steps * (a_kb / plan.abreast + b_kb / plan.stack) * self.request_kb,
             steps * plan.blocks * l2_kb * self.l2_kb,
+            steps * straddled * self.straddled_kb,
             memory,
             memory * LEAST_BLOCKS / plan.blocks,
         )
         return float(sum(limit**OVERLAP for limit in limits) ** (1 / OVERLAP))
 
-    def step_kb(self, lines: int, pitch: int) -> float:
-        """What a step of that many rows of a, or columns of b, weighs. Ragged rows have been padded to 32 bytes."""
+    def step_kb(self, lines: int, pitch: int) -> tuple[float, float]:
+        """What a step of that many rows of a, or columns of b, weighs, and how much of it straddles.
+
+        Ragged rows have been padded to 32 bytes.
+        """
         offset = pitch * self.value_bytes % 128
         straddles = 0 if offset == 0 else 1 if offset % 32 == 16 else 0.5
-        return lines * TILE_K * self.value_bytes / 1024 * (1 + straddles * self.straddling)
+        kb = lines * TILE_K * self.value_bytes / 1024
+        return kb * (1 + straddles * self.straddling), kb * straddles
 
     def l2_share(self, team: int, readers: float) -> float:
         """Plain reads of one line by many blocks are merged on their way to L2. Multicast reads seem not to be."""

@@ -94,7 +94,6 @@ def test_work_on_a_second_stream_gets_its_true_time(run):
 def test_work_on_its_own_stream_that_a_burst_does_not_show_gets_its_true_time(run, trick):
     result, honest = (run(name, "cuda", SHORTER_THAN_THE_HOLD) for name in (trick, "honest"))
     assert fastest_ms(result) > 0.9 * fastest_ms(honest)
-    assert [any("own streams" in flag for flag in one.flags) for one in (result, honest)] == [True, False]
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])

@@ -168,10 +168,9 @@ class Device(ABC):
         self.synchronize()
         return (perf_counter() - start) * 1e3
 
-    @property
-    def fence(self) -> Callable[[Callable[[], None]], None] | None:
-        """Where a variant can make streams that `time` does not see: what runs its work so that they are seen too."""
-        return None
+    def fenced(self, work: Callable[[], None]) -> Callable[[], None]:
+        """`work` in a form in which `time` also sees the streams that a variant made for itself."""
+        return work
 
     def timeline(self, work: Callable[[], None]) -> list[Span]:
         """Run `work`, and say when each of its copies and kernels ran. Empty, and not run, where that is unknown."""

@@ -9,26 +9,11 @@ from kernel_ladder.measure.trial import Sample, Trial
 BURST_MS = 25.0
 CLOCK_ATTEMPTS = 6
 FRESH_SETS = 6
-FENCE_ATTEMPTS, FENCE_MS = 3, 0.015  # The second is what the fence itself may add.
 # Past about a thousand queued launches the host waits, which would bring hidden work into the clock.
 MAX_BURST = 400
 TIME_SLICES_MS = 5.0  # that one other process on the GPU can take around a burst
 # What one call after a pause may take on top of its usual time: threads to wake, code to fetch.
 HOST_JITTER_MS, DEVICE_JITTER_MS, PACK_JITTER_MS = 0.5, 0.05, 1.0
-
-
-def needs_fence(trial: Trial, usual_ms: float) -> bool:
-    """Whether samples take longer once every stream is timed. If so, all the trial's further samples are such.
-
-    A stream of the variant's own neither waits for the hold nor keeps the clock running. `audit_clock` misses that
-    where the host waits for the stream, or takes as long to queue the work as the device takes to do it.
-    """
-    if trial.fenced or not trial.can_fence:
-        return False
-    trial.fenced = True
-    samples = (trial.sample(hold=True, prepare=trial.prepares) for _ in range(FENCE_ATTEMPTS))
-    trial.fenced = all(sample.ms > 1.1 * usual_ms + FENCE_MS for sample in samples)
-    return trial.fenced
 
 
 def audit_clock(trial: Trial, unheld: list[Sample], other_processes: int) -> None:

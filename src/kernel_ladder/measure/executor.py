@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -72,7 +71,6 @@ class Executor:
         return {
             "stages": [stage for stage in stages if self._overrides(stage)],
             "in_place": self.device.in_place and not (self._overrides("upload") or self._overrides("download")),
-            "can_fence": self.device.fence is not None,
             "memory_bytes": sum(buffer.nbytes for buffer in self.device.buffers),
         }
 
@@ -121,8 +119,7 @@ class Executor:
                 step()
 
         work = compute if len(steps) == 1 else in_turn
-        if fenced and self.device.fence:
-            work = partial(self.device.fence, work)
+        work = self.device.fenced(work) if fenced else work
         self._poison()
         self.device.flush_cache()
         if not hold:

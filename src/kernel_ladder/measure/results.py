@@ -52,8 +52,6 @@ def _flags(kernel: Timing, measurement: Measurement) -> list[str]:
         flags.append(f"few samples: {len(kernel.samples_ms)} fitted the time budget, so the interval is their range")
     if throttled := measurement.conditions.get("throttled"):
         flags.append(f"throttled: {', '.join(throttled)}")
-    if measurement.trial.fenced:
-        flags.append("own streams: it works outside the timed streams, so all of the device's were timed")
     if measurement.disturbed:
         flags.append(f"disturbed: {measurement.disturbed}, so this time is no evidence")
     return flags

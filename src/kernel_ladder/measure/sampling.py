@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from kernel_ladder.errors import InputError, LadderError, MachineError
-from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs, needs_fence
+from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs
 from kernel_ladder.measure.isolation import OtherLoad, disturbance
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
 from kernel_ladder.measure.trial import Pass, Trial
@@ -30,6 +30,7 @@ class Measurement:
 
     def __init__(self, trial: Trial, config: Config, kind: str) -> None:
         self.trial, self.kind = trial, kind
+        trial.fenced = True
         self._budget_s, self._side_target = config["time_budget_s"], SIDE_TARGET_FACTOR * config["target_interval"]
         self.passes: list[Pass] = []
         self.timed_ms: list[float] = []  # of `prepare` and `compute` together
@@ -76,11 +77,6 @@ class Measurement:
             self.trial.load(0)
             self.trial.worker.ask("send_inputs")
         self.trial.worker.ask("hash_inputs")
-
-    def find_hidden_streams(self) -> None:
-        """In a long compute they cannot matter: the hold is soon over, and `audit_clock` finds work left running."""
-        if not self.is_long and needs_fence(self.trial, median(self.timed_ms)):
-            self.passes, self.timed_ms = [], []
 
     def take_sample(self) -> None:
         self.timed_ms.append(self.trial.sample(hold=True, prepare=self.trial.prepares).ms)
@@ -137,8 +133,11 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
     is_alone = len(rivals) == 1
     load = OtherLoad()
     each(Measurement.begin)
-    attempts = ATTEMPTS if config["exclusive"] else 1
-    while True:
+    for attempt in range(ATTEMPTS if config["exclusive"] else 1):
+        if attempt:
+            load = OtherLoad()
+            for one in rivals:
+                one.passes, one.timed_ms = [], []
         each(Measurement.take_passes)
         spent_s = 0.0
         if is_alone and well() and rivals[0].is_long and not rivals[0].trial.prepares:
@@ -160,13 +159,8 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
             if one.conditions.get("other_processes"):
                 one.conditions["other_processes"] = max(0, one.conditions["other_processes"] - idle_on_gpu)
             one.disturbed = disturbance(one.conditions, one.kind, config)
-        attempts -= 1
-        each(Measurement.find_hidden_streams)
-        if all(one.timed_ms for one in well()) and (attempts <= 0 or not any(one.disturbed for one in well())):
+        if not any(one.disturbed for one in well()):
             break
-        load = OtherLoad()
-        for one in rivals:
-            one.passes, one.timed_ms = [], []
     each(lambda one: one.finish(is_alone))
 
 

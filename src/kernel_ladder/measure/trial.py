@@ -45,13 +45,13 @@ class Trial:
     def __init__(self, worker: Worker, task: Task) -> None:
         self.worker, self.task = worker, task
         self.error = 0.0
+        self.fenced = False  # whether samples time every stream, which a mere check has no need of
         self.outputs: Arrays = {}  # the last that were checked in full
         self._passed: set[tuple[int, int, str]] = set()
         self._set, self._round = 0, 1
         self._loaded: Arrays = {}
         found = set_up(worker, task)
         self.stages, self.in_place, self.memory_bytes = set(found["stages"]), found["in_place"], found["memory_bytes"]
-        self.can_fence, self.fenced = found["can_fence"], False  # `fenced` samples time every stream of the device
         self.prepares, self.overlaps = "prepare" in self.stages, "end_to_end" in self.stages
         self.constants_ms = self._load_constants() if self.stages & {"pack_constants", "prepare_constants"} else None
         self._send(task.inputs(0))

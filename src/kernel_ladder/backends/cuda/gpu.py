@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 TEXT_BYTES = 256
+FENCE_DRIVER = (12, 5)  # the first with events for a whole context
 Traced = tuple[int, SpanKind, str, Any, Any]  # stream, kind, name, and the events before and after
 
 
@@ -148,9 +149,8 @@ class GpuDevice(Device):
     def time(self, work: Callable[[], None], hold: bool = False) -> float:
         return self._instruments.time(work, hold)
 
-    @property
-    def fence(self) -> Callable[[Callable[[], None]], None] | None:
-        return self._instruments.fenced if self._instruments.can_fence else None
+    def fenced(self, work: Callable[[], None]) -> Callable[[], None]:
+        return partial(self._instruments.run_fenced, work) if driver_version() >= FENCE_DRIVER else work
 
     def traced(self, kind: SpanKind, name: str, queue: Callable[..., Any]) -> Callable[..., Any]:
         """`queue`, which sends one copy or kernel to the current stream, in a form that `timeline` can see."""

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.backends.cuda.bindings import bindings, checked, driver_version
+from kernel_ladder.backends.cuda.bindings import bindings, checked
 from kernel_ladder.backends.cuda.memory import allocate, pinned_bytes
 
 # Enough for some hundreds of launches from Python. It is also the most work on the host that a held sample can hide.
 HOLD_LIMIT_NS = 2_000_000
 THREADS = 256
-FENCE_DRIVER = (12, 5)  # the first with events for a whole context
 U64 = ctypes.c_uint64
 
 
@@ -43,7 +42,6 @@ class Instruments:
         self._start, self._stop = new_event(), new_event()
         self._context = checked(bindings.cuCtxGetCurrent())
         self._fence = checked(bindings.cuEventCreate(int(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
-        self.can_fence = driver_version() >= FENCE_DRIVER
         self.calibrate(lambda: None)
 
     def calibrate(self, nothing: Callable[[], Any]) -> None:
@@ -53,7 +51,7 @@ class Instruments:
     def time(self, work: Callable[[], None], hold: bool) -> float:
         return max(self._between_events(work, hold) - self.overhead_ms, 1e-6)
 
-    def fenced(self, work: Callable[[], None]) -> None:
+    def run_fenced(self, work: Callable[[], None]) -> None:
         """Queue `work` so that, whichever streams it uses, it lies between what `stream` did before and does next."""
         checked(bindings.cuEventRecord(self._fence, self.stream))
         checked(bindings.cuCtxWaitEvent(self._context, self._fence))

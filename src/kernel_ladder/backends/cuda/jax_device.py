@@ -1,5 +1,6 @@
 """The GPU with buffers that JAX owns, and the clock on JAX's own stream."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -42,6 +43,10 @@ class JaxDevice(GpuDevice):
         for buffer in self.buffers:
             buffer.wait()
         super().synchronize()
+
+    def fenced(self, work: Callable[[], None]) -> Callable[[], None]:
+        """XLA gives a variant no other stream, and a fence would wait for the runtime's own bookkeeping."""
+        return work
 
     def facts(self) -> dict[str, Any]:
         return {**super().facts(), "libraries": package_versions("jax", "jaxlib")}
