@@ -5,12 +5,12 @@ two have a variable renamed, and must tie by measurement. The load is tolerated,
 """
 
 import csv
-import os
 import subprocess
 import sys
 import tempfile
-from contextlib import ExitStack
 from pathlib import Path
+
+from busy import busy_cores
 
 from kernel_ladder.files import write_text
 from kernel_ladder.spec.config import load_config
@@ -31,12 +31,10 @@ def scores(folder: Path, number: int, options: tuple[str, ...]) -> list[str]:
 
 def main(gradings: str = "20", *options: str) -> int:
     files, equal = starter_files(find_variant(load_config(), "gemm", "cpu")), 0
-    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as folder, busy_cores():
         for student, variable in NAMES.items():
             for name, text in files.items():
                 write_text(Path(folder, "class", student, name), text.replace("column", variable))
-        for _ in range(os.cpu_count() or 1):
-            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
         for number in range(int(gradings)):
             found = scores(Path(folder), number, options)
             equal += set(found) == {"100"}

@@ -8,8 +8,8 @@ from kernel_ladder.variant import Unsupported, Variant
 
 class Host(Variant):
     def setup(self) -> None:
-        if self.shape.batch * self.shape.m * self.shape.n == 1:
-            raise Unsupported("on a single inner product, XLA's six-product mode misses fp32's tolerance")
+        if 1 in (self.shape.batch * self.shape.m, self.shape.n):
+            raise Unsupported("on a single row or column, XLA's six-product mode misses fp32's tolerance")
         self.a, self.b, self.c = self.input("a"), self.input("b"), self.output()
         # The two modes with three products are faster, and miss fp32's tolerance.
         product = jax.jit(partial(jnp.dot, precision="BF16_BF16_F32_X6"))
