@@ -23,7 +23,7 @@ TARGET = 19 / 20
 def main(comparisons: str = "20", *changes: str) -> int:
     config, passed = load_config(split_assignments(list(changes))), 0
     gemm = find_ladder(config, "gemm")
-    cases = [Case(gemm, f"size{size}", dict.fromkeys("mnk", size)) for size in SIZES]
+    cases = [Case(gemm, f"size{size}", {"batch": 1, **dict.fromkeys("mnk", size)}) for size in SIZES]
     with tempfile.TemporaryDirectory() as folder, busy_cores():
         for number in range(int(comparisons) + 1):
             for name in VARIANTS:

@@ -1,5 +1,8 @@
 """What the tests of grading share."""
 
+import os
+import subprocess
+
 from kernel_ladder.errors import InputError
 from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.measure.record import Result
@@ -11,6 +14,15 @@ def sandbox_absence():
         return "" if bubblewrap_works() else "bubblewrap is not installed"
     except InputError as error:
         return str(error)
+
+
+def as_ordinary_user():
+    """The start of a command line. Root gives up its name and privileges in a user namespace, where it may make one."""
+    prefix = ["unshare", "--user", "--map-user=1000", "--map-group=1000"]
+    if os.geteuid() or sandbox_absence():
+        return []
+    tried = subprocess.run([*prefix, "bwrap", "--unshare-all", "--bind", "/", "/", "--proc", "/proc", "true"])
+    return [] if tried.returncode else prefix
 
 
 def timed(ms, transfer=0.0, spread=1.0, **others):

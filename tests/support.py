@@ -50,8 +50,8 @@ def course_file(relative):
     return path
 
 
-def run_cli(*arguments, cwd=None, env=None):
-    command = [sys.executable, "-m", "kernel_ladder", *map(str, arguments)]
+def run_cli(*arguments, cwd=None, env=None, under=()):
+    command = [*under, sys.executable, "-m", "kernel_ladder", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=280)
 
 

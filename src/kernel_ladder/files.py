@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -63,3 +64,13 @@ def file_sha256(path: Path) -> str:
 def content_key(*parts: object) -> str:
     """A SHA-256 of JSON-like values that does not depend on the order of their keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@contextmanager
+def without_bytecode() -> Iterator[None]:
+    """It would litter a user's folder, and can outlive an edit that keeps the file's size and second."""
+    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = setting

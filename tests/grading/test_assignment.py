@@ -10,7 +10,7 @@ from zipfile import ZipFile
 import jsonschema
 import pytest
 import yaml
-from grading_support import sandbox_absence
+from grading_support import as_ordinary_user, sandbox_absence
 from support import QUICK, REPOSITORY, quick_config, run_cli
 
 from benchmarks import made_up_class
@@ -70,7 +70,9 @@ def homework(tmp_path_factory):
 @pytest.mark.parametrize("backend", ["c", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, backend):
     made_up_class.write_class(tmp_path, backend)
-    done = run_cli("grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path)
+    done = run_cli(
+        "grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path, under=as_ordinary_user()
+    )
     assert done.returncode == 0, done.stderr
     assert made_up_class.differences(tmp_path / "grades") == []
     assert "n is 4391" in done.stdout  # The instructor alone is told.

@@ -10,6 +10,7 @@ from kernel_ladder.backends.cuda.extras import require_extra
 from kernel_ladder.backends.solve.compiled import CompiledSolve
 from kernel_ladder.backends.solve.python import python_host
 from kernel_ladder.errors import VariantError
+from kernel_ladder.files import without_bytecode
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.host import Variant
 from kernel_ladder.spec.variants import VariantSpec
@@ -45,14 +46,11 @@ def _import(file: Path, folder: Path) -> ModuleType:
     found = importlib.util.spec_from_file_location(MODULE, file, loader=SourceFileLoader(MODULE, str(file)))
     assert found is not None and found.loader is not None
     module = sys.modules[found.name] = importlib.util.module_from_spec(found)
-    # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.
-    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        found.loader.exec_module(module)
+        with without_bytecode():
+            found.loader.exec_module(module)
     except ModuleNotFoundError as error:
         if error.name in OPTIONAL_PACKAGES:
             require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name)
         raise
-    finally:
-        sys.dont_write_bytecode = setting
     return module

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.files import content_key, file_sha256
+from kernel_ladder.files import content_key, file_sha256, without_bytecode
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec import kernelbench
 from kernel_ladder.spec.blame import blamed_on
@@ -195,17 +195,14 @@ def _import(path: Path, version: str) -> ModuleType:
     assert found is not None and found.loader is not None
     before = set(sys.modules)
     module = sys.modules[name] = importlib.util.module_from_spec(found)
-    # Bytecode would litter the user's folder, and can outlive an edit that keeps the file's size and second.
-    setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     sys.path.append(str(path.parent))
     try:
-        with blamed_on(str(path)):
+        with blamed_on(str(path)), without_bytecode():
             found.loader.exec_module(module)
     except InputError:
         del sys.modules[name]
         raise
     finally:
-        sys.dont_write_bytecode = setting
         sys.path.remove(str(path.parent))
         files = {new: getattr(sys.modules[new], "__file__", None) for new in sorted(set(sys.modules) - before - {name})}
         neighbours = {new: Path(file) for new, file in files.items() if file and _is_beside(new, Path(file), path)}
