@@ -33,6 +33,11 @@ def test_right_on_one_key(spec):
     assert_correct(spec, [task(1, 1, 1, 1, 64, True), task(1, 2, 70, 1, 128, False)])
 
 
+@pytest.mark.parametrize("spec", variants("attention", "c"))
+def test_right_on_few_queries_whose_masks_end_in_different_tiles(spec):
+    assert_correct(spec, [task(1, 2, queries, 129, 64 << queries % 2, True) for queries in (1, 2, 3, 4, 5, 8, 9, 34)])
+
+
 @pytest.mark.parametrize("spec", variants("attention", "cuda"))
 def test_right_with_more_jobs_than_multiprocessors_and_with_split_keys(spec):
     many = [(3, 47, 300, 333, 128, True), (5, 31, 390, 130, 64, False), (7, 100, 5, 9, 64, True)]

@@ -3,6 +3,9 @@
 //
 // With a query in each lane, no step has to add or compare across lanes. The softmax is the online one: weights are
 // relative to the highest score so far, and when that rises, what has been summed shrinks to match.
+//
+// A tile of few queries would leave most lanes idle. There the lanes go along the dimension instead, at the price of
+// one sum across lanes for each score.
 #include <float.h>
 #include <math.h>
 #include <stddef.h>
@@ -10,7 +13,7 @@
 
 #include "simd.h"
 
-enum { TILE_QUERIES = 2 * LANES, TILE_KEYS = 64, MAX_DIMENSION = 128 };
+enum { TILE_QUERIES = 2 * LANES, TILE_KEYS = 64, MAX_DIMENSION = 128, FEW_QUERIES = LANES / 2 };
 enum { ROWS = LANES == 16 ? 8 : 4 };  // of sums in registers, two vectors each
 
 typedef int Integers __attribute__((vector_size(4 * LANES)));
@@ -92,13 +95,66 @@ static void attend(const float* q, const float* k, const float* v, float* output
             output[query * dimension + i] = sums[i][query / LANES][query % LANES] / total[query / LANES][query % LANES];
 }
 
+static inline float sum_of_lanes(Vector x) {
+    float sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int lane = 0; lane < LANES; ++lane) sum += x[lane];
+    return sum;
+}
+
+// As `attend`, for up to FEW_QUERIES. They take turns on each tile of keys, which is read from memory once.
+static inline void attend_few(const Vector* q, const Vector* k, const Vector* v, Vector* output, size_t height,
+                              size_t keys, size_t vectors, size_t reach) {
+    const Vector zero = {0};
+    Vector sums[FEW_QUERIES][MAX_DIMENSION / LANES] = {0}, total[FEW_QUERIES] = {0};
+    float maximum[FEW_QUERIES];
+    for (size_t query = 0; query < height; ++query) maximum[query] = -FLT_MAX;
+    const float scale = M_LOG2E / sqrt(vectors * LANES);
+
+    for (size_t first = 0; first < keys; first += TILE_KEYS)
+        for (size_t query = 0; query < height; ++query) {
+            const size_t seen = least(keys, reach + query + 1);
+            if (seen <= first) continue;
+            const size_t count = least(TILE_KEYS, seen - first);
+
+            float scores[TILE_KEYS], highest = maximum[query];
+            for (size_t key = 0; key < count; ++key) {
+                Vector products = zero;
+                for (size_t i = 0; i < vectors; ++i)
+                    products += q[query * vectors + i] * k[(first + key) * vectors + i];
+                scores[key] = sum_of_lanes(products);
+                highest = scores[key] > highest ? scores[key] : highest;
+            }
+            for (size_t key = count; key < TILE_KEYS; ++key) scores[key] = -INFINITY;
+
+            const Vector shrink = power_of_two(zero + (maximum[query] - highest) * scale);
+            maximum[query] = highest;
+            total[query] *= shrink;
+            for (Vector* part = (Vector*)scores; part < (Vector*)(scores + TILE_KEYS); ++part)
+                total[query] += * part = power_of_two((*part - highest) * scale);
+
+            Vector held[MAX_DIMENSION / LANES];
+            for (size_t i = 0; i < vectors; ++i) held[i] = sums[query][i] * shrink;
+            for (size_t key = 0; key < count; ++key)
+                for (size_t i = 0; i < vectors; ++i) held[i] += scores[key] * v[(first + key) * vectors + i];
+            for (size_t i = 0; i < vectors; ++i) sums[query][i] = held[i];
+        }
+
+    for (size_t query = 0; query < height; ++query)
+        for (size_t i = 0; i < vectors; ++i) output[query * vectors + i] = sums[query][i] / sum_of_lanes(total[query]);
+}
+
 void attention(const float* q, const float* k, const float* v, float* output, size_t heads, size_t queries, size_t keys,
                size_t dimension, size_t reach) {
 #pragma omp parallel for collapse(2) schedule(dynamic)
     for (size_t head = 0; head < heads; ++head)
         for (size_t query = 0; query < queries; query += TILE_QUERIES) {
             const size_t row = (head * queries + query) * dimension, first_key = head * keys * dimension;
-            attend(q + row, k + first_key, v + first_key, output + row, least(TILE_QUERIES, queries - query), keys,
-                   dimension, reach + query);
+            const size_t height = least(TILE_QUERIES, queries - query);
+            if (height > FEW_QUERIES)
+                attend(q + row, k + first_key, v + first_key, output + row, height, keys, dimension, reach + query);
+            else
+                attend_few((const Vector*)(q + row), (const Vector*)(k + first_key), (const Vector*)(v + first_key),
+                           (Vector*)(output + row), height, keys, dimension / LANES, reach + query);
         }
 }
