@@ -25,6 +25,7 @@ from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays
 from kernel_ladder.spec.ladders import Ladder
+from kernel_ladder.spec.manifest import read_keys
 from kernel_ladder.spec.variants import VariantSpec, find_variant
 
 
@@ -62,7 +63,7 @@ def command(
         on_outputs=arrays.update if save else None,
         on_wrong=(lambda got, want: arrays.update(_side_by_side(got, want))) if save else None,
     )
-    rivals = [find_variant(config, ladder, against)] if against else []
+    rivals = [_rival(config, ladder, against, spec, precision, backend)] if against else []
     if not (rivals or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
         rivals = [peer for peer in peers_for(spec, ladder, config) if peer.function or peer.problem]
     with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
@@ -81,6 +82,17 @@ def command(
     else:
         _print(records, ladder, is_users, bool(against))
     raise typer.Exit(1 if any(record.is_failure for record in records[: 2 if against else 1]) else 0)
+
+
+def _rival(
+    config: Config, ladder: Ladder, name: str, own: VariantSpec, precision: str | None, backend: str | None
+) -> VariantSpec:
+    """Another file of the same kind gets the options too, where its own keys are silent."""
+    rival = find_variant(config, ladder, name)
+    if rival.peer or not (rival.file and own.file and rival.file.suffix == own.file.suffix):
+        return rival
+    keys = read_keys(rival.file)
+    return find_variant(config, ladder, name, keys.get("precision", precision), keys.get("backend", backend))
 
 
 def _first_within_budget(spec: VariantSpec, cases: list[Case], config: Config) -> Case:

@@ -34,7 +34,7 @@ def command(
     configfile: options.ConfigFile = None,
 ) -> None:
     """Write a variant of your own: a copy of a rung, which already passes, or a `solve` to fill in."""
-    config = options.command_config(changes, configfile)
+    config = options.command_config(changes, configfile, workload)
     ladder, path = find_ladder(config, workload), folder.expanduser()
     backend = backend and choose("back end", backend, STARTER_BACKENDS)
     suffix = path.suffix if path.suffix in FILE_BACKENDS and not path.is_dir() else ""
