@@ -2,7 +2,6 @@
 
 import shlex
 import shutil
-import sys
 from importlib import util
 from pathlib import Path
 
@@ -36,7 +35,3 @@ def require_extra(module: str, title: str, extra: str) -> None:
         found = None
     if found is None:
         raise Unsupported(f"{title} is not installed; {install_command(extra)}")
-
-
-if __name__ == "__main__":  # for the Makefile
-    print(",".join(fitting_extra(extra) for extra in sys.argv[1].split(",")))
