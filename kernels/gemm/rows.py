@@ -1,4 +1,4 @@
-"""A batch of matrices as one tall matrix."""
+"""A batch of matrices as one tall matrix. Users' copies of version 0.1's `streams` and `hopper` import this."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and naming content by its hash."""
+"""Writing files whole or not at all, naming content by its hash, and importing a user's file."""
 
 import hashlib
 import json
@@ -9,8 +9,11 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from secrets import token_hex
+from types import ModuleType
 
 SCRATCH_PREFIX = "kernel-ladder-scratch-"
 # No write takes this long, so a partial file of this age is one that a killed run left.
@@ -66,11 +69,15 @@ def content_key(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
-@contextmanager
-def without_bytecode() -> Iterator[None]:
-    """It would litter a user's folder, and can outlive an edit that keeps the file's size and second."""
+def import_file(name: str, path: Path) -> ModuleType:
+    """With no bytecode, which would litter a user's folder, and can outlive an edit that keeps the size and second."""
+    loader = SourceFileLoader(name, str(path))
+    found = spec_from_file_location(name, path, loader=loader)
+    assert found is not None
+    module = sys.modules[name] = module_from_spec(found)
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
-        yield
+        loader.exec_module(module)
     finally:
         sys.dont_write_bytecode = setting
+    return module

@@ -43,7 +43,7 @@ def due(*targets, **changes):
 def carry_out(plan):
     """As the rules `benchmark` and `record` do."""
     for job, path in missing_files(plan).items():
-        again = str(path.stem.endswith(AGAIN))
+        again = str(AGAIN in path.stem)
         path.parent.mkdir(parents=True, exist_ok=True)
         jobs.benchmark(plan.config, plan.request.place, str(path), again, "2", *plan.arguments(job.id))
         job.record.parent.mkdir(parents=True, exist_ok=True)

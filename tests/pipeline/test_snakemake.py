@@ -12,6 +12,8 @@ import pytest
 import yaml
 from pipeline.folders import (
     CONFIG,
+    LADDER,
+    ON_A_GPU,
     QUICK_FILE,
     WRONG,
     add_variant,
@@ -71,6 +73,14 @@ def test_snakemakes_views_of_the_workflow_write_nothing(tmp_path, view):
     assert done.returncode == 0, done.stderr
     assert "benchmark" in done.stdout
     assert not (tmp_path / "results").exists()
+
+
+@pytest.mark.skipif(not gpu_absence(), reason="needs a machine with no GPU")
+def test_a_variant_that_lacks_its_gpu_is_not_counted_among_the_timed_jobs(tmp_path):
+    add_variant(tmp_path, "mine")
+    (tmp_path / LADDER / "gpu.cu").write_text(ON_A_GPU)
+    planned = snakemake(tmp_path, "mine", "gpu", "--dry-run", "--configfile", "test.yaml").stdout
+    assert dict(re.findall(r"^(benchmark|skip) +(\d+)$", planned, re.MULTILINE)) == {"benchmark": "1", "skip": "1"}
 
 
 def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp_path):

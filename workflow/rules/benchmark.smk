@@ -25,6 +25,14 @@ rule benchmark:
         "{params.job} benchmark {output.record:q} {params.again} {params.helpers} {params.variant:q} > {log:q}"
 
 
+# A variant that lacks its GPU only writes that down. Counted as timed jobs, these would make the time left seem seconds.
+use rule benchmark as skip with:
+    output:
+        record="results/.state/timed/{variant}/{key}" f"{SKIPPED}.json",
+    log:
+        "results/logs/benchmark/{variant}/{key}" f"{SKIPPED}.log",
+
+
 rule record:
     input:
         timed=lambda wildcards: plan.timed(wildcards.record),

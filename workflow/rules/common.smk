@@ -2,7 +2,7 @@
 
 from kernel_ladder.paths import ROOT
 from kernel_ladder.pipeline import launch
-from kernel_ladder.pipeline.plan import AGAIN
+from kernel_ladder.pipeline.plan import AGAIN, SKIPPED
 from kernel_ladder.pipeline.selection import OPTIONAL
 
 # Snakemake formats this path, and a folder above it may have braces in its name.

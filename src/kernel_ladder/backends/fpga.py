@@ -10,7 +10,8 @@ from typing import Any
 from kernel_ladder.backends import opencl
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint
-from kernel_ladder.backends.toolchain import define_flags, package_versions, require_package
+from kernel_ladder.backends.cuda.extras import require_extra
+from kernel_ladder.backends.toolchain import define_flags, package_versions
 from kernel_ladder.errors import InputError, Unsupported, VariantError
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -39,7 +40,7 @@ def binary_path(config: Config) -> Path | None:
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
-    require_package("pyopencl", "PyOpenCL", "fpga")
+    require_extra("pyopencl", "PyOpenCL", "fpga")
     opencl.prepare_runtime(config)
     os.environ.setdefault("OCL_TBB_NUM_WORKERS", str(EMULATOR_THREADS))
     if EMULATOR.is_file():

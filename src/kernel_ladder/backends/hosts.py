@@ -1,8 +1,6 @@
 """From a variant's code, in any of its forms, to the class that the harness drives."""
 
-import importlib.util
 import sys
-from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 
@@ -10,7 +8,7 @@ from kernel_ladder.backends.cuda.extras import require_extra
 from kernel_ladder.backends.solve.compiled import CompiledSolve
 from kernel_ladder.backends.solve.python import python_host
 from kernel_ladder.errors import VariantError
-from kernel_ladder.files import without_bytecode
+from kernel_ladder.files import import_file
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.host import Variant
 from kernel_ladder.spec.variants import VariantSpec
@@ -43,14 +41,9 @@ def _import(file: Path, folder: Path) -> ModuleType:
     package = sys.modules.setdefault("kernels", ModuleType("kernels"))
     package.__path__ = [str(KERNELS)]
     sys.path.append(str(folder))
-    found = importlib.util.spec_from_file_location(MODULE, file, loader=SourceFileLoader(MODULE, str(file)))
-    assert found is not None and found.loader is not None
-    module = sys.modules[found.name] = importlib.util.module_from_spec(found)
     try:
-        with without_bytecode():
-            found.loader.exec_module(module)
+        return import_file(MODULE, file)
     except ModuleNotFoundError as error:
         if error.name in OPTIONAL_PACKAGES:
             require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name)
         raise
-    return module

@@ -7,7 +7,8 @@ import numpy as np
 
 from kernel_ladder.backends.base import Buffer, Device, Role
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint
-from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.backends.cuda.extras import require_extra
+from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
@@ -17,7 +18,7 @@ def fingerprint(config: Config) -> dict[str, Any]:
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
-    require_package("jax", "JAX", "jax-cpu")
+    require_extra("jax", "JAX", "jax-cpu")
     os.environ["JAX_PLATFORMS"] = "cpu"
     return JaxCpuDevice(spec, config)
 

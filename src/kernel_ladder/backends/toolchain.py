@@ -8,12 +8,12 @@ import shutil
 import subprocess
 from collections.abc import Callable, Sequence
 from functools import cache
-from importlib import metadata, util
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from kernel_ladder.backends.signature import Signature
-from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.errors import VariantError
 from kernel_ladder.files import atomic_path, content_key, file_sha256, scratch_folder, write_text
 from kernel_ladder.spec.sources import kernel_files, listed_files, macro_flags
 from kernel_ladder.spec.variants import VariantSpec
@@ -45,11 +45,6 @@ def package_versions(*names: str) -> dict[str, str | None]:
         except metadata.PackageNotFoundError:
             versions[name] = None
     return versions
-
-
-def require_package(module: str, title: str, extra: str) -> None:
-    if util.find_spec(module) is None:
-        raise Unsupported(f"{title} is not installed; in the project's folder, run: pip install '.[{extra}]'")
 
 
 def define_flags(spec: VariantSpec) -> list[str]:

@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import Any
 
 from kernel_ladder.backends.cpu import CpuBuffer, CpuDevice, cpu_fingerprint
+from kernel_ladder.backends.cuda.extras import require_extra
 from kernel_ladder.backends.host_arrays import plain_type
-from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.errors import VariantError
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
@@ -16,7 +17,7 @@ def fingerprint(config: Config) -> dict[str, Any]:
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> "TorchCpuDevice":
-    require_package("torch", "PyTorch", "torch")
+    require_extra("torch", "PyTorch", "torch")
     return TorchCpuDevice(spec, config)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from kernel_ladder.errors import choose
-from kernel_ladder.spec.cases import Case, find_case, list_cases
+from kernel_ladder.spec.cases import Case, find_case, list_cases, selected_cases
 from kernel_ladder.spec.config import Config, load_config, read_config_file, split_assignments
 from kernel_ladder.spec.ladders import ladder_at, list_ladders
 
@@ -34,8 +34,7 @@ def command_cases(config: Config, workload: str, name: str | None, settings: lis
     cases = [find_case(config, workload, name)]
     if config["cases"] and not name:
         own = list_cases(config, workload)
-        wanted = {listed.strip().casefold() for listed in config["cases"]}
-        chosen = [case for case in own if case.family.casefold() in wanted]
+        chosen = selected_cases(config, own)
         if not chosen:  # They may be meant for other workloads, but a misspelt name is still a mistake.
             others = (case for ladder in list_ladders(config).values() for case in list_cases(config, ladder))
             choose("case", config["cases"][0], {case.family for case in (*own, *others)})

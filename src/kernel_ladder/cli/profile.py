@@ -64,7 +64,7 @@ def command(
 
 
 def _add_findings(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    small = [part for part in task.check_shapes() if part.workload.applies_to(spec.precision)]
+    small = task.check_shapes(spec.precision)
     for tool in sanitizer.TOOLS:
         try:
             finding = sanitizer.sanitize(spec, small or [task], config, tool)

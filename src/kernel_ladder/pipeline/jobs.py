@@ -23,9 +23,9 @@ from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.runner import Options, over_budget, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.pipeline import keys, store
-from kernel_ladder.pipeline.selection import Benchmark, Selection, selected_cases
+from kernel_ladder.pipeline.selection import Benchmark, Selection
 from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, list_cases
+from kernel_ladder.spec.cases import Case, list_cases, selected_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import find_variant
 

@@ -12,9 +12,8 @@ from kernel_ladder.data.locations import source_path
 from kernel_ladder.errors import InputError, Unsupported
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import PACKAGE
-from kernel_ladder.pipeline.selection import selected_cases
 from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.cases import Case, selected_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.sources import source_files
 from kernel_ladder.spec.tuning import tuning_files

@@ -14,16 +14,17 @@ from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record
 from kernel_ladder.paths import PACKAGE, ROOT
 from kernel_ladder.pipeline import keys, store
-from kernel_ladder.pipeline.selection import MAIN, OPTIONAL, Benchmark, Selection, named_by, plain, selected_cases
+from kernel_ladder.pipeline.selection import MAIN, OPTIONAL, Benchmark, Selection, named_by, plain
 from kernel_ladder.pipeline.store import STATE
 from kernel_ladder.pipeline.workarounds import Request, one_line_errors
 from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case
+from kernel_ladder.spec.cases import Case, selected_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 CORES_TO_SPARE, GPU_JOBS, HELPER_CORES = 8, 4, 4
 AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
+SKIPPED = "-skipped"  # follows the key of a job that has no GPU to run on
 
 
 @dataclass(frozen=True)
@@ -190,7 +191,8 @@ class Plan:
         again = job in self._forced or (last and not job.record.exists())
         if last and found.is_shown and not again and not store.due(selected, found.entries):
             return last
-        return folder / f"{content_key(found.keys, last)[:12]}{AGAIN if again else ''}.json"
+        key = content_key(found.keys, last)[:12] + (AGAIN if again else "")
+        return folder / f"{key}{'' if self._runs(job) else SKIPPED}.json"
 
     def _look_up(self, job: Benchmark) -> _Found:
         place = self.request.place

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key
-from kernel_ladder.spec.cases import SECTIONS, Case, list_cases, section_variants
+from kernel_ladder.spec.cases import SECTIONS, Case, list_cases, section_variants, selected_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.ladders import Ladder, list_ladders
 from kernel_ladder.spec.variants import VariantSpec, list_variants
@@ -59,11 +59,6 @@ def named_by(words: Iterable[str], benchmarks: Iterable[Benchmark]) -> list[Benc
     words = list(words)
     names, files = {word.casefold() for word in words}, {Path(word) for word in words}
     return [job for job in benchmarks if names.intersection(target_names(job.spec)) or job.record in files]
-
-
-def selected_cases(config: Config, cases: Sequence[Case]) -> list[Case]:
-    names = {name.strip().casefold() for name in config["cases"]}
-    return [case for case in cases if not names or case.family.casefold() in names]
 
 
 class Selection:

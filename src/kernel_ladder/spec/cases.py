@@ -1,6 +1,6 @@
 """Cases: named sets of a workload's parameters. The workload declares them, and the config may change them."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -94,6 +94,11 @@ def find_case(config: Config, workload: str | Path | Ladder, name: str | None = 
         return cases[0]
     known = {case.name: case for case in [*list_cases(config, workload, "shapes"), *cases]}
     return known[choose(f"{cases[0].workload} case", name, known)]
+
+
+def selected_cases(config: Config, cases: Sequence[Case]) -> list[Case]:
+    names = {name.strip().casefold() for name in config["cases"]}
+    return [case for case in cases if not names or case.family.casefold() in names]
 
 
 def section_variants(config: Config, workload: str | Path | Ladder, section: str) -> list[str]:

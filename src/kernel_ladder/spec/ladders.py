@@ -1,6 +1,5 @@
 """Finding ladders, and importing their workloads. Ours and a user's are found alike."""
 
-import importlib.util
 import inspect
 import sys
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.files import content_key, file_sha256, without_bytecode
+from kernel_ladder.files import content_key, file_sha256, import_file
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec import kernelbench
 from kernel_ladder.spec.blame import blamed_on
@@ -191,14 +190,11 @@ def _import(path: Path, version: str) -> ModuleType:
         return sys.modules[name]
     while _neighbour_names:  # They may have been edited since, and two ladders may each have a `helper`.
         sys.modules.pop(_neighbour_names.pop(), None)
-    found = importlib.util.spec_from_file_location(name, path / "__init__.py" if path.is_dir() else path)
-    assert found is not None and found.loader is not None
     before = set(sys.modules)
-    module = sys.modules[name] = importlib.util.module_from_spec(found)
     sys.path.append(str(path.parent))
     try:
-        with blamed_on(str(path)), without_bytecode():
-            found.loader.exec_module(module)
+        with blamed_on(str(path)):
+            module = import_file(name, path / "__init__.py" if path.is_dir() else path)
     except InputError:
         del sys.modules[name]
         raise

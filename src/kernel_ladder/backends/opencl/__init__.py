@@ -10,7 +10,8 @@ from typing import Any
 from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint, thread_count
 from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.toolchain import package_versions, require_package
+from kernel_ladder.backends.cuda.extras import require_extra
+from kernel_ladder.backends.toolchain import package_versions
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
@@ -56,7 +57,7 @@ def prepare_runtime(config: Config) -> None:
 
 
 def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
-    require_package("pyopencl", "PyOpenCL", "opencl")
+    require_extra("pyopencl", "PyOpenCL", "opencl")
     prepare_runtime(config)
     from kernel_ladder.backends.opencl.choice import find_device
     from kernel_ladder.backends.opencl.device import OpenclDevice
