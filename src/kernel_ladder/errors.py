@@ -28,6 +28,10 @@ class VariantError(LadderError):
     """The variant did not compile, misused its device, crashed or hung."""
 
 
+class OverLimit(VariantError):
+    """A submission passed a limit on all of its calls together, so no one shape is to blame."""
+
+
 class WrongResult(LadderError):
     """The variant ran, but its result or its time cannot be trusted."""
 

@@ -129,7 +129,37 @@ def test_a_reference_that_needs_a_positive_definite_matrix_gets_a_tolerance():
 
 def test_check_shapes_fall_around_a_boundary_and_keep_the_cases_remainders():
     shapes = [tuple(part.shape.values()) for part in task_of(Softmax(4096 + 5, 50_257)).check_shapes()]
-    assert shapes == [(3, 5), (127, 125), (128, 256), (129, 131), (128 + 5, 128 + 81)]
+    assert shapes == [(3, 5), (127, 253), (128, 256), (129, 131), (128 + 5, 128 + 81)]
+
+
+def test_check_shapes_of_a_square_case_are_both_wide_and_tall():
+    shapes = [tuple(part.shape.values()) for part in task_of(Softmax(512, 512)).check_shapes()]
+    assert {(3, 5), (127, 125)} <= set(shapes)
+
+
+@dataclass(frozen=True)
+class Largest(kl.Workload):
+    rows: int = 256
+    n: int = 4099
+    k: int = 16
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=(self.rows, self.n)).astype("float32")}
+
+    def reference(self, x):
+        return np.sort(x)[:, -self.k :]
+
+
+@pytest.mark.parametrize("k", [5, 8, 16, 1000])
+def test_check_shapes_keep_the_order_of_the_cases_fields(k):
+    parts = task_of(Largest(k=k)).check_shapes()
+    assert len(parts) == 5 and min(part.shape["n"] for part in parts) < 16
+    assert all(part.shape["k"] <= part.shape["n"] for part in parts)
+
+
+def test_a_failure_on_a_check_shape_names_it():
+    with pytest.raises(AssertionError, match=r"failed: ValueError.* \[on rows=5, n=7, k=3\]"):
+        kl.check(Largest(), lambda x, k: np.sort(np.partition(x, -16)[:, -k:]), config=QUICK)
 
 
 def test_sizes_that_the_workload_refuses_are_no_check_shapes():

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from kernel_ladder.errors import InputError, MachineError, VariantError
+from kernel_ladder.errors import InputError, MachineError, OverLimit, VariantError
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.grading.rules import LIBRARY_FILE, banned, is_banned
 from kernel_ladder.measure.worker import Worker
@@ -66,7 +66,7 @@ class ConfinedWorker(Worker):
                 raise
             raise VariantError(str(error)) from None  # Its code has run, and may not stop the whole class.
         except VariantError as error:
-            raise VariantError(self._breach or str(error)) from None
+            raise OverLimit(self._breach) if self._breach else error from None
         finally:
             if self.takes_turns:
                 _signal(self._last_family, signal.SIGSTOP)
@@ -76,7 +76,7 @@ class ConfinedWorker(Worker):
             if loaded := sorted(self._libraries() - self._own_libraries):
                 raise VariantError(banned(loaded[0]))
             if breach := self._find_breach():
-                raise VariantError(breach)
+                raise OverLimit(breach)
             answer[0]["other_processes"] = max(0, answer[0].get("other_processes", 0) - self.idle_neighbours)
         return answer
 

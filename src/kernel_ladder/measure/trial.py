@@ -5,7 +5,7 @@ from collections.abc import Callable
 from time import sleep
 from typing import Any, NamedTuple
 
-from kernel_ladder.errors import Unsupported, VariantError, WrongResult
+from kernel_ladder.errors import LadderError, OverLimit, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.spec.host import Arrays
@@ -219,16 +219,18 @@ def check_small_shapes(worker: Worker, task: Task, known: dict[str, float | str]
             if part.required:
                 raise
             known[part.key] = f"{part.describe()}: {error}"
-        except WrongResult as wrong:
-            raise _reworded(wrong, f"{wrong} [on {part.describe()}]") from None
+        except OverLimit:
+            raise
+        except (WrongResult, VariantError) as error:
+            raise _reworded(error, f"{error} [on {part.describe()}]") from None
         outcomes.append(known[part.key])
     errors = [outcome for outcome in outcomes if not isinstance(outcome, str)]
     return max(errors, default=0.0), [outcome for outcome in outcomes if isinstance(outcome, str)]
 
 
-def _reworded(wrong: WrongResult, message: str) -> WrongResult:
-    wrong.args = (message,)
-    return wrong
+def _reworded(error: LadderError, message: str) -> LadderError:
+    error.args = (message,)
+    return error
 
 
 def _time(reply: dict[str, Any], key: str) -> float:

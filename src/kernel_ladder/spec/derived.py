@@ -8,7 +8,7 @@ import numpy as np
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.spec.blame import call, defined_at
-from kernel_ladder.spec.host import Arrays, Layout
+from kernel_ladder.spec.host import Arrays, Layout, round_up
 from kernel_ladder.spec.precision import is_floating, is_number_type
 from kernel_ladder.spec.workload import Workload, field_values, stated
 
@@ -80,22 +80,26 @@ def layout_of(answer: Arrays, inputs: Arrays) -> Layout:
 def awkward_instances(workload: Workload) -> Iterator[Workload]:
     """Smaller instances: tiny, under, on and over a power of two, and with the case's own remainders.
 
+    No field passes one that is larger in the case: NumPy would answer for the top 7 of 5, and a right kernel need not.
     One that the workload itself refuses or cannot make inputs for is left out.
     """
-    lengths = {
-        name: size for name, size in field_values(workload).items() if type(size) is int and size > LARGEST_SETTING
-    }
+    counts = {name: size for name, size in field_values(workload).items() if type(size) is int}
+    lengths = {name: counts[name] for name in sorted(counts, key=counts.__getitem__) if counts[name] > LARGEST_SETTING}
+    tiny = max([3, *(size | 1 for name, size in counts.items() if name not in lengths)])
     edge = BOUNDARIES.get(len(lengths), 16)
     rules = (
-        lambda place, size: 3 + 2 * place,
+        lambda place, size: tiny + 2 * place,
         lambda place, size: edge - 1 - 2 * place,
         lambda place, size: edge * (1 + place % 2),
         lambda place, size: edge + 1 + 2 * place,
         lambda place, size: edge + size % edge,
     )
-    seen = [lengths]
+    seen = [counts]
     for rule in rules:
-        sizes = {name: min(size, rule(place, size)) for place, (name, size) in enumerate(lengths.items())}
+        sizes = dict(counts)
+        for place, (name, size) in enumerate(lengths.items()):
+            wanted, least = rule(place, size), max([1, *(sizes[other] for other in counts if counts[other] < size)])
+            sizes[name] = min(size, wanted + round_up(max(0, least - wanted), edge))
         if sizes not in seen:
             seen.append(sizes)
             if instance := resized(workload, sizes):
