@@ -1,5 +1,6 @@
 """What counts as a win, a tie or a loss, and what a sweep may say."""
 
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -9,10 +10,12 @@ from kernel_ladder.report.crossings import leads, sweep_text
 from kernel_ladder.report.findings import against_peers, losses, overview, scores
 from kernel_ladder.report.machines import histories, machines_table
 from kernel_ladder.report.rows import make_rows
+from kernel_ladder.report.rungs import rungs_of
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.sources import differences
 from kernel_ladder.report.suites import suites_table
 from kernel_ladder.report.tables import findings_table, loss_text, scores_table
+from kernel_ladder.spec.config import load_config, split_assignments
 
 PEER = record("torch", 2.0, peer=True)
 
@@ -159,3 +162,18 @@ def test_sources_pair_up_by_name_and_then_by_stem():
         ("gone.h", "no longer used"),
     ]
     assert found[0].lines[1:] == [" same", "-old", "+new"]
+
+
+def test_variants_that_are_one_file_each_pair_up_in_one_language():
+    def changes(name):
+        return [(each.file, each.change) for each in differences({"naive.cu": "same\nold\n"}, {name: "same\nnew\n"})]
+
+    assert changes("one_read.cu") == [("one_read.cu", "+1 −1 lines")]
+    assert changes("online.py") == [("online.py", "new"), ("naive.cu", "no longer used")]
+
+
+def test_the_command_for_a_profile_finds_a_users_own_ladder():
+    mine = record("mine", 1.0, config={"kernel_dirs": ["my work, 2", "ops"]})
+    *words, setting = shlex.split(rungs_of([Run("run", [mine])])["gemm"][0].profile_command)
+    assert words == ["kernel-ladder", "profile", "gemm", "mine", "--config"]
+    assert load_config(split_assignments([setting]))["kernel_dirs"] == ["my work, 2", "ops"]

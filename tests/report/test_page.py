@@ -268,14 +268,14 @@ def test_hundreds_of_workloads_get_one_plot(tmp_path):
 
 
 def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, monkeypatch):
-    published = [record("naive", 2.0), record("naive", 1.0, workload="conv")]
+    published = [record("naive", 2.0), record("naive", 1.0, workload="conv"), record("jax", untimed("failed", "x"))]
     monkeypatch.setattr(runs, "REFERENCE_RUN", save_run(tmp_path / "h100", published))
     with_gpu = Run("results", ladder())
     assert runs.with_reference(with_gpu) == [with_gpu]
 
     own = [record("cpu", 900.0, device=CPU), record("naive", untimed("skipped", "no driver"), device="")]
     html = write_report(runs.with_reference(Run("results", own)), tmp_path / "report")[0].read_text()
-    assert "Not your machine." in html
+    assert "Not your machine." in html and "Failed or wrong in published h100:" in html
     assert "<td>900 ms (cpu)</td><td>2.00 ms (naive)</td>" in html
     assert "450×" not in html, "no speed-up is taken across machines"
     assert "workload-conv" not in html

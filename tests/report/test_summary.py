@@ -164,3 +164,8 @@ def test_the_rung_below_is_never_of_a_lower_precision():
         "tensor_core": "streams",
         "tuned": "streams",
     }
+
+
+def test_a_bf16_rung_stands_on_an_fp16_one():
+    rows = make_rows([*ladder(), record("hopper", 0.1, rung=70, precision="bf16")])
+    assert next(row.rung_below.name for row in rows if row.name == "hopper") == "tensor_core"

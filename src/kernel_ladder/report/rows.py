@@ -10,7 +10,7 @@ from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import Clock, Verdict, is_evidence, time_ratio, verdict
-from kernel_ladder.spec.precision import satisfies
+from kernel_ladder.spec.precision import PRECISIONS, satisfies
 
 BASELINE = "cpu"
 Item = TypeVar("Item")
@@ -163,7 +163,7 @@ def serves(row: Row, precision: str, device: str) -> bool:
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
-    """The next one down on the same back end and device: of its own precision, else a better one, else the baseline."""
+    """The next one down on the same back end and device: of its own precision, else as many bits, else the baseline."""
     if row.record.peer or row is row.baseline:
         return None
     lower = [
@@ -172,7 +172,8 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         if not other.record.peer
         and other.record.rung < row.record.rung
         and other.record.backend == row.record.backend
-        and serves(other, row.record.precision, row.result.device)
+        and other.result.device == row.result.device
+        and PRECISIONS[other.record.precision].bits >= PRECISIONS[row.record.precision].bits
     ]
     return max(
         lower,

@@ -1,5 +1,7 @@
 """What a page teaches about one variant: its gain over the rung below, what changed, and the profile's reason."""
 
+import json
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -73,6 +75,12 @@ class Rung:
         records = [record for record in (self.below, self.record) if record]
         found = [(record, stored[key]) for record in records if (key := (record.workload, record.variant)) in stored]
         return found if found and found[-1][0] is self.record else []
+
+    @property
+    def profile_command(self) -> str:
+        folders = self.record.config.get("kernel_dirs")
+        config = ["--config", f"kernel_dirs={json.dumps(folders, ensure_ascii=False)}"] if folders else []
+        return shlex.join(["kernel-ladder", "profile", self.record.workload, self.record.variant, *config])
 
     @property
     def profile_table(self) -> TextTable:

@@ -24,7 +24,7 @@ class Difference:
 
 def stretches(source: str, name: str, kind_of: Callable[[Any], Kind]) -> Iterator[tuple[Kind, str]]:
     """The source, cut where the kind of its tokens changes. The pieces add up to it exactly."""
-    lexer = LEXERS.get(PurePosixPath(name).suffix, CudaLexer)()  # CUDA's also reads C, C++ and OpenCL C.
+    lexer = _language(name)()
     start = 0
     # A comment on the last line is one only with its line's end.
     for kind, tokens in groupby(lexer.get_tokens_unprocessed(source + "\n"), lambda token: kind_of(token[1])):
@@ -34,11 +34,17 @@ def stretches(source: str, name: str, kind_of: Callable[[Any], Kind]) -> Iterato
 
 
 def differences(below: Mapping[str, str], own: Mapping[str, str]) -> list[Difference]:
-    """Files pair up by name, then by stem, as kernel.c with kernel.cu. Those that are the same are left out."""
+    """Files pair up by name, then by stem, as kernel.c with kernel.cu. Those that are the same are left out.
+
+    Each side's first file is its main source, so these pair up under any names, if they are in one language.
+    """
     left = {name: text for name, text in below.items() if name not in own}
     found = []
-    for name, text in own.items():
-        match = name if name in below else next((other for other in left if _role(other) == _role(name)), None)
+    for place, (name, text) in enumerate(own.items()):
+        alike = [other for other in left if _language(other) == _language(name)]
+        same_stem = [other for other in alike if PurePosixPath(other).stem == PurePosixPath(name).stem]
+        main = [other for other in alike if not place and other == next(iter(below))]
+        match = name if name in below else next(iter(same_stem or main), None)
         if match is None:
             found.append(Difference(name, "new", []))
         elif text != (before := left.pop(match, below[match])):
@@ -46,9 +52,8 @@ def differences(below: Mapping[str, str], own: Mapping[str, str]) -> list[Differ
     return found + [Difference(name, "no longer used", []) for name in left]
 
 
-def _role(name: str) -> tuple[str, object]:
-    path = PurePosixPath(name)
-    return path.stem, LEXERS.get(path.suffix)
+def _language(name: str) -> Any:
+    return LEXERS.get(PurePosixPath(name).suffix, CudaLexer)  # CUDA's also reads C, C++ and OpenCL C.
 
 
 def _difference(name: str, before: list[str], after: list[str]) -> Difference:

@@ -85,7 +85,7 @@ def awkward_instances(workload: Workload) -> Iterator[Workload]:
     """
     counts = {name: size for name, size in field_values(workload).items() if type(size) is int}
     lengths = {name: counts[name] for name in sorted(counts, key=counts.__getitem__) if counts[name] > LARGEST_SETTING}
-    tiny = max([3, *(size | 1 for name, size in counts.items() if name not in lengths)])
+    tiny = max([3, *((size + 1) | 1 for name, size in counts.items() if name not in lengths)])
     edge = BOUNDARIES.get(len(lengths), 16)
     rules = (
         lambda place, size: tiny + 2 * place,
