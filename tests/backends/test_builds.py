@@ -88,7 +88,7 @@ def test_a_cache_that_cannot_be_written_is_not_the_variants_fault(tmp_path):
 
 def test_a_compiler_without_openmp_skips_a_parallel_variant(tmp_path, monkeypatch):
     compiler = tmp_path / "no-openmp"
-    compiler.write_text('#!/bin/sh\ncase "$*" in *-fopenmp*) exit 1;; esac\nexec cc "$@"\n')
+    compiler.write_text('#!/bin/sh\ncase "$* " in *"-fopenmp "*) exit 1;; esac\nexec cc "$@"\n')
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     with pytest.raises(Unsupported, match=r"has no OpenMP; install gcc .*set CC"):

@@ -96,6 +96,14 @@ def test_the_starter_holds_nothing_hidden_and_fails_until_it_is_filled_in(homewo
     assert filled.returncode == 0 and "Total: 30 of 30" in filled.stdout, filled.stdout + filled.stderr
 
 
+def test_a_hidden_case_differs_where_the_public_one_leaves_its_size_to_the_data(tmp_path):
+    done = run_cli("assign", "normalize", tmp_path / "hw", "--backend=c")
+    assert done.returncode == 0, done.stderr
+    assignment = load_assignment(tmp_path / "hw/assignment.toml", quick_config())
+    assert assignment.public[0].parameters["count"] is None
+    assert 0 < assignment.hidden[0].parameters["count"] < 60_000 * 784
+
+
 def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
     overruns = "volatile int tile[4], last = 4; if (m < 0) tile[0] = 0; int unused = tile[last]"
     write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=overruns))

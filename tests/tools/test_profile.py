@@ -101,6 +101,22 @@ def test_the_innermost_loops_are_told_apart(tmp_path, monkeypatch, compiler):
     assert 3 in (loop.line for loop in found if loop.vectorised)
 
 
+def test_the_advised_pragma_works_in_a_variant_that_is_not_parallel(tmp_path):
+    def is_vectorised(pragma):
+        loop = "for (int i = 0; i < k; ++i) most = a[i] > most ? a[i] : most;"
+        lines = [
+            "void solve(const float* a, float* output, int k) { float most = 0;",
+            pragma,
+            loop,
+            "*output = most; }",
+        ]
+        (tmp_path / "mine.c").write_text("\n".join(lines))
+        found = loops.vectorisation(read_variant(tmp_path / "mine.c", "gemm"), str(tmp_path / "cache"))
+        return any(one.vectorised for one in found)
+
+    assert (is_vectorised(""), is_vectorised("#pragma omp simd reduction(max : most)")) == (False, True)
+
+
 def test_profiles_a_c_file_on_a_users_workload(tmp_path):
     (tmp_path / "running.py").write_text(RUNNING_SUM)
     (tmp_path / "mine.c").write_text(RUNNING_SUM_IN_C)

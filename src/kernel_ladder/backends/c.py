@@ -25,7 +25,7 @@ from kernel_ladder.spec.variants import VariantSpec
 # On Arm, it is -mcpu that names the processor.
 NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 # Every CPU variant gets these, so that a difference in time is a difference in the code.
-FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-fPIC", "-shared", "-lm"]
+FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-fopenmp-simd", "-fPIC", "-shared", "-lm"]
 
 
 def compiler(spec: VariantSpec | None = None) -> list[str]:
@@ -88,7 +88,7 @@ class Function:
         return partial(self.raw, *values)
 
     def c_values(self, arguments: tuple[Any, ...]) -> list[Any]:
-        given = [self._text(value) if isinstance(value, str) else value for value in arguments]
+        given = [self._in_memory(value) if isinstance(value, str | list) else value for value in arguments]
         self.signature.check([False if callable(value) else value for value in given])
         return [_c_value(*pair) for pair in zip(self.signature.parameters, given, strict=True)]
 
@@ -102,10 +102,14 @@ class Function:
             raise VariantError(f"{self.signature.name} cannot be given `{parameter.text}` by value; take a pointer")
         return np.ctypeslib.as_ctypes_type(parameter.dtype)
 
-    def _text(self, text: str) -> Pointer:
-        kept = self.raw.__dict__.setdefault("texts", {})  # for as long as a bound call lives
-        memory = kept.setdefault(text, ctypes.create_string_buffer(text.encode()))
-        return Pointer(ctypes.addressof(memory), np.dtype("S1"))
+    def _in_memory(self, value: str | list[Any]) -> Pointer:
+        """Text as `const char*`, and a list as `const int*` or `const double*`, in the host's memory."""
+        if isinstance(value, str):
+            array = np.frombuffer(value.encode() + b"\0", "S1")
+        else:
+            array = np.array(value, np.intc if all(isinstance(item, int) for item in value) else np.double)
+        kept = self.raw.__dict__.setdefault("arrays", {})  # for as long as a bound call lives
+        return Pointer(kept.setdefault(repr(value), array).ctypes.data, array.dtype)
 
 
 def _c_value(parameter: Parameter, value: Any) -> Any:

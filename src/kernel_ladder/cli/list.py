@@ -10,6 +10,7 @@ from kernel_ladder.report.text_table import TextTable
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.ladders import find_ladder, list_ladders
 from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.spec.workload import as_plain
 
 
 def command(
@@ -40,4 +41,4 @@ def command(
 
 
 def _spelt(case: Case) -> str:
-    return ", ".join(f"{key}={value}" for key, value in case.parameters.items() if value is not None)
+    return ", ".join(f"{key}={value}" for key, value in as_plain(case.parameters).items() if value is not None)

@@ -17,6 +17,7 @@ from kernel_ladder.report.units import times
 from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.config import load_config
 from kernel_ladder.spec.ladders import Ladder, workload_names
+from kernel_ladder.spec.workload import as_plain
 
 LOCAL_RUN = Path("results")
 HEADINGS = ("variant", "precision", "device", "kernel time", "yours is")
@@ -86,6 +87,6 @@ def _how_to_measure(own: Row, ladder: Ladder) -> str:
         settings.append(f"kernel_dirs={os.path.relpath(ladder.folder or ladder.path)}")
     usual = next((known.parameters for known in list_cases(config, ladder) if known.name == case), {})
     if changed := {key: value for key, value in own.result.parameters.items() if value != usual.get(key)}:
-        settings.append(f"parameters={json.dumps({ladder.name: {family: changed}})}")
+        settings.append(f"parameters={json.dumps({ladder.name: {family: as_plain(changed)}})}")
     command = shlex.join(["kernel-ladder", "run", ladder.name, "--config", *settings])
     return f"To set it against the ladder and its peers on this machine, first run:\n  {command}"

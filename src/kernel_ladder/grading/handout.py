@@ -28,6 +28,7 @@ from kernel_ladder.spec.derived import LARGEST_SETTING
 from kernel_ladder.spec.ladders import Ladder
 from kernel_ladder.spec.sources import source_files
 from kernel_ladder.spec.variants import list_variants, read_variant
+from kernel_ladder.spec.workload import as_plain
 
 PUBLIC_FILE = "public.toml"
 WORKFLOW = ".github/workflows/check.yml"
@@ -133,7 +134,7 @@ def _copy_ladder(ladder: Ladder, files: Iterable[Path], folder: Path) -> str:
 
 def _with_files_in(starter: Path, case: Case, assignment: Assignment) -> dict[str, Any]:
     """The case's parameters, with each of the assignment's files that they name copied into the starter."""
-    parameters = {key: value for key, value in case.parameters.items() if value is not None}
+    parameters = {key: value for key, value in as_plain(case.parameters).items() if value is not None}
     for key, value in parameters.items():
         if isinstance(value, str) and assignment.folder in Path(value).parents and Path(value).is_file():
             parameters[key] = f"cases/{Path(value).relative_to(assignment.folder or '')}"
@@ -154,16 +155,24 @@ def _other_size(size: int) -> int:
 
 def _resized(case: Case, config: Config, change: Callable[[int], int]) -> Case:
     """With each size changed that the workload lets change."""
-    for name, size in case.parameters.items():
-        if type(size) is int and size > LARGEST_SETTING:
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(changed, value))
+        return change(value) if type(value) is int and value > LARGEST_SETTING else value
+
+    found = Task(case, config).shape  # It has the sizes that the case leaves to its data.
+    for name, given in case.parameters.items():
+        value = found.get(name) if given is None else given
+        if (other := changed(value)) != value:
             with suppress(InputError):
-                case = Task(case.changed({name: change(size)}), config).case
+                case = Task(case.changed({name: other}), config).case
     return case
 
 
 def _table(path: list[str], values: Mapping[str, Any]) -> str:
     header = f"[{'.'.join(map(_key, path))}]\n" if path else ""
-    written = {key: value for key, value in values.items() if value is not None}
+    written = {key: value for key, value in as_plain(values).items() if value is not None}
     return header + "".join(f"{_key(key)} = {_value(value)}\n" for key, value in written.items())
 
 
@@ -173,6 +182,6 @@ def _key(name: str) -> str:
 
 def _value(value: Any) -> str:
     """JSON is TOML here, but for a size that is left to the workload."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list):
         return f"[{', '.join(_value('auto' if item is None else item) for item in value)}]"
     return json.dumps(value, ensure_ascii=False)

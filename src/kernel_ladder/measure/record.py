@@ -10,6 +10,7 @@ from typing import Any, Literal
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.spec.workload import as_plain
 
 FORMAT_VERSION = 2
 Status = Literal["ok", "skipped", "incorrect", "failed"]
@@ -133,7 +134,7 @@ class Record:
 
 def _spelt(values: Any) -> Any:
     """JSON has no infinity, which a field such as a norm's order may be. It is kept as text."""
-    return json.loads(json.dumps(values, default=str), parse_constant=str)
+    return json.loads(json.dumps(as_plain(values)), parse_constant=str)
 
 
 @cache

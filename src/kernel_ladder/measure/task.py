@@ -32,7 +32,16 @@ from kernel_ladder.spec.elementwise import compare
 from kernel_ladder.spec.host import Arrays, Layout
 from kernel_ladder.spec.own_arrays import with_own_arrays
 from kernel_ladder.spec.precision import is_floating, storage_type
-from kernel_ladder.spec.workload import Outcome, Tolerance, Workload, field_values, files_read, require, stated
+from kernel_ladder.spec.workload import (
+    Outcome,
+    Tolerance,
+    Workload,
+    as_plain,
+    field_values,
+    files_read,
+    require,
+    stated,
+)
 
 HERE = Path(__file__).parent
 # What a stored answer, tolerance or proof depends on, beside the workload.
@@ -56,7 +65,7 @@ class Task:
         self._array_files = {} if part else case.array_files
         vars(workload)["_services"] = self
         with self._its_code():
-            self.shape: dict[str, Any] = dict(stated(workload, "variant_shape"))
+            self.shape: dict[str, Any] = as_plain(dict(stated(workload, "variant_shape")))
             require_memory(stated(workload, "memory_needed") or 0)
             self.flops = float(stated(workload, "flops") or 0)
             require(0 <= self.flops < math.inf, f"flops must be a count, not {self.flops}")

@@ -10,7 +10,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.spec.blame import call, defined_at
 from kernel_ladder.spec.host import Arrays, Layout, round_up
 from kernel_ladder.spec.precision import is_floating, is_number_type
-from kernel_ladder.spec.workload import Workload, field_values, stated
+from kernel_ladder.spec.workload import Workload, as_plain, field_values, stated
 
 # A whole-number field up to this is more likely a stride or a filter's size than a length, and is left alone.
 LARGEST_SETTING = 8
@@ -83,7 +83,13 @@ def awkward_instances(workload: Workload) -> Iterator[Workload]:
     No field passes one that is larger in the case: NumPy would answer for the top 7 of 5, and a right kernel need not.
     One that the workload itself refuses or cannot make inputs for is left out.
     """
-    counts = {name: size for name, size in field_values(workload).items() if type(size) is int}
+    values = as_plain(field_values(workload))
+    counts = {
+        (name, axis): size
+        for name, value in values.items()
+        for axis, size in (enumerate(value) if isinstance(value, list) else [(None, value)])
+        if type(size) is int
+    }
     lengths = {name: counts[name] for name in sorted(counts, key=counts.__getitem__) if counts[name] > LARGEST_SETTING}
     tiny = max([3, *((size + 1) | 1 for name, size in counts.items() if name not in lengths)])
     edge = BOUNDARIES.get(len(lengths), 16)
@@ -102,11 +108,17 @@ def awkward_instances(workload: Workload) -> Iterator[Workload]:
             sizes[name] = min(size, wanted + round_up(max(0, least - wanted), edge))
         if sizes not in seen:
             seen.append(sizes)
-            if instance := resized(workload, sizes):
+            changes = {
+                name: sizes[name, axis]
+                if axis is None
+                else tuple(sizes.get((name, each), item) for each, item in enumerate(values[name]))
+                for name, axis in lengths
+            }
+            if instance := resized(workload, changes):
                 yield instance
 
 
-def resized(workload: Workload, sizes: Mapping[str, int]) -> Workload | None:
+def resized(workload: Workload, sizes: Mapping[str, Any]) -> Workload | None:
     try:
         instance = replace(workload, **sizes)  # type: ignore[type-var]
         vars(instance)["_services"] = workload._services

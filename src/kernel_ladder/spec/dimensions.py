@@ -9,7 +9,7 @@ from typing import Any
 from kernel_ladder.errors import InputError
 from kernel_ladder.spec.derived import as_arrays, awkward_instances, call_reference, layout_of, resized
 from kernel_ladder.spec.host import Layout
-from kernel_ladder.spec.workload import Workload, field_values, stated
+from kernel_ladder.spec.workload import Workload, as_plain, field_values, stated
 
 Shapes = Mapping[str, tuple[Any, ...]]
 # For each array, each dimension as a field's name, a fixed size, or None where it follows from the fields otherwise.
@@ -19,7 +19,7 @@ Pattern = dict[str, tuple[str | int | None, ...]]
 class Dimensions:
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
-        self._own = {name: size for name, size in field_values(workload).items() if type(size) is int}
+        self._own = {name: size for name, size in as_plain(field_values(workload)).items() if type(size) is int}
         self._small_layouts: dict[Any, Layout] = {}
 
     @cached_property

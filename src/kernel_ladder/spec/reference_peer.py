@@ -36,4 +36,8 @@ class ReferenceSolve:
         return type(self), (Ladder(ladder.name, ladder.path, None if ladder.path else ladder.given),)
 
     def _make(self, values: tuple[tuple[str, Any], ...]) -> Workload:
-        return self.ladder.kind(**dict(values))
+        """A field such as a Path or an Enum has come as text."""
+        from kernel_ladder.spec.cases import typed_fields  # It imports pydantic, which other workers can do without.
+
+        texts = {name: value for name, value in values if isinstance(value, str)}
+        return self.ladder.kind(**dict(values) | typed_fields(self.ladder, texts))

@@ -42,20 +42,28 @@ def starter_source(suffix: str, inputs: Layout, outputs: Layout, fields: Mapping
         name: f"{'const ' * (name in inputs)}{_element(str(dtype), is_cuda)}{'*' * bool(shape or name in results)}"
         for name, (shape, dtype) in {**inputs, **results}.items()
     }
-    parameters |= {name: FIELD_TYPES[type(value)] for name, value in fields.items() if type(value) in FIELD_TYPES}
+    parameters |= {name: kind for name, value in fields.items() if (kind := _field_type(value))}
     listed = ", ".join(f"{kind} {name}" for name, kind in parameters.items())
     headers = ["math.h", "stdbool.h", "stdint.h", *(header for kind, header in CUDA_TYPES.values() if kind in listed)]
     text = "".join(f"#include <{header}>\n" for header in dict.fromkeys(headers)) + "\n"
     text += "".join(f"// {line}\n" for line in [*about, "Every array is row-major."])
-    task = f"    // Write every element of {' and '.join(results)}.\n"
+    task = f"    // Write every element of {', '.join(results)}.\n"
     if not is_cuda:
         return f"{text}void solve({listed}) {{\n{task}}}\n"
-    launch = f"    kernel<<<1, 256>>>({', '.join(name for name, kind in parameters.items() if 'char' not in kind)});\n"
-    taken = ", ".join(f"{kind} {name}" for name, kind in parameters.items() if "char" not in kind)
+    passed = {name: kind for name, kind in parameters.items() if name not in fields or "*" not in kind}
+    launch = f"    kernel<<<1, 256>>>({', '.join(passed)});\n"
+    taken = ", ".join(f"{kind} {name}" for name, kind in passed.items())
     return (
         f"{text}__global__ void kernel({taken}) {{\n{task}}}\n\n"
-        f"// This runs on the host. Its pointers are to device memory.\nvoid solve({listed}) {{\n{launch}}}\n"
+        f"// This runs on the host. Inputs and outputs are in device memory.\nvoid solve({listed}) {{\n{launch}}}\n"
     )
+
+
+def _field_type(value: Any) -> str | None:
+    if not isinstance(value, list):
+        return FIELD_TYPES.get(type(value))
+    kinds = set(map(type, value))
+    return "const int*" if kinds <= {int} else "const double*" if kinds <= {int, float} else None
 
 
 def _element(dtype: str, is_cuda: bool) -> str:

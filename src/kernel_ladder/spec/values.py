@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from enum import EnumType
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
@@ -10,6 +11,7 @@ import yaml
 from pydantic import ConfigDict, TypeAdapter
 
 from kernel_ladder.errors import choose
+from kernel_ladder.spec.workload import as_plain
 
 LENIENT = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
 NOTHING = ("", "none", "null", "auto")
@@ -39,9 +41,9 @@ def _spelt_out(name: str, hint: Any, value: Any) -> Any:
         is_mapping = isinstance(value, dict) or (is_text and value.lstrip().startswith("{"))
         mappings = [option for option in options if get_origin(option) is dict]
         return _spelt_out(name, mappings[0] if is_mapping and mappings else options[0], value)
-    if origin is Literal:
-        by_text = {str(option): option for option in options}
-        return by_text[choose(name, str(value), by_text)]
+    if origin is Literal or isinstance(hint, EnumType):
+        by_text = {str(as_plain(option)): option for option in options or hint}
+        return by_text[choose(name, str(as_plain(value)), by_text)]
     if origin in (list, tuple):
         items = [] if value is None else value if isinstance(value, list | tuple) else _items(str(value), origin)
         return [_spelt_out(name, options[0], item) for item in items]

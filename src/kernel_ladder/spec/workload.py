@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import Field, dataclass, fields, is_dataclass
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
@@ -177,6 +178,19 @@ def fields_of(kind: Any) -> list[Field[Any]]:
 
 def field_values(workload: Workload) -> dict[str, Any]:
     return {field.name: getattr(workload, field.name) for field in fields_of(workload)}
+
+
+def as_plain(value: Any) -> Any:
+    """Fields as a variant, a record and a config file have them: numbers, text, and lists of those."""
+    if isinstance(value, Enum):
+        return as_plain(value.value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return {name: as_plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_plain(item) for item in value]
+    return value if isinstance(value, int | float | str | None) else str(value)
 
 
 def stated(workload: Workload, name: str, *arguments: Any) -> Any:

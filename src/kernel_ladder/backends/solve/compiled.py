@@ -9,6 +9,7 @@ from kernel_ladder.backends.signature import Parameter, holds
 from kernel_ladder.backends.solve.names import Role, Solve
 from kernel_ladder.errors import VariantError
 from kernel_ladder.spec.precision import PRECISIONS, is_floating, storage_type
+from kernel_ladder.spec.workload import as_plain
 
 
 class CompiledSolve(Solve):
@@ -32,8 +33,7 @@ class CompiledSolve(Solve):
 
     def _argument(self, parameter: Parameter, role: Role, name: str) -> Any:
         if role == "field":
-            value = getattr(self.shape, name)
-            return value.item() if isinstance(value, np.generic) else value
+            return as_plain(getattr(self.shape, name))
         own = self.own_type(role, name)
         if parameter.pointer:
             return self.buffer(role, name, self._element_type(parameter, role, name))

@@ -1,0 +1,95 @@
+"""Fields that JSON has no type for: tuples, enums, paths, functions and NumPy's numbers."""
+
+import json
+import shlex
+import tomllib
+
+import numpy as np
+import pytest
+from one_file import DOUBLE, write_workload
+from support import QUICK, quick_config, run_bench, run_cli
+
+import kernel_ladder as kl
+from kernel_ladder.measure.task import Task
+from kernel_ladder.spec.cases import find_case
+from kernel_ladder.spec.config import load_config, split_assignments
+
+SIGNED = """
+from enum import Enum
+from pathlib import Path
+
+class Sign(Enum):
+    PLUS, MINUS = "plus", "minus"
+
+@dataclass(frozen=True)
+class Signed(kl.Workload):
+    shape: tuple[int, ...] = (40, 50)
+    weights: tuple[float, ...] = (0.5, 2)
+    sign: Sign = Sign.PLUS
+    notes: Path = Path("notes.txt")
+    kind: type = np.float32
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=self.shape).astype(self.kind)}
+
+    def reference(self, x):
+        assert self.notes.suffix == ".txt" and callable(self.kind)
+        return x * sum(self.weights) * {Sign.PLUS: 1, Sign.MINUS: -1}[self.sign]
+"""
+SOLVE = """
+#include <string.h>
+void solve(const float* x, float* output, const int* shape, const double* weights, const char* sign) {
+    for (int i = 0; i < shape[0] * shape[1]; ++i)
+        output[i] = x[i] * (weights[0] + weights[1]) * (strcmp(sign, "minus") ? 1 : -1);
+}
+"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_workload(tmp_path / "signed", SIGNED)
+    (tmp_path / "mine.c").write_text(SOLVE)
+    return tmp_path
+
+
+def test_they_reach_a_solve_the_peer_and_the_record(folder):
+    done = run_bench("./signed", "mine.c", "--against=reference", "--set=sign=Minus", "--json", cwd=folder)
+    found = json.loads(done.stdout)
+    assert (found["status"], found["against"]["status"]) == ("ok", "ok"), done.stdout
+    stored = found["results"][0]["parameters"]
+    assert (stored["shape"], stored["sign"], stored["notes"]) == ([40, 50], "minus", "notes.txt")
+    again = find_case(quick_config(), folder / "signed").changed(stored).instance()
+    assert (again.sign.name, again.notes.name, again.kind) == ("MINUS", "notes.txt", np.float32)
+
+
+def test_the_suggested_run_has_the_same_case(folder):
+    done = run_bench("./signed", "mine.c", "--set=sign=minus", "--set=notes=other.txt", cwd=folder)
+    setting = shlex.split(done.stdout.splitlines()[-1])[-1]
+    case = find_case(load_config(split_assignments([setting]), workloads=["signed"]), folder / "signed")
+    assert (case.parameters["sign"].name, case.parameters["notes"].name) == ("MINUS", "other.txt")
+
+
+def test_a_wrong_choice_lists_the_right_ones(folder):
+    with pytest.raises(kl.InputError, match="unknown sign 'both'; choose from: minus, plus"):
+        find_case(quick_config(), folder / "signed").changed({"sign": "both"})
+
+
+def test_sizes_in_a_tuple_get_check_shapes(folder):
+    task = Task(find_case(quick_config(), folder / "signed"), quick_config())
+    assert [(part.shape["shape"], part.shape["weights"]) for part in task.check_shapes()] == [([3, 5], [0.5, 2])]
+
+
+def test_an_assignment_has_them_in_its_starter_and_hides_another_shape(folder):
+    done = run_cli("assign", "./signed", "hw", "--backend=c", cwd=folder)
+    assert done.returncode == 0, done.stderr
+    assert "const int* shape, const double* weights, const char* sign" in (folder / "hw/starter/kernel.c").read_text()
+    manifest = tomllib.loads((folder / "hw/assignment.toml").read_text())
+    assert manifest["public"]["default"]["sign"] == "plus"
+    assert manifest["hidden"]["other"]["shape"] != manifest["public"]["default"]["shape"]
+
+
+def test_a_size_may_be_one_of_numpys_integers(tmp_path):
+    double = type(find_case(quick_config(), write_workload(tmp_path / "double", DOUBLE)).instance())(np.int64(300))
+    kl.check(double, lambda x, count: 2 * x[:count], config=QUICK)
+    with pytest.raises(AssertionError, match=r"on count=3\]"):
+        kl.check(double, lambda x, count: (2 + (count < 300)) * x, config=QUICK)
