@@ -86,6 +86,20 @@ def test_rivals_take_turns_and_one_failure_spares_the_others(tmp_path):
     assert log.read_text().count("ab") >= len(a.worst.kernel.samples_ms) // 2
 
 
+def test_a_rival_on_the_cpu_is_paused_during_the_others_turns(tmp_path):
+    pid, states = tmp_path / "pid", tmp_path / "states"
+    tells = f'FILE* f = fopen("{pid}", "w"); fprintf(f, "/proc/%d/stat", getpid()); fclose(f)'
+    looks = (
+        f'char path[99], state; FILE* f = fopen("{pid}", "r"); fscanf(f, "%s", path); fclose(f); '
+        'f = fopen(path, "r"); fscanf(f, "%*d %*s %c", &state); fclose(f); '
+        f'f = fopen("{states}", "a"); fputc(state, f); fclose(f)'
+    )
+    specs = [read_variant(write_gemm_variant(tmp_path / name, code)) for name, code in (("a", tells), ("b", looks))]
+    records = run_rivals(specs, make_case("gemm", **SMALL_GEMM), quick_config(time_budget_s=2, target_interval=0.9))
+    assert [record.status for record in records] == ["ok", "ok"]
+    assert states.read_text().count("T") >= len(records[1].worst.kernel.samples_ms)
+
+
 def test_against_compares_two_variants_of_any_name(tmp_path):
     write_gemm_variant(tmp_path / "old")
     write_gemm_variant(tmp_path / "new", "if (k == 16) usleep(30000)")

@@ -31,10 +31,10 @@ class ConfinedWorker(Worker):
     """Only the time that the parent waits for it counts against the limit."""
 
     def __init__(self, spec: VariantSpec, config: Config, launcher: Sequence[str], rules: Rules, scratch: Path) -> None:
+        self._last_family: list[psutil.Process] = []
         # The watcher ends it first, with a better reason.
         super().__init__(spec, {**config, "time_limit_s": rules.limits.time_s + EXIT_PATIENCE_S}, launcher)
         self.idle_neighbours = 0  # workers that hold the GPU open while they wait for their turn
-        self.takes_turns = False  # paused between requests, so that it cannot slow a rival's samples
         self.scratch, self._rules = scratch, rules
         self._root = psutil.Process(self.pid)
         self._last_family = [self._root]
@@ -58,8 +58,6 @@ class ConfinedWorker(Worker):
         self._asked_at = monotonic()
         self._has_built |= request == "build"
         try:
-            if self.takes_turns:
-                _signal(self._last_family, signal.SIGCONT)
             answer = super().exchange(request, arrays, max_bytes, **arguments)
         except (InputError, MachineError) as error:
             if not self._has_built:
@@ -68,8 +66,6 @@ class ConfinedWorker(Worker):
         except VariantError as error:
             raise OverLimit(self._breach) if self._breach else error from None
         finally:
-            if self.takes_turns:
-                _signal(self._last_family, signal.SIGSTOP)
             asked_at, self._asked_at = self._asked_at, 0.0
             self._spent_s += monotonic() - asked_at
         if request == "conditions":  # The last request of the timed samples.
@@ -132,6 +128,11 @@ class ConfinedWorker(Worker):
         except psutil.Error:
             return []
         return self._last_family
+
+    def _signal_all(self, number: signal.Signals) -> None:
+        """A submission's processes may have left its group."""
+        super()._signal_all(number)
+        _signal(self._last_family, number)
 
     def _signal_family(self, number: signal.Signals) -> list[psutil.Process]:
         family = self.family()

@@ -131,6 +131,9 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
         return [one for one in rivals if not one.failure]
 
     is_alone = len(rivals) == 1
+    for one in () if is_alone else rivals:
+        # Idle threads of OpenMP and the BLAS spin for milliseconds, on the cores that the next rival needs.
+        one.trial.worker.takes_turns |= one.kind != "gpu"
     load = OtherLoad()
     each(Measurement.begin)
     for attempt in range(ATTEMPTS if config["exclusive"] else 1):

@@ -77,6 +77,7 @@ class Worker:
                 start_new_session=True,
             )
         self.pid = self._process.pid
+        self.takes_turns = False  # paused between requests, so that it cannot slow a rival's samples
         self.round_trip_ms = 0.0  # of the last request, by the parent's clock
         self.printed = ""  # the end of the worker's output, once it is closed
         self._tail, self.printed_bytes, self._is_closed = b"", 0, False
@@ -96,6 +97,8 @@ class Worker:
         self, request: str, arrays: Arrays | None, max_bytes: float, **arguments: Any
     ) -> tuple[dict[str, Any], Arrays]:
         """Call a method of the worker's `Executor`. Its errors, its death and its silence are raised here."""
+        if self.takes_turns:
+            self._signal_all(signal.SIGCONT)
         started = perf_counter()
         try:
             send(self._link, {"request": request, **arguments}, arrays)
@@ -109,6 +112,8 @@ class Worker:
         except (ValueError, TypeError, AttributeError) as error:
             raise VariantError(f"the worker's answer cannot be read: {error}") from None
         self.round_trip_ms = (perf_counter() - started) * 1e3
+        if self.takes_turns:
+            self._signal_all(signal.SIGSTOP)
         if "error" in reply:
             raise ERRORS.get(reply["error"], VariantError)(str(reply.get("message"))[:4000])
         return reply, returned
@@ -130,9 +135,12 @@ class Worker:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self.close(patient=error is None or isinstance(error, LadderError))
 
-    def _kill(self) -> None:
+    def _signal_all(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+            os.killpg(self.pid, number)
+
+    def _kill(self) -> None:
+        self._signal_all(signal.SIGKILL)
         self._process.wait()
 
     def _read_output(self) -> None:
@@ -142,8 +150,7 @@ class Worker:
                 self._tail = (self._tail + part)[-KEPT_PRINTED_BYTES:]
                 self.printed_bytes += len(part)
             if self.printed_bytes > MOST_PRINTED_BYTES:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self.pid, signal.SIGKILL)
+                self._signal_all(signal.SIGKILL)
 
     def _output_tail(self) -> str:
         self._reader.join(1)  # A process that left the worker's group may still hold the pipe.
