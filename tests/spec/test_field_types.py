@@ -2,11 +2,13 @@
 
 import json
 import shlex
+import subprocess
+import sys
 import tomllib
 
 import numpy as np
 import pytest
-from one_file import DOUBLE, write_workload
+from one_file import DOUBLE, HEAD, write_workload
 from support import QUICK, quick_config, run_bench, run_cli
 
 import kernel_ladder as kl
@@ -93,3 +95,10 @@ def test_a_size_may_be_one_of_numpys_integers(tmp_path):
     kl.check(double, lambda x, count: 2 * x[:count], config=QUICK)
     with pytest.raises(AssertionError, match=r"on count=3\]"):
         kl.check(double, lambda x, count: (2 + (count < 300)) * x, config=QUICK)
+
+
+def test_a_scripts_workload_with_postponed_annotations_has_its_peer(tmp_path):
+    bench = f"print(kl.bench(Signed(sign=Sign.MINUS), lambda x: -2.5 * x, config={QUICK!r}).peer.status)"
+    (tmp_path / "script.py").write_text(f"from __future__ import annotations\n{HEAD}{SIGNED}{bench}")
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "ok\n", done.stderr

@@ -57,7 +57,7 @@ class Case:
 
     def changed(self, changes: Mapping[str, Any]) -> "Case":
         """A user's arrays set the fields that give their sizes, unless `changes` does."""
-        values = typed_fields(self.ladder, changes)
+        values = _typed(self.ladder, changes)
         case = replace(self, parameters={**self.parameters, **values})
         if not case.array_files:
             return case
@@ -137,13 +137,13 @@ def _points(ladder: Ladder, name: str, values: Mapping[str, Any]) -> list[Case]:
     values = {_key(ladder, key, value): value for key, value in values.items()}
     swept = {key: value for key, value in values.items() if _lists_several(hints.get(key), value)}
     if not swept:
-        return [Case(ladder, name, typed_fields(ladder, values)).changed({})]
+        return [Case(ladder, name, _typed(ladder, values)).changed({})]
     if len({len(value) for value in swept.values()}) > 1:
         raise InputError(f"case {name!r}: the lists for {', '.join(swept)} must have the same length")
     axis = next(iter(swept))
     points = []
     for point in zip(*swept.values(), strict=True):
-        parameters = typed_fields(ladder, {**values, **dict(zip(swept, point, strict=True))})
+        parameters = _typed(ladder, {**values, **dict(zip(swept, point, strict=True))})
         sweep = {"name": name, "parameter": axis, "value": parameters[axis]}
         points.append(Case(ladder, f"{name}[{axis}={parameters[axis]}]", parameters, sweep))
     if len({point.name for point in points}) < len(points):
@@ -190,7 +190,7 @@ def _key(ladder: Ladder, spelt: str, value: Any) -> str:
     return choose(f"{ladder.name} parameter", spelt, hints)
 
 
-def typed_fields(ladder: Ladder, values: Mapping[str, Any]) -> dict[str, Any]:
+def _typed(ladder: Ladder, values: Mapping[str, Any]) -> dict[str, Any]:
     hints, defaults, found = _hints(ladder), _defaults(ladder), {}
     for spelt, value in values.items():
         key = _key(ladder, spelt, value)

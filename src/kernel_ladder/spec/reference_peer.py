@@ -1,13 +1,15 @@
 """The peer of a ladder that has none: its reference, run in the inputs' own type."""
 
 import inspect
+from enum import Enum
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.spec.blame import said
 from kernel_ladder.spec.ladders import Ladder
-from kernel_ladder.spec.workload import Workload, fields_of
+from kernel_ladder.spec.workload import Workload, as_plain, fields_of
 
 NAME = "reference"
 IDEA = "The workload's own reference, run in the inputs' own type."
@@ -36,8 +38,12 @@ class ReferenceSolve:
         return type(self), (Ladder(ladder.name, ladder.path, None if ladder.path else ladder.given),)
 
     def _make(self, values: tuple[tuple[str, Any], ...]) -> Workload:
-        """A field such as a Path or an Enum has come as text."""
-        from kernel_ladder.spec.cases import typed_fields  # It imports pydantic, which other workers can do without.
+        defaults = {item.name: item.default for item in fields_of(self.ladder.kind)}
+        return self.ladder.kind(**{name: _restored(value, defaults[name]) for name, value in values})
 
-        texts = {name: value for name, value in values if isinstance(value, str)}
-        return self.ladder.kind(**dict(values) | typed_fields(self.ladder, texts))
+
+def _restored(value: Any, default: Any) -> Any:
+    """Undoes `as_plain`. The field's default shows its type: a notebook's annotations may mean nothing in a worker."""
+    if isinstance(default, Enum | Path):
+        return None if value is None else type(default)(value)
+    return default if value == as_plain(default) else value
