@@ -11,7 +11,8 @@ from unittest import SkipTest
 from kernel_ladder.errors import InputError, Unsupported
 from kernel_ladder.measure.peers import peers_for
 from kernel_ladder.measure.record import Record, Result, Status
-from kernel_ladder.measure.runner import Options, run_rivals, run_variant
+from kernel_ladder.measure.rounds import run_rounds
+from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import Verdict, verdict
 from kernel_ladder.report.result_lines import against_line, heading, result_lines
@@ -93,7 +94,7 @@ def bench(
     shared = Options(make_task=lambda *_: task)
     peers = peers_for(spec, case.ladder, settings)
     options = [_watching(shared, *arrays), *[shared] * len(peers)]
-    own, *others = run_rivals([spec, *peers], case, settings, options, first_decides=True)
+    own, *others = run_rounds([spec, *peers], case, settings, options, first_decides=True)
     timed = [(record.worst.kernel.median_ms, record) for record in others if record.worst.kernel]
     return BenchResult(own, min(timed, key=lambda pair: pair[0])[1] if timed else None, *arrays)
 

@@ -16,7 +16,8 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
 from kernel_ladder.measure.peers import peers_for
 from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.runner import Options, over_budget, run_rivals, run_variant
+from kernel_ladder.measure.rounds import run_rounds
+from kernel_ladder.measure.runner import Options, over_budget, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
@@ -69,7 +70,7 @@ def command(
     with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
         if rivals:
             each = [watched, *[plain] * len(rivals)]
-            records = run_rivals([spec, *rivals], cases[0], config, each, first_decides=not against)
+            records = run_rounds([spec, *rivals], cases[0], config, each, first_decides=not against)
         else:
             records = [run_variant(spec, cases, config, watched)]
     if against and records[0].variant == records[1].variant:  # mine.cu against mine.c

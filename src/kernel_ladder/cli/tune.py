@@ -11,7 +11,8 @@ from kernel_ladder.backends import device_keys
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.runner import Options, run_rivals, run_variant
+from kernel_ladder.measure.rounds import run_rounds
+from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import is_evidence, verdict
 from kernel_ladder.spec.sources import source_hash
@@ -80,7 +81,7 @@ def _finalists(spec: VariantSpec, task: Task, entries: list[Entry], key: str | N
         return chosen
     print(f"Timing the closest {len(chosen)} in turn.", flush=True)
     each = [Options(defines=defines, make_task=lambda *_: task, device_key=key) for defines, _ in chosen]
-    records = run_rivals([spec] * len(chosen), task.case, task.config, each)
+    records = run_rounds([spec] * len(chosen), task.case, task.config, each)
     return [(defines, record.worst) for (defines, _), record in zip(chosen, records, strict=True)]
 
 

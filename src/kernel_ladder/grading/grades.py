@@ -69,7 +69,7 @@ def shown_result(result: Result, assignment: Assignment) -> Result:
     shown = Result(result.case, {}, result.status, WITHHELD[result.status], device=result.device)
     shown.kernel, shown.transfer, shown.preparation = result.kernel, result.transfer, result.preparation
     shown.device_kind, shown.interleaved = result.device_kind, result.interleaved
-    shown.disturbed = result.disturbed and DISTURBED
+    shown.disturbed, shown.process_medians_ms = result.disturbed and DISTURBED, result.process_medians_ms
     return shown
 
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
 from kernel_ladder.grading.copies import program_key
@@ -15,20 +16,18 @@ from kernel_ladder.grading.ranking import (
     handicapped,
     is_close,
     median_ms,
-    pooled,
     rank,
     scoring_rule,
 )
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.verdict import is_evidence, places, verdict
+from kernel_ladder.measure.rounds import MOST_ROUNDS, in_doubt, pooled
+from kernel_ladder.measure.verdict import is_evidence, verdict
 from kernel_ladder.report.units import duration, times
 from kernel_ladder.spec.variants import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
-# On a CPU, one process can be a tenth slower than another of the same program, from where its pages happen to lie.
-CPU_ATTEMPTS = 3
 NEEDS_ALL = "This needs a right result on every case."
 
 
@@ -106,22 +105,23 @@ class Marker:
         first = {keys[name]: name for name in sorted(passed, key=lambda name: is_evidence(timed[name]))}
         results = {name: timed[name] for name in first.values()}
         for group in close_groups(results, part, self.most_rivals):
-            again = self._interleave(group, part.case)
-            results |= {name: result for name, result in zip(group, again, strict=False) if is_evidence(result)}
+            results |= dict(zip(group, self._interleave(group, part.case), strict=False))
         return rank({name: shown_result(results[first[keys[name]]], self.assignment) for name in passed}, part, floor)
 
-    def _interleave(self, names: list[str], case: str, rival: VariantSpec | None = None) -> list[Result]:
-        """On a CPU, a difference must also show in new processes."""
+    def _interleave(self, names: list[str], case: str, bar: Faster | None = None) -> list[Result]:
+        """In rounds, as `run_rounds` does. The results end with that of the variant that sets the `bar`."""
         results: list[Result] = []
-        for attempt in range(CPU_ATTEMPTS):
+        rival = self.variants[bar.than.casefold()] if bar else None
+        for attempt in range(MOST_ROUNDS):
             again = self.judge.interleave([self.entries[name] for name in names], case, rival, attempt)
             for name, result in zip(names, again, strict=False):
                 if result.status != "ok":
                     self._remarks[name] = f"unsteady: {result.status} when timed again, so an earlier time stands"
             if not (again and all(map(is_evidence, again))):
-                return results or again
+                return []  # The times that were taken apart stand, with their wider allowance.
             results = list(map(pooled, results, again)) if results else again
-            if again[0].device_kind == "gpu" or set(places(results)) == {1}:
+            pairs = [(handicapped(results[0], bar), results[1])] if bar else combinations(results, 2)
+            if not any(in_doubt(*pair) for pair in pairs):
                 break
         return results
 
@@ -170,9 +170,7 @@ class Marker:
     def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
         result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
         if is_close(handicapped(result, part), rival, part) and self.most_rivals > 1:
-            again = self._interleave([name], part.case, self.variants[part.than.casefold()])
-            if again and all(map(is_evidence, again)):
-                result, rival = again
+            result, rival = self._interleave([name], part.case, part) or (result, rival)
         outcome = verdict(handicapped(result, part), rival, CLOCKS[part.clock])
         if outcome == "no evidence":
             return None, NO_EVIDENCE if rival.kernel else f"No mark yet: {part.than} could not be timed."

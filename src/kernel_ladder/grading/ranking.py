@@ -70,13 +70,6 @@ def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> lis
     return cut(_fastest_first(results, part))
 
 
-def pooled(first: Result, again: Result) -> Result:
-    """Two interleaved measurements as one. Each sample keeps its place, and so its neighbours among the rivals'."""
-    assert first.kernel is not None
-    assert again.kernel is not None
-    return replace(first, kernel=Timing.of([*first.kernel.samples_ms, *again.kernel.samples_ms]))
-
-
 def handicapped(result: Result, part: Faster) -> Result:
     """As if it took `factor` times as long."""
 
@@ -87,7 +80,10 @@ def handicapped(result: Result, part: Faster) -> Result:
         median, low, high, *samples = (ms * part.factor for ms in times)
         return Timing(median, low, high, samples)
 
-    return replace(result, kernel=slowed(result.kernel), transfer=slowed(result.transfer))
+    medians_ms = [ms * part.factor for ms in result.process_medians_ms]
+    return replace(
+        result, kernel=slowed(result.kernel), transfer=slowed(result.transfer), process_medians_ms=medians_ms
+    )
 
 
 def scoring_rule(part: Ranking) -> str:

@@ -50,6 +50,7 @@ class Result:
     declined: list[str] = field(default_factory=list)  # each check shape that the variant declined, and why
     disturbed: str = ""  # why its times are no evidence
     interleaved: str = ""  # the same for results whose samples were taken in turn
+    process_medians_ms: list[float] = field(default_factory=list)  # of `kernel`, where it pools several processes
     older_rule: bool = False  # from version 1: `kernel` is `compute`, and leaves preparation out
     memory_bytes: int | None = None  # of the variant's buffers
     timeline: list[dict[str, Any]] = field(default_factory=list)  # the copies and kernels of its end_to_end()

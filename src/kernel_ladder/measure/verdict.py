@@ -63,10 +63,10 @@ def time_ratio(one: Result, other: Result, clock: Clock = "kernel", drift: float
     between = log(1 + (share if drift is None else drift) + ticks_ms / min(top.median_ms, bottom.median_ms))
     if min(len(result.kernel.samples_ms) for result in (one, other) if result.kernel) < ENOUGH_SAMPLES:
         between = hypot(between, log(1 + FEW_SAMPLES_DRIFT))
-    if is_interleaved and len(top.samples_ms) == len(bottom.samples_ms) >= ENOUGH_SAMPLES:
-        # Whatever slowed one sample slowed its neighbour too, and cancels.
-        top = Timing.of([mine / theirs for mine, theirs in zip(top.samples_ms, bottom.samples_ms, strict=True)])
-        bottom = Timing(1.0, 1.0, 1.0, [])
+    if is_interleaved and clock == "kernel" and one.process_medians_ms:
+        top, bottom = _paired(one.process_medians_ms, other.process_medians_ms)
+    elif is_interleaved and len(top.samples_ms) == len(bottom.samples_ms) >= ENOUGH_SAMPLES:
+        top, bottom = _paired(top.samples_ms, bottom.samples_ms)
     down = hypot(log(top.median_ms / top.low_ms), log(bottom.high_ms / bottom.median_ms), between)
     up = hypot(log(top.high_ms / top.median_ms), log(bottom.median_ms / bottom.low_ms), between)
     value = top.median_ms / bottom.median_ms
@@ -79,3 +79,8 @@ def places(results: Sequence[Result], clock: Clock = "kernel") -> list[int | Non
         1 + sum(verdict(other, one, clock) == "faster" for other in results) if is_evidence(one) else None
         for one in results
     ]
+
+
+def _paired(own_ms: Sequence[float], other_ms: Sequence[float]) -> tuple[Timing, Timing]:
+    """The ratios of neighbours, over 1. Whatever slowed one time slowed its neighbour too, and cancels."""
+    return Timing.of([mine / theirs for mine, theirs in zip(own_ms, other_ms, strict=False)]), Timing.of([1.0])
