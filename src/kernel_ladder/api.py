@@ -92,7 +92,7 @@ def bench(
     task = Task(case, settings)
     arrays: tuple[Arrays, Arrays] = {}, {}
     shared = Options(make_task=lambda *_: task)
-    peers = peers_for(spec, case.ladder, settings)
+    peers = peers_for(spec, case, settings)
     options = [_watching(shared, *arrays), *[shared] * len(peers)]
     own, *others = run_rounds([spec, *peers], case, settings, options, first_decides=True)
     timed = [(record.worst.kernel.median_ms, record) for record in others if record.worst.kernel]
@@ -138,8 +138,8 @@ def resolve(
     else:
         raise InputError(f"a workload is a kernel_ladder.Workload, a name or a path, not {workload!r}")
     if callable(variant):
-        return case, function_variant(case.workload, variant, precision or case.ladder.precision, backend), config
-    return case, find_variant(config, case.ladder, variant, precision, backend), config
+        return case, function_variant(case.workload, variant, precision or case.precision, backend), config
+    return case, find_variant(config, case.ladder, variant, precision, backend).for_case(case), config
 
 
 def _watching(options: Options, outputs: Arrays, expected: Arrays) -> Options:

@@ -12,9 +12,12 @@ from one_file import DOUBLE, HEAD, write_workload
 from support import QUICK, quick_config, run_bench, run_cli
 
 import kernel_ladder as kl
+from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.measure.task import Task
-from kernel_ladder.spec.cases import find_case
+from kernel_ladder.report.rows import make_rows
+from kernel_ladder.spec.cases import find_case, list_cases
 from kernel_ladder.spec.config import load_config, split_assignments
+from kernel_ladder.spec.variants import find_variant
 
 SIGNED = """
 from enum import Enum
@@ -95,6 +98,26 @@ def test_a_size_may_be_one_of_numpys_integers(tmp_path):
     kl.check(double, lambda x, count: 2 * x[:count], config=QUICK)
     with pytest.raises(AssertionError, match=r"on count=3\]"):
         kl.check(double, lambda x, count: (2 + (count < 300)) * x, config=QUICK)
+
+
+def test_a_variant_that_states_no_precision_gets_each_cases_own_type(tmp_path):
+    field = '    dtype: str = "float32"\n'
+    cases = '    cases = {name: {"dtype": name} for name in ("float32", "float64", "float16")}\n'
+    text = DOUBLE.replace('"float32"', "self.dtype").replace("300\n", f"300\n{field}{cases}")
+    ladder = write_workload(tmp_path / "double", text)
+    (tmp_path / "mine.py").write_text("def solve(x, dtype):\n    assert x.dtype == dtype\n    return x + x\n")
+    (tmp_path / "narrow.py").write_text("def solve(x):\n    return 2 * x.astype('float32')\n")
+    config = quick_config()
+
+    def run(name, precision=None):
+        return run_variant(find_variant(config, ladder, name, precision), list_cases(config, ladder), config)
+
+    records = [run(tmp_path / "mine.py"), run("reference")]
+    found = [(row.precision, row.best_peer.precision) for row in make_rows(records) if row.name == "mine"]
+    assert found == [(name, name) for name in ("fp32", "fp64", "fp16")]
+    assert [result.status for result in run(tmp_path / "narrow.py").results] == ["ok", "incorrect", "ok"]
+    stated = run(tmp_path / "narrow.py", "fp32")
+    assert {(result.status, result.precision) for result in stated.results} == {("ok", "fp32")}
 
 
 def test_a_scripts_workload_with_postponed_annotations_has_its_peer(tmp_path):

@@ -66,7 +66,7 @@ def command(
     )
     rivals = [_rival(config, ladder, against, spec, precision, backend)] if against else []
     if not (rivals or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
-        rivals = [peer for peer in peers_for(spec, ladder, config) if peer.function or peer.problem]
+        rivals = [peer for peer in peers_for(spec, cases[0], config) if peer.function or peer.problem]
     with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
         if rivals:
             each = [watched, *[plain] * len(rivals)]

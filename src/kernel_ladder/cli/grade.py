@@ -135,8 +135,8 @@ def _plain_assignment(
             raise InputError(f"--{key.partition('_')[0]}-limit must be above 0 and below 1e9, not {limit:g}")
     if score and not (all(map(math.isfinite, score)) and score[0] >= score[1]):
         raise InputError("--score takes the fastest's score and then the slowest's, such as: --score 100 60")
-    usual = (spec.precision for spec in list_variants(config, case.ladder) if spec.name == BASELINE)
-    precision = choose("precision", precision or next(usual, None) or case.ladder.precision, PRECISIONS)
+    usual = (spec.for_case(case).precision for spec in list_variants(config, case.ladder) if spec.name == BASELINE)
+    precision = choose("precision", precision or next(usual, None) or case.precision, PRECISIONS)
     first, last = score or (0, 0)
     part = Ranking.model_construct(name="Speed", points=first, last=last, case=case.name, clock=clock, by="time")
     return Assignment(

@@ -35,7 +35,7 @@ def command(
     """Say what limits a CUDA or C variant. Look for bad accesses and races in CUDA, and scalar loops in C."""
     config = options.command_config(changes, configfile, workload)
     case = options.command_case(config, workload, case_name, settings)
-    spec = find_variant(config, case.ladder, variant, precision)
+    spec = find_variant(config, case.ladder, variant, precision).for_case(case)
     if spec.backend == "cuda":
         cuda.require_gpu()
         stages = [_add_findings, _add_counters] if sanitize else [_add_counters]

@@ -56,7 +56,7 @@ def _print_ladder(own: Row, rivals: list[Row], title: str) -> None:
     cells = [
         (
             f"{row.name}{' (peer)' if row.record.peer else ''}",
-            row.record.precision,
+            row.precision,
             row.result.device,
             time_cell(row),
             "<- here" if row is own else _verdict(own, row),

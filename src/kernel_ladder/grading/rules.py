@@ -36,7 +36,7 @@ def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> Vari
     if used := next(_libraries(spec, sources, rules.ban_libraries), None):
         raise InputError(banned(used))
     # The time limit decides what is too slow, and not the submission's own guess.
-    return replace(spec, precision=rules.precision, nominal_gflops=None, tune={})
+    return replace(spec, precision=rules.precision, follows_case=False, nominal_gflops=None, tune={})
 
 
 def banned(used: str) -> str:

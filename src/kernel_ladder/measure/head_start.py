@@ -31,7 +31,7 @@ class HeadStart:
     def options(self) -> Options:
         """For `run_variant`. Each thing is handed over once, and is then the run's to free."""
         return Options(
-            make_worker=lambda *arguments: self._waiting.pop() if self._waiting else Worker(*arguments),
+            make_worker=self._make_worker,
             make_task=lambda case, config: self._tasks.pop(case.name, None) or Task(case, config),
         )
 
@@ -47,13 +47,16 @@ class HeadStart:
         self._worker.close(patient=False)
         self._tasks.clear()
 
+    def _make_worker(self, spec: VariantSpec, config: Config, launcher: Sequence[str]) -> Worker:
+        return self._waiting.pop() if self._waiting and spec == self._worker.spec else Worker(spec, config, launcher)
+
     def _load(self, case: Case, config: Config) -> None:
         has_room = psutil.Process().memory_info().rss < MEMORY_SHARE * memory_cap()[0]
         if has_room and case.ladder.kind.reference_backend == "numpy":  # PyTorch's would use the GPU.
             with suppress(LadderError):
                 task = Task(case, config)
                 if not over_budget(self._worker.spec, task, config):
-                    task.load_ahead(self._worker.spec.precision)
+                    task.load_ahead(self._worker.spec.for_case(case).precision)
                 self._tasks[case.name] = task
 
     def __enter__(self) -> Self:

@@ -2,16 +2,17 @@
 
 from kernel_ladder.backends.cuda.nvml import inventory
 from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.ladders import Ladder
 from kernel_ladder.spec.precision import satisfies
 from kernel_ladder.spec.variants import VariantSpec, list_variants
 
 
-def peers_for(spec: VariantSpec, ladder: Ladder, config: Config) -> list[VariantSpec]:
+def peers_for(spec: VariantSpec, case: Case, config: Config) -> list[VariantSpec]:
     """Those that keep its precision's promise: on its own kind of device, if the ladder has any there."""
-    peers = [other for other in list_variants(config, ladder) if other.peer and other != spec]
-    peers = [peer for peer in peers if satisfies(peer.precision, spec.precision)]
+    spec = spec.for_case(case)
+    peers = [other.for_case(case) for other in list_variants(config, case.ladder) if other.peer]
+    peers = [peer for peer in peers if peer != spec and satisfies(peer.precision, spec.precision)]
     return [peer for peer in peers if _is_on_gpu(peer) == _is_on_gpu(spec)] or [
         peer for peer in peers if not _is_on_gpu(peer)
     ]

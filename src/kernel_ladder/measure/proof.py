@@ -24,7 +24,7 @@ def prove(task: "Task", precision: str) -> list[str]:
     for accepted in (ZEROS, ELEMENT, OLD_ANSWER):
         strict = (part for part in task.check_shapes() if part.required)
         if accepted in found and all(accepted in _weaknesses(part, precision) for part in strict):
-            is_usual = satisfies(precision, task.case.ladder.precision)
+            is_usual = satisfies(precision, task.case.precision)
             cause = "" if task.states_check else ": the answer is no larger than its own rounding error"
             advice = f"; give the workload a {'tighter ' if task.states_check else ''}tolerance" if is_editable else ""
             raise (InputError if is_usual else Unsupported)(

@@ -31,6 +31,7 @@ class Result:
     device_kind: str = ""  # cpu, gpu, emulator or fpga
     sizes: dict[str, Any] = field(default_factory=dict)  # as the variant was told them
     unit: str = "call"  # what one time is for
+    precision: str = ""  # the class that it was held to; where empty, the record's
     data_sha256: str | None = None
     kernel: Timing | None = None
     compute: Timing | None = None

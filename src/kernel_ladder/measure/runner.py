@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import groupby
 from secrets import token_hex
 from typing import Any, Self
 
@@ -51,13 +52,14 @@ class Options:
 
 def run_variant(spec: VariantSpec, cases: Sequence[Case], config: Config, options: Options | None = None) -> Record:
     """Raises only `InputError`, for a case or a file that is bad whatever the variant, and `MachineError`."""
-    record, options = new_record(spec, config), options or Options()
+    record, options = new_record(spec.for_case(cases[0]), config), options or Options()
     keys = device_keys(spec.backend, config)
     with machine_to_itself(config) if options.locks and options.times else nullcontext():
         for key in keys:
-            with _Entrant(spec, config, options, key, record) as entrant:
-                for case in cases:
-                    _run_case([entrant], case, config)
+            for own, alike in groupby(cases, spec.for_case):
+                with _Entrant(own, config, options, key, record) as entrant:
+                    for case in alike:
+                        _run_case([entrant], case, config)
     return record
 
 
@@ -74,6 +76,7 @@ def run_rivals(
     With `first_decides`, only the first's record is made if it fails its small shapes or cannot run.
     """
     each = list(options) if isinstance(options, Sequence) else [options or Options()] * len(specs)
+    specs = [spec.for_case(case) for spec in specs]
     records = [new_record(spec, config) for spec in specs]
     with machine_to_itself(config) if each[0].locks else nullcontext(), ExitStack() as stack:
         entrants = [
@@ -155,6 +158,7 @@ class _Entrant:
     def begin(self, case: Case, make_task: Callable[[], Task]) -> Measurement | None:
         """Add the case's result, and take it as far as the timing. None if nothing is left to do."""
         result = Result(case.name, case.parameters, sweep=case.sweep, unit=case.ladder.kind.unit)
+        result.precision = self.spec.precision
         self.record.results.append(result)
         self.record.suite = case.ladder.suite
         try:
@@ -198,6 +202,7 @@ class _Entrant:
         status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
         result = Result(begun.case, begun.parameters, status, str(error), begun.sweep, self.device)
         result.device_kind, result.sizes, result.unit = begun.device_kind, begun.sizes, begun.unit
+        result.precision = begun.precision
         self.record.results.append(result)
         if isinstance(error, WrongOutputs) and self.options.on_wrong:
             self.options.on_wrong(error.outputs, error.find_expected())

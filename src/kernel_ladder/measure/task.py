@@ -184,7 +184,7 @@ class Task:
 
     def prepare(self, precision: str | None = None) -> None:
         """Do now, and store where that pays, what each variant's checks would otherwise wait for."""
-        self.prove(precision or self.case.ladder.precision)
+        self.prove(precision or self.case.precision)
         for part in self.check_shapes():
             part.expected(0), part.expected(1)
 

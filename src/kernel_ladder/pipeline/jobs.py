@@ -86,7 +86,7 @@ def reference(config: Config, place: str, section: str, workload: str, case_name
         task = Task(case, config)
         print(task.describe())
         users = [find_variant(_by_path(config), workload, variant) for variant in variants]
-        precisions = {spec.precision for spec in users if not over_budget(spec, task, config)}
+        precisions = {spec.for_case(case).precision for spec in users if not over_budget(spec, task, config)}
         if users and not precisions:
             print("not computed: this case is over the time budget of every variant that would use it")
         for precision in sorted(precisions) if users else [None]:

@@ -132,7 +132,7 @@ def _differences(change: Change) -> Iterator[str]:
             yield "one side is from version 1, so its preparation is added and the interval allows for none of it"
         if keys := changed_parameters(old, new):
             yield f"cases differ in {listed(keys)}"
-        if old.record.precision != new.record.precision:
+        if old.precision != new.precision:
             yield "precisions differ"
         if old.facts.get("threads") != new.facts.get("threads"):
             yield "thread counts differ"

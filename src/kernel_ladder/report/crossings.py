@@ -47,8 +47,8 @@ def leads(points: Sequence[Row]) -> list[Lead]:
     """One for each class in which several variants compete. Peers stay out."""
     own = [row for row in points if row.is_timed and not row.record.peer and swept_value(row) is not None]
     found = []
-    for precision in (name for name in PRECISIONS if any(row.record.precision == name for row in own)):
-        field = [row for row in own if satisfies(row.record.precision, precision)]
+    for precision in (name for name in PRECISIONS if any(row.precision == name for row in own)):
+        field = [row for row in own if satisfies(row.precision, precision)]
         # A point whose fastest time is disturbed shows no leader.
         points_of = grouped(field, swept_value).values()
         field = [row for rows in points_of if (best := fastest(rows)) and best.is_ranked for row in rows]

@@ -84,7 +84,7 @@ def against_peers(rows: Iterable[Row], clock: Clock = "kernel") -> list[Finding]
     for ladder in by_workload(rows).values():
         device = main_device(ladder)
         declared = {
-            row.record.precision
+            row.precision
             for row in ladder
             if not row.record.peer and (row.result.device == device or (row.record.is_failure and not row.kind))
         }
@@ -141,7 +141,7 @@ def losses(case: Sequence[Row], clock: Clock = "kernel") -> list[Loss]:
                 other
                 for other in rivals
                 if other.record.rung < row.record.rung
-                and satisfies(other.record.precision, row.record.precision)
+                and satisfies(other.precision, row.precision)
                 # That a CPU loses to a GPU is no news, whatever their rungs.
                 and (other.kind == "cpu" or other.result.device == row.result.device)
             )

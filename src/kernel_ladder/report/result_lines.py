@@ -34,7 +34,7 @@ def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     rates = [(result.flops, "GFLOP/s"), (result.bytes, "GB/s")]
     rate = ", ".join(f"{amount / kernel.median_ms / 1e6:,.1f} {unit}" for amount, unit in rates if amount)
     share = f", {result.limit_ms / kernel.median_ms:.1%} of the physical limit" if result.limit_ms else ""
-    lines += [("rate", rate + share), ("error", f"{result.error:.2g} ({record.precision})")]
+    lines += [("rate", rate + share), ("error", f"{result.error:.2g} ({result.precision or record.precision})")]
     score = dict(result.score)
     if {"correct", "count", "accuracy"} <= set(score):
         lines.append(("accuracy", f"{score.pop('correct'):.0f}/{score.pop('count'):.0f} ({score.pop('accuracy'):.2%})"))

@@ -29,7 +29,7 @@ def measured_roofs(rows: Sequence[Row], device: str) -> Roofs:
         if row.ok and row.result.device == device:
             source = f"{row.workload}/{row.name} on {row.result.case}"
             bandwidths.append(Roof((row.result.bytes or 0) / row.ms / 1e6, source))
-            rates.setdefault(row.record.precision, []).append(Roof(row.gflops, source))
+            rates.setdefault(row.precision, []).append(Roof(row.gflops, source))
             for name, rate in row.facts.get("ceilings", {}).items():
                 if name == "copy_gb_s":
                     bandwidths.append(Roof(rate, CEILING_TEST))

@@ -45,6 +45,10 @@ class Row:
         return self.record.variant
 
     @property
+    def precision(self) -> str:
+        return self.result.precision or self.record.precision
+
+    @property
     def ok(self) -> bool:
         return self.result.status == "ok"
 
@@ -120,7 +124,7 @@ def make_rows(records: Iterable[Record]) -> list[Row]:
     for rivals in grouped((row for row in rows if row.is_timed), lambda row: row.job).values():
         for row in rivals:
             row.baseline = next((other for other in rivals if other.name == BASELINE), None)
-            row.best_peer = best_peer(rivals, row.record.precision, row.result.device)
+            row.best_peer = best_peer(rivals, row.precision, row.result.device)
             row.rung_below = _rung_below(row, rivals)
     return [row for case in by_case(rows).values() for row in case]
 
@@ -159,7 +163,7 @@ def best_peer(rivals: Iterable[Row], precision: str, device: str, clock: Clock =
 
 
 def serves(row: Row, precision: str, device: str) -> bool:
-    return row.is_timed and row.result.device == device and satisfies(row.record.precision, precision)
+    return row.is_timed and row.result.device == device and satisfies(row.precision, precision)
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
@@ -173,10 +177,10 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         and other.record.rung < row.record.rung
         and other.record.backend == row.record.backend
         and other.result.device == row.result.device
-        and PRECISIONS[other.record.precision].bits >= PRECISIONS[row.record.precision].bits
+        and PRECISIONS[other.precision].bits >= PRECISIONS[row.precision].bits
     ]
     return max(
         lower,
-        key=lambda other: (other.record.precision == row.record.precision, other.record.rung),
+        key=lambda other: (other.precision == row.precision, other.record.rung),
         default=row.baseline,
     )

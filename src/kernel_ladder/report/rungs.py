@@ -106,7 +106,7 @@ def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
 
 def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
     lower = row.rung_below
-    precision = f" ({lower.record.precision})" if lower and lower.record.precision != row.record.precision else ""
+    precision = f" ({lower.precision})" if lower and lower.precision != row.precision else ""
     # Overlap shows only from end to end.
     wholes = [
         duration(each.result.end_to_end.median_ms)

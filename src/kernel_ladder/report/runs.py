@@ -159,8 +159,9 @@ def with_reference(run: Run) -> list[Run]:
 
 def _load_record(path: Path) -> Record:
     record = Record.load(path)
-    if record.precision not in PRECISIONS:
-        raise InputError(f"{path} has the precision {record.precision!r}, which this kernel-ladder does not know")
+    for precision in {record.precision, *(result.precision for result in record.results if result.precision)}:
+        if precision not in PRECISIONS:
+            raise InputError(f"{path} has the precision {precision!r}, which this kernel-ladder does not know")
     return record
 
 

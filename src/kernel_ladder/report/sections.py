@@ -225,7 +225,7 @@ class Sections:
         too_slow = [case for case, rate in best.items() if rate * ROOFLINE_RANGE < max(best.values())]
         rows = [row for row in rows if row.result.case not in too_slow]
         parts = [f"{figure(roofs.gb_s.rate)} GB/s ({roofs.gb_s.source})"]
-        for precision in dict.fromkeys(row.record.precision for row in rows):
+        for precision in dict.fromkeys(row.precision for row in rows):
             roof = roofs.gflops[precision]
             parts.append(f"{figure(roof.rate)} GFLOP/s in {precision} ({roof.source})")
         caption = f"On {device}. Each roof is the best rate that anything in this run reached: {'; '.join(parts)}."

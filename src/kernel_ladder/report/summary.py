@@ -37,7 +37,7 @@ def _values(row: Row) -> dict[str, Any]:
         "workload": record.workload,
         "variant": record.variant,
         "peer": record.peer,
-        "precision": record.precision,
+        "precision": row.precision,
         **{key: getattr(result, key) for key in ("case", "device", "device_kind", "status", "reason", "unit")},
         "sizes": sizes_text(result),
         "flags": "; ".join(result.flags),

@@ -143,8 +143,8 @@ def loops_table(profile: Profile) -> TextTable:
 
 def loss_text(loss: Loss) -> str:
     higher, lower = loss.higher, loss.lower
-    differ = higher.record.precision != lower.record.precision
-    names = [row.name + (f" ({row.record.precision})" if differ else "") for row in (higher, lower)]
+    differ = higher.precision != lower.precision
+    names = [row.name + (f" ({row.precision})" if differ else "") for row in (higher, lower)]
     return f"{names[0]} takes {speedup_cell(loss.speedup)} as long as {names[1]}"
 
 
@@ -152,7 +152,7 @@ def _measured(row: Row, best: Row | None, best_with_transfers: Row | None) -> di
     result, kernel = row.result, row.timing()
     moved = Cell(duration(row.with_transfers_ms), "best" if row is best_with_transfers else "")
     return {
-        "Precision": row.record.precision,
+        "Precision": row.precision,
         "Kernel time": time_cell(row, style="best" if row is best else ""),
         "vs peer": _against(row, row.best_peer),
         "vs cpu": _against(row, row.baseline),

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, cast, get_origin, get_type_hints
 
@@ -54,6 +54,21 @@ class Case:
     def array_files(self) -> dict[str, Path]:
         hints = _hints(self.ladder)
         return {name: Path(value).expanduser() for name, value in self.parameters.items() if name not in hints}
+
+    @cached_property
+    def precision(self) -> str:
+        """The class that the workload states, or else that of this case's inputs, as seen at a small size."""
+        if self.ladder.kind.precision:
+            return choose("precision", str(self.ladder.kind.precision), PRECISIONS)
+        whole = self.instance()
+        workload = next(awkward_instances(whole), whole)
+        with blamed_on(self.ladder.kind.__name__):
+            inputs = make_inputs(workload)
+            found = precision_of(*(array.dtype for array in inputs.values()))
+            if found == "exact":  # Whole numbers in, and perhaps fractions out.
+                answer = call_reference(workload, inputs, None)
+                return "exact" if precision_of(*(array.dtype for array in answer.values())) == "exact" else "fp32"
+        return found
 
     def changed(self, changes: Mapping[str, Any]) -> "Case":
         """A user's arrays set the fields that give their sizes, unless `changes` does."""
@@ -107,20 +122,10 @@ def section_variants(config: Config, workload: str | Path | Ladder, section: str
     return list(config[key].get(ladder.name, getattr(ladder.kind, key))) if key else []
 
 
-def natural_precision(ladder: Ladder) -> str:
-    """The class that the workload states, or else that of its inputs, as seen at a small size."""
-    if ladder.kind.precision:
-        return choose("precision", str(ladder.kind.precision), PRECISIONS)
+def first_case(ladder: Ladder) -> Case:
+    """As the workload declares it, whatever the config."""
     name, own = next(iter(_declared(ladder, "cases").items()))
-    whole = _points(ladder, name, {**_defaults(ladder), **own})[0].instance()
-    workload = next(awkward_instances(whole), whole)
-    with blamed_on(ladder.kind.__name__):
-        inputs = make_inputs(workload)
-        found = precision_of(*(array.dtype for array in inputs.values()))
-        if found == "exact":  # Whole numbers in, and perhaps fractions out.
-            answer = call_reference(workload, inputs, None)
-            return "exact" if precision_of(*(array.dtype for array in answer.values())) == "exact" else "fp32"
-    return found
+    return _points(ladder, name, {**_defaults(ladder), **own})[0]
 
 
 def _declared(ladder: Ladder, attribute: str) -> Mapping[str, Mapping[str, Any]]:

@@ -66,10 +66,10 @@ class Ladder:
 
     @cached_property
     def precision(self) -> str:
-        """That of a variant which states none."""
-        from kernel_ladder.spec.cases import natural_precision
+        """That of its first case."""
+        from kernel_ladder.spec.cases import first_case
 
-        return "fp32" if self.suite else natural_precision(self)
+        return "fp32" if self.suite else first_case(self).precision
 
     @property
     def is_as_on_disk(self) -> bool:

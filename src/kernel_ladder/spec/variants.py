@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
@@ -14,6 +14,9 @@ from kernel_ladder.spec.backend_table import BACKENDS, FILE_BACKENDS
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.ladders import Ladder, find_ladder, ladder_at, ladder_order, list_ladders
 from kernel_ladder.spec.manifest import checked_keys, read_keys
+
+if TYPE_CHECKING:
+    from kernel_ladder.spec.cases import Case
 
 MANIFEST = "variant.toml"
 NAMES_WORKLOAD = re.compile(rb"(?im)^\W*workload *=")
@@ -49,6 +52,10 @@ class VariantSpec:
     function: Callable[..., Any] | None = None
     function_files: tuple[Path, ...] = ()  # where all of the function's code is known to be in these
     problem: Path | None = None  # the KernelBench file whose `Model` this stands in for
+    follows_case: bool = False  # It states no precision, so it takes that of each case's inputs.
+
+    def for_case(self, case: "Case") -> "VariantSpec":
+        return replace(self, precision=case.precision) if self.follows_case else self
 
     def with_defines(self, defines: Mapping[str, Any]) -> "VariantSpec":
         return replace(self, defines={**self.defines, **defines})
@@ -143,7 +150,8 @@ def find_variant(
         if name_or_path in specs or not (path.suffix.lower() in FILE_BACKENDS or (path / MANIFEST).is_file()):
             spec = specs[choose(f"{ladder.name} variant", path.name, specs)]
             if spec.function or spec.problem:
-                return replace(spec, **checked_keys({"precision": precision, "backend": backend}))
+                chosen = checked_keys({"precision": precision, "backend": backend})
+                return replace(spec, follows_case=spec.follows_case and not precision, **chosen)
             path = spec.path
     return read_variant(path, ladder, precision, backend)
 
@@ -173,7 +181,9 @@ def _built_in_peers(ladder: Ladder) -> list[VariantSpec]:
 
 def _reference_peer(ladder: Ladder) -> VariantSpec:
     solve = reference_peer.ReferenceSolve(ladder)
-    spec = function_variant(ladder.name, solve, ladder.precision, ladder.kind.reference_backend)
+    spec = replace(
+        function_variant(ladder.name, solve, ladder.precision, ladder.kind.reference_backend), follows_case=True
+    )
     if ladder.path:
         spec = replace(spec, folder=ladder.path.parent, file=ladder.path, function_files=tuple(ladder.source_files()))
     return replace(spec, name=reference_peer.NAME, idea=reference_peer.IDEA, peer=True, parallel=True, rung=100)
@@ -222,7 +232,7 @@ def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Map
         _require_code(spec)
     except InputError as error:
         raise InputError(f"{keys_file}: {error}") from None
-    return spec if spec.precision else replace(spec, precision=_usual_precision(spec, ladders))
+    return spec if spec.precision else replace(spec, precision=_usual_precision(spec, ladders), follows_case=True)
 
 
 def _usual_precision(spec: VariantSpec, ladders: Mapping[str, Ladder]) -> str:

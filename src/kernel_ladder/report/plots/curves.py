@@ -37,7 +37,7 @@ Points = list[tuple[float, float]]
 def roofline(title: str, rows: Sequence[Row], roofs: Roofs, looks: Looks) -> Axes:
     axes = canvas(title, PLOT_HEIGHT, LEFT, variant_keys(rows, looks))
     intensities = {row: (row.result.flops or 0) / (row.result.bytes or 1) for row in rows}
-    tops = {row.record.precision: roofs.gflops[row.record.precision].rate for row in rows}
+    tops = {row.precision: roofs.gflops[row.precision].rate for row in rows}
     ridges = [rate / roofs.gb_s.rate for rate in tops.values()]
     across = [*intensities.values(), min(ridges) / 3, *(4 * ridge for ridge in ridges)]
     log_axis(axes, "x", across, "arithmetic intensity (FLOP a byte, log scale)", number_tick, room=0.16)

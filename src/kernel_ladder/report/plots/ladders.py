@@ -80,13 +80,13 @@ def speedups(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
 
 def errors(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     markers, legend = _case_markers(rows)
-    classes = grouped(rows, lambda row: row.record.precision)
+    classes = grouped(rows, lambda row: row.precision)
     groups = {f"declared {name}": canvas.ladder_names(classes[name]) for name in PRECISIONS if name in classes}
     axes, places = listing(title, groups, legend)
     values = [row.result.error for row in rows if row.result.error]
     log_axis(axes, "x", values, "largest error ÷ scale of the data (log scale)", lambda value: f"{value:.0e}")
-    for name, own in grouped(rows, lambda row: row.name).items():
-        y = places[f"declared {own[0].record.precision}", name]
+    for (name, precision), own in grouped(rows, lambda row: (row.name, row.precision)).items():
+        y = places[f"declared {precision}", name]
         for row in own:
             if row.result.error:
                 dot(axes, row.result.error, y, looks[name], markers[row.result.case])
