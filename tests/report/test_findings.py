@@ -35,6 +35,16 @@ def test_a_looser_class_counts_only_with_another_pair():
     assert outcomes(*own, PEER, narrow) == [("fp32", "fused", "faster"), ("fp16", "fused", "slower")]
 
 
+@pytest.mark.parametrize(
+    ("own", "peer", "names"), [("fp16", "fp32", ["a", "b (fp32)"]), ("fp32", "fp16", ["a (fp32)", "b"])]
+)
+def test_a_stand_in_of_a_finer_class_is_named_with_it(own, peer, names):
+    records = [record("a", 1.0, precision=own), record("b", 2.0, peer=True, precision=peer)]
+    table = findings_table(against_peers(make_rows([*records, record("slow", 9.0, precision="fp16")])))
+    line = dict(zip(table.headings, table.rows[-1], strict=True))
+    assert [line["Precision"], line["Best variant"], line["Best peer"]] == ["fp16", *names]
+
+
 def test_a_cpu_rung_does_not_stand_in_for_a_shape_that_the_gpu_declines():
     gpu = record("hopper", 1.0, untimed("skipped", "declined", "odd"))
     others = [
