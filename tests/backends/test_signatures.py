@@ -79,7 +79,9 @@ def test_a_right_kernel_is_called_rightly(tmp_path, edit):
 
 def test_a_typedef_hides_no_wrong_pointer(tmp_path):
     result = run_gemm(edited(tmp_path, "float* c", "real* c", "typedef double real;\n"))
-    assert result.reason.startswith("argument 3 of gemm is `real* c`, but the host passed a buffer of float32")
+    assert result.reason == (
+        "argument 3 of gemm is `real* c`, but the host passed a buffer of float32 [on batch=2, m=67, n=35, k=21]"
+    )
 
 
 def test_a_file_in_another_encoding_gets_one_line(tmp_path):
