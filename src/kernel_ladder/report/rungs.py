@@ -12,7 +12,7 @@ from kernel_ladder.report.plots.gallery import Plot
 from kernel_ladder.report.rows import Row, grouped
 from kernel_ladder.report.runs import Profile, Run
 from kernel_ladder.report.sources import Difference, differences
-from kernel_ladder.report.tables import FLAG, case_label, profile_table, speedup_cell, time_cell, variant_cell
+from kernel_ladder.report.tables import FLAG, case_label, profile_table, rival_cell, speedup_cell, time_cell
 from kernel_ladder.report.text_table import TextTable
 from kernel_ladder.report.units import MISSING, duration, percent, times
 
@@ -106,7 +106,6 @@ def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
 
 def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
     lower = row.rung_below
-    precision = f" ({lower.precision})" if lower and lower.precision != row.precision else ""
     # Overlap shows only from end to end.
     wholes = [
         duration(each.result.end_to_end.median_ms)
@@ -118,7 +117,7 @@ def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
         "Case": case_label(row) + (f" on {row.result.device}" if names_device else ""),
         "Kernel time": time_cell(row),
         "Gain": speedup_cell(row.speedup_over(lower) if lower else None),
-        "Rung below": variant_cell(lower, precision),
+        "Rung below": rival_cell(lower, row.precision),
         "Its time": time_cell(lower),
         "Of limit": percent(row.share_of_limit),
         "End to end": wholes[0],

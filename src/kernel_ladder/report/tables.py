@@ -29,6 +29,11 @@ def variant_cell(row: Row | None, suffix: str = "") -> Cell:
     return Cell(row.name + suffix, place=("rung", row.workload, row.name)) if row else Cell(MISSING)
 
 
+def rival_cell(row: Row | None, precision: str) -> Cell:
+    """One that ran in another class than its line's says so: the two sides were not asked for the same."""
+    return variant_cell(row, f" ({row.precision})" if row and row.precision != precision else "")
+
+
 def time_cell(row: Row | None, clock: Clock = "kernel", style: str = "") -> Cell:
     if row is None:
         return Cell(MISSING)
@@ -70,7 +75,7 @@ def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes
         own, peer, row = found.own, found.peer, found.row
         on_kernel = own if found.clock == "kernel" else None
         baseline = on_kernel.baseline if on_kernel and on_kernel.baseline is not on_kernel else None
-        best = _named_in(found.precision, own)
+        best = rival_cell(own, found.precision)
         best.note = f"ties with {', '.join(found.tied)}" if found.tied else ""
         lines.append(
             {
@@ -79,7 +84,7 @@ def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes
                 "vs peer": speedup_cell(found.speedup, True) if found.speedup else Cell(found.outcome, "no-evidence"),
                 "Best variant": best,
                 "Time": time_cell(own, found.clock),
-                "Best peer": _named_in(found.precision, peer),
+                "Best peer": rival_cell(peer, found.precision),
                 "Peer's time": time_cell(peer, found.clock),
                 "vs cpu": speedup_cell(own.speedup_over(baseline) if own and baseline else None),
                 "Of limit": percent(on_kernel.share_of_limit if on_kernel else None),
@@ -146,11 +151,6 @@ def loss_text(loss: Loss) -> str:
     differ = higher.precision != lower.precision
     names = [row.name + (f" ({row.precision})" if differ else "") for row in (higher, lower)]
     return f"{names[0]} takes {speedup_cell(loss.speedup)} as long as {names[1]}"
-
-
-def _named_in(precision: str, row: Row | None) -> Cell:
-    """One that ran in a finer class than its line's says so: the two sides were not asked for the same."""
-    return variant_cell(row, f" ({row.precision})" if row and row.precision != precision else "")
 
 
 def _measured(row: Row, best: Row | None, best_with_transfers: Row | None) -> dict[str, str]:
