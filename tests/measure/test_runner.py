@@ -78,16 +78,17 @@ def test_cases_that_share_a_check_shape_check_it_once(tmp_path):
     assert log.read_text().split() == ["21", "72", "128", "128", "16", "17"]
 
 
-@pytest.mark.parametrize(("jit", "shapes"), [("true", ["16", "21", "72", "128", "128"]), ("false", [])])
-def test_a_jit_variant_is_set_up_for_every_shape_as_it_is_built(tmp_path, jit, shapes):
+@pytest.mark.parametrize("workers", [1, 3])
+@pytest.mark.parametrize(("jit", "shapes"), [("true", [16, 17, 21, 72, 128, 128]), ("false", [])])
+def test_a_jit_variant_is_set_up_once_for_every_shape_as_it_is_built(tmp_path, jit, shapes, workers):
     log = tmp_path / "calls"
     log.touch()
     folder = write_gemm_variant(tmp_path / "mine", "abort()", f"jit = {jit}")
     with (folder / "host.py").open("a") as host:
         host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
-    said = build_ahead(read_variant(folder), [make_case("gemm", **SMALL_GEMM)], quick_config())
-    assert said.startswith("built for")
-    assert log.read_text().split() == shapes
+    cases = [make_case("gemm", **SMALL_GEMM | {"k": k}) for k in (16, 17)]
+    assert build_ahead(read_variant(folder), cases, quick_config(), workers).startswith("built for")
+    assert sorted(map(int, log.read_text().split())) == shapes
 
 
 def test_a_variants_folder_gets_no_bytecode(tmp_path, monkeypatch):

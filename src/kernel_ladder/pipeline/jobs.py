@@ -93,12 +93,12 @@ def reference(config: Config, place: str, section: str, workload: str, case_name
             task.prepare(precision)
 
 
-def build(config: Config, place: str, *names: str) -> None:
+def build(config: Config, place: str, workers: str, *names: str) -> None:
     work = _Work(config, names)
     if work.due:
         cases = [case for case in work.due if not case.ladder.suite]  # as for references
         with _turn(LOCK_SH, place):
-            print(build_ahead(work.job.spec, cases, _with_arrays(config, cases)))
+            print(build_ahead(work.job.spec, cases, _with_arrays(config, cases), int(workers)))
 
 
 def benchmark(config: Config, place: str, output: str, again: str, helpers: str, *names: str) -> None:

@@ -128,6 +128,11 @@ class Plan:
         """How many of its cases a job gets ready at a time before its turn; none, without cores to spare."""
         return self.threads(variant, cores) // HELPER_CORES if cores >= CORES_TO_SPARE else 0
 
+    def builders(self, variant: str, cores: int) -> int:
+        """How many of its cases a variant compiles at a time. PyTorch's code depends on the shapes that came before."""
+        spec = self._by_id[variant].spec
+        return HELPER_CORES if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
+
     def gpus(self, variant: str) -> int:
         return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)
 
