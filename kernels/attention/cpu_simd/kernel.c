@@ -130,8 +130,10 @@ static inline void attend_few(const Vector* q, const Vector* k, const Vector* v,
             const Vector shrink = power_of_two(zero + (maximum[query] - highest) * scale);
             maximum[query] = highest;
             total[query] *= shrink;
-            for (Vector* part = (Vector*)scores; part < (Vector*)(scores + TILE_KEYS); ++part)
-                total[query] += * part = power_of_two((*part - highest) * scale);
+            for (Vector* part = (Vector*)scores; part < (Vector*)(scores + TILE_KEYS); ++part) {
+                *part = power_of_two((*part - highest) * scale);
+                total[query] += *part;
+            }
 
             Vector held[MAX_DIMENSION / LANES];
             for (size_t i = 0; i < vectors; ++i) held[i] = sums[query][i] * shrink;
