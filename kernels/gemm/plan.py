@@ -1,7 +1,7 @@
 """The host side of schedule.cuh: the ways to share out a product, and what the Hopper rungs' hosts have in common."""
 
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -15,7 +15,9 @@ SWIZZLE = 128
 BAND_ROWS = 2048  # with the usual BAND
 MOST_CLUSTER = 16
 STRIP, STRIP_ROWS, STRIP_DEPTH, STRIP_THREADS, STRIP_BLOCKS = 128, 8, 64, 256, 2  # as in few_rows.cuh
-TEAMS = ((1, 1), (2, 1), (1, 2), (2, 2))
+PAIRS = ((1, 1), (2, 1), (1, 2), (2, 2))  # teams, as (stack, abreast)
+FOURS = ((4, 1), (1, 4), (4, 2), (2, 4))
+SWIZZLED_ROWS = 8  # A block's share of a multicast box is whole groups of these.
 
 
 @dataclass(frozen=True)
@@ -78,19 +80,23 @@ def divisor(value: int) -> bytes:
 
 
 def plans(
-    sizes: tuple[int, int, int], tiles: list[tuple[int, int]], resident: Callable[[int], int], transposed: bool = False
+    sizes: tuple[int, int, int],
+    tiles: Sequence[tuple[int, int]],
+    teams: Sequence[tuple[int, int]],
+    resident: Callable[[int], int],
+    transposed: bool = False,
 ) -> Iterator[Plan]:
     """Every plan worth costing. k is cut only so far that all its parts run at once."""
     m, n, k = sizes
     steps = ceil_div(k, TILE_K)
-    for (tile_m, tile_n), (stack, abreast) in product(tiles, TEAMS):
+    for (tile_m, tile_n), (stack, abreast) in product(tiles, teams):
         down, across = ceil_div(m, tile_m), ceil_div(n, tile_n)
-        if stack > down or abreast > across:
+        if stack > down or abreast > across or tile_m % (abreast * SWIZZLED_ROWS):
             continue
-        teams = ceil_div(down, stack) * ceil_div(across, abreast)
+        count = ceil_div(down, stack) * ceil_div(across, abreast)
         for splits in range(1, min(MOST_CLUSTER // (stack * abreast), steps) + 1):
             room = resident(stack * abreast * splits)
-            most_slices = min(room // teams, steps // splits)
+            most_slices = min(room // count, steps // splits)
             for slices in sorted({1, ceil_div(most_slices, 2), most_slices} - {0}):
                 if splits == 1 or most_slices:
                     yield Plan(m, n, k, tile_m, tile_n, stack, abreast, splits, slices, room, transposed)

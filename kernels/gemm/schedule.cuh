@@ -22,7 +22,7 @@ struct Divisor {
 // Teams are numbered down the columns of a band, so that those in progress share their operands in L2.
 struct Plan {
     int m, n, k;
-    int stack, abreast;  // each 1 or 2
+    int stack, abreast;  // each 1, 2 or 4
     int splits, slices;
     int steps, longer;                 // Each part of k has `steps`, and the first `longer` parts have one more.
     int down;                          // teams, in a column of c
@@ -30,20 +30,24 @@ struct Plan {
     Divisor band_height, last_height;  // in teams
 
     __device__ int team() const { return stack * abreast; }
+    __device__ int mates() const { return stack + abreast - 1; }  // in a block's column or row of its team, with itself
     __device__ bool cuts_k() const { return splits * slices > 1; }
 };
 
 // This block's place in its cluster.
 struct Seat {
     int y, x, split;
-    int first;  // the rank of its team's first block
 
     __device__ explicit Seat(const Plan& plan) {
-        const int rank = ptx::cluster_ctarank(), y_bits = plan.stack - 1, x_bits = plan.abreast - 1;
-        y = rank & y_bits, x = rank >> y_bits & x_bits, split = rank >> (y_bits + x_bits);
-        first = split * plan.team();
+        const int rank = ptx::cluster_ctarank(), y_bits = plan.stack / 2, x_bits = plan.abreast / 2;
+        y = rank & (plan.stack - 1), x = rank >> y_bits & (plan.abreast - 1), split = rank >> (y_bits + x_bits);
     }
 };
+
+// The rank of one of the plan.mates() blocks that send to this one: first its column of the team, then its row.
+__device__ inline int mate(const Plan& plan, int index) {
+    return ptx::cluster_ctarank() ^ (index < plan.stack ? index : (index - plan.stack + 1) * plan.stack);
+}
 
 // The tiles that this block computes, one after another.
 class Tiles {
@@ -76,32 +80,31 @@ class Tiles {
     }
 };
 
-// Loads a box that this block needs alone, or with a twin. Twins each read half of the rows, and send them to both.
+// Loads a box that `count` blocks need. Each reads a share of the rows, and sends it to all.
 class Sharing {
-    bool twins;
-    int second;
+    int bits, place;
     uint16_t blocks;
 
    public:
-    // The ranks of twins differ in `bit`, which is 0 if there is no twin.
-    __device__ explicit Sharing(int bit) {
-        const int rank = ptx::cluster_ctarank();
-        twins = bit, second = (rank & bit) != 0, blocks = 1 << rank | 1 << (rank ^ bit);
+    // Their ranks are `stride` apart, and this block is at `place` among them.
+    __device__ Sharing(int count, int stride, int place) : bits(count / 2), place(place) {
+        const int two = 1 | 1 << stride, pattern = count == 2 ? two : two | two << 2 * stride;
+        blocks = pattern << (ptx::cluster_ctarank() - place * stride);
     }
 
     template <class Value, int Rows, int Columns>
     __device__ void load(Value (&box)[Rows][Columns], const ptx::TensorMap& map, int row, int column,
                          ptx::Mbarrier& full) const {
-        const int share = second * Rows / 2;
-        if (!twins)
+        const int share = place * Rows >> bits;
+        if (bits == 0)
             ptx::cp_async_bulk_tensor(box, map, row, column, full);
         else
             ptx::cp_async_bulk_tensor_multicast(box[share], map, row + share, column, full, blocks);
     }
 };
 
-__device__ inline Sharing same_rows(const Plan& plan) { return Sharing((plan.abreast - 1) * plan.stack); }
-__device__ inline Sharing same_columns(const Plan& plan) { return Sharing(plan.stack - 1); }
+__device__ inline Sharing same_rows(const Plan& plan) { return {plan.abreast, plan.stack, Seat(plan).x}; }
+__device__ inline Sharing same_columns(const Plan& plan) { return {plan.stack, 1, Seat(plan).y}; }
 
 // All THREADS call this, once one of them has set up the barriers.
 template <int THREADS>
@@ -121,43 +124,60 @@ struct Part {
     // cluster's parts, and store it in the matrix `c` (rows × columns), in which the tile starts at (top, left).
     template <int THREADS, class Output>
     __device__ void add_splits(const Plan& plan, Output* c, int rows, int columns, int top, int left) const {
-        constexpr int FOURS = WIDTH / 4, PASS = THREADS / FOURS, AT_ONCE = 4;
-        const Seat seat(plan);
-        const int x = threadIdx.x % FOURS * 4, room = columns - left - x, stride = plan.splits * PASS;
-        const int end = threadIdx.x < PASS * FOURS && room > 0 ? min(HEIGHT, rows - top) : 0;
-        const int own = ptx::cluster_ctarank(), team = plan.team(), blocks = plan.splits * team;
-        Output* corner = c + size_t(top) * columns + left + x;
         if (plan.splits > 1)
             ptx::barrier_cluster_arrive_shared(), ptx::barrier_cluster_wait();
         else
             ptx::bar_sync(1, THREADS);
-        for (int first = seat.split * PASS + threadIdx.x / FOURS; first < end; first += AT_ONCE * stride) {
-            float4 totals[AT_ONCE] = {};
-#pragma unroll
-            for (int i = 0, y = first; i < AT_ONCE; ++i, y += stride)
-                if (y < end) totals[i] = reinterpret_cast<const float4&>(sums[y][x]);
-            // Each block starts with the one after it, so that none is read by all at once.
-#pragma unroll 3
-            for (int other = own + team; other < own + blocks; other += team) {
-                const uint32_t part = ptx::mapa(&sums[0][x], other < blocks ? other : other - blocks);
-                float4 fours[AT_ONCE] = {};
-#pragma unroll
-                for (int i = 0, y = first; i < AT_ONCE; ++i, y += stride)
-                    if (y < end) fours[i] = ptx::ld_shared_cluster(part + y * sizeof(sums[0]));
-#pragma unroll
-                for (int i = 0; i < AT_ONCE; ++i) totals[i] += fours[i];
-            }
-            const auto store = [&](bool aligned) {
-#pragma unroll
-                for (int i = 0, y = first; i < AT_ONCE; ++i, y += stride)
-                    if (y < end) store_up_to_four(corner + size_t(y) * columns, totals[i], room, aligned);
-            };
-            columns % 4 == 0 ? store(true) : store(false);
-        }
+        // A read from another block takes about 0.2 µs, so a thread starts many before it uses one.
+        if (plan.splits <= 4)
+            add_share<THREADS, 4, 3>(plan, c, rows, columns, top, left);
+        else
+            add_share<THREADS, 2, 8>(plan, c, rows, columns, top, left);
         if (plan.splits == 1) return;
         // A block must outlive the others' reads of its part.
         __syncwarp();
         ptx::barrier_cluster_arrive_relaxed();
         ptx::barrier_cluster_wait();
+    }
+
+   private:
+    // A thread reads four columns of ROWS rows, from OTHERS blocks at a time.
+    template <int THREADS, int ROWS, int OTHERS, class Output>
+    __device__ void add_share(const Plan& plan, Output* c, int rows, int columns, int top, int left) const {
+        constexpr int FOURS = WIDTH / 4, PASS = THREADS / FOURS;
+        const int x = threadIdx.x % FOURS * 4, room = columns - left - x, stride = plan.splits * PASS;
+        const int end = threadIdx.x < PASS * FOURS && room > 0 ? min(HEIGHT, rows - top) : 0;
+        const int own = ptx::cluster_ctarank(), team = plan.team(), blocks = plan.splits * team;
+        Output* corner = c + size_t(top) * columns + left + x;
+#pragma unroll 1
+        for (int first = Seat(plan).split * PASS + threadIdx.x / FOURS; first < end; first += ROWS * stride) {
+            float4 totals[ROWS] = {};
+#pragma unroll
+            for (int i = 0, y = first; i < ROWS; ++i, y += stride)
+                if (y < end) totals[i] = reinterpret_cast<const float4&>(sums[y][x]);
+            // Each block starts with the one after it, so that none is read by all at once.
+#pragma unroll 1
+            for (int next = own + team; next < own + blocks; next += OTHERS * team) {
+                float4 fours[OTHERS][ROWS] = {};
+#pragma unroll
+                for (int j = 0, other = next; j < OTHERS; ++j, other += team) {
+                    const bool exists = other < own + blocks;
+                    const uint32_t part = ptx::mapa(&sums[0][x], !exists          ? own
+                                                                 : other < blocks ? other
+                                                                                  : other - blocks);
+#pragma unroll
+                    for (int i = 0, y = first; i < ROWS; ++i, y += stride)
+                        if (exists && y < end) fours[j][i] = ptx::ld_shared_cluster(part + y * sizeof(sums[0]));
+                }
+#pragma unroll
+                for (int i = 0; i < OTHERS * ROWS; ++i) totals[i % ROWS] += fours[i / ROWS][i % ROWS];
+            }
+            const auto store = [&](bool aligned) {
+#pragma unroll
+                for (int i = 0, y = first; i < ROWS; ++i, y += stride)
+                    if (y < end) store_up_to_four(corner + size_t(y) * columns, totals[i], room, aligned);
+            };
+            columns % 4 == 0 ? store(true) : store(false);
+        }
     }
 };

@@ -26,15 +26,25 @@ __device__ inline void store_up_to_four(Output* to, float4 four, int room, bool 
 __device__ inline size_t slice_pitch(size_t count) { return (count + 3) / 4 * 4; }
 
 // c = the sum of its slices, in a fixed order. A thread adds four neighbours.
-extern "C" __global__ void add_slices(const float* slices, Element* c, size_t count, int slice_count) {
+// Its time is that of its waits for L2, so it asks for AT_ONCE slices before it adds any.
+extern "C" __global__ void __launch_bounds__(128, 1)
+    add_slices(const float* slices, Element* c, size_t count, int slice_count) {
+    constexpr int AT_ONCE = 8;
     const size_t first = 4 * (size_t(blockIdx.x) * blockDim.x + threadIdx.x);
 #if __CUDA_ARCH__ >= 900
     ptx::griddepcontrol_wait();
 #endif
     if (first >= count) return;
     float4 total = {};
-#pragma unroll 8
-    for (int slice = 0; slice < slice_count; ++slice)
-        total += *reinterpret_cast<const float4*>(slices + slice * slice_pitch(count) + first);
+#pragma unroll 1
+    for (int slice = 0; slice < slice_count; slice += AT_ONCE) {
+        float4 fours[AT_ONCE] = {};
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i)
+            if (slice + i < slice_count)
+                fours[i] = *reinterpret_cast<const float4*>(slices + (slice + i) * slice_pitch(count) + first);
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) total += fours[i];
+    }
     store_up_to_four(c + first, total, min(count - first, size_t(4)), first + 4 <= count);
 }

@@ -4,49 +4,48 @@ from typing import Any
 
 from kernel_ladder.variant import round_up
 from kernels.gemm.cost import Costs
-from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
+from kernels.gemm.plan import FOURS, PAIRS, TILE_K, Plan, PlanningHost, plans
 
-PANEL, SHORT_STEPS, NARROW = 64, 3, 2048
+PANEL, SHORT_STEPS = 64, 3
 FEW_ROWS = 16  # up to which a ragged b is quicker to multiply as it lies than to pad
 STORE = (16, PANEL)  # what a warp stores at a time
 TILES = [(tile_m, tile_n) for tile_n in (PANEL, 2 * PANEL) for tile_m in range(16, 257, 16)]
-# A third warpgroup leaves each fewer registers. It is for a narrow c that a pair of other tiles would overhang.
-WIDE_TILES = [(tile_m, 3 * PANEL) for tile_m in (128, 144, 160)]
+# A third warpgroup leaves each fewer registers.
+WIDE_TILES = [(tile_m, 3 * PANEL) for tile_m in range(32, 161, 16)]
 COSTS = Costs(
     value_bytes=2,
-    step=0.000426,
-    step_area=0.0187,
-    step_edge=1.34e-06,
-    request_kb=0.00142,
-    l2_kb=0.000156,
-    memory_mb=0.304,
-    merging=32.1,
-    straddling=0.395,
-    tile=0.333,
-    store_area=0.0747,
-    team=0.393,
-    splits=0.325,
-    splits_area=0.0551,
-    slices=1.52,
-    slice=0.085,
-    slices_mb=0.456,
-    four_step=0.0229,
-    split=0.159,
-    straddled_kb=0.000593,
+    step_area=0.0189,
+    request_kb=0.00515,
+    l2_kb=0.000143,
+    memory_mb=0.272,
+    merging=31.2,
+    straddling=0.46,
+    tile=0.419,
+    store_area=0.0896,
+    team=0.515,
+    splits=0.517,
+    splits_area=0.106,
+    slices=1.18,
+    slice=0.0651,
+    slices_mb=0.746,
+    step_mate=0.00377,
+    least_step=0.084,
+    received_kb=0.00672,
+    overhang_row=0.00147,
+    multicasting=1.09,
+    split=0.135,
+    straddled_kb=0.00125,
 )
 
 
 class Host(PlanningHost):
     def plans(self) -> Iterator[Plan]:
         m, n, _ = self.sizes
-        offered = TILES + WIDE_TILES if round_up(n, 3 * PANEL) < round_up(n, 4 * PANEL) <= NARROW else TILES
-        tiles = [tile for tile in offered if tile[0] <= round_up(m, 16) and tile[1] <= round_up(n, PANEL)]
-        # Wide tiles that multicast only a run up to a quarter slower than the cost model expects.
-        every = plans(self.sizes, tiles, cache(self.resident))
-        return (plan for plan in every if plan.tile_n < 3 * PANEL or plan.abreast <= plan.stack)
+        tiles = [tile for tile in TILES + WIDE_TILES if tile[0] <= round_up(m, 16) and tile[1] <= round_up(n, PANEL)]
+        return plans(self.sizes, tiles, PAIRS + FOURS, cache(self.resident))
 
     def choose(self) -> Plan:
-        return min(self.plans(), key=COSTS.of)
+        return COSTS.best(self.plans())
 
     def bind(self) -> None:
         m, n, _ = self.sizes

@@ -76,7 +76,7 @@ __device__ void produce(Shared& shared, const ptx::TensorMap& a, const ptx::Tens
 struct Product {
     Shared& shared;
     Consumer<RING> consumer;
-    const int group, team, first_rank;
+    const int group, mates, rank;
     float sums[SUMS];
 
     // The shuffle tells the compiler that a warp's lanes agree, so it keeps descriptors in uniform registers.
@@ -84,10 +84,10 @@ struct Product {
         : shared(shared),
           consumer(shared.pipeline),
           group(__shfl_sync(~0u, threadIdx.x / 128, 0)),
-          team(plan.team()),
-          first_rank(Seat(plan).first) {}
+          mates(plan.mates()),
+          rank(mate(plan, threadIdx.x % 32)) {}
 
-    __device__ void release() { consumer.release(threadIdx.x % 32 < team, first_rank + threadIdx.x % 32); }
+    __device__ void release() { consumer.release(threadIdx.x % 32 < mates, rank); }
 
     __device__ void add_step(bool first) {
         const Stage& stage = shared.stages[consumer.wait()];
@@ -217,7 +217,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     } else {
         if (ptx::elect_sync()) {
             if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b : warp == 1 ? a : c_map);
-            shared.pipeline.init(CONSUMERS / 32 * plan.team(), 1, warp, CONSUMERS / 32);
+            shared.pipeline.init(CONSUMERS / 32 * plan.mates(), 1, warp, CONSUMERS / 32);
         }
         __syncwarp();
         meet_team<THREADS>(plan);

@@ -3,7 +3,7 @@ from functools import cache
 
 from kernel_ladder.variant import ceil_div, round_up
 from kernels.gemm.cost import Costs
-from kernels.gemm.plan import TILE_K, Plan, PlanningHost, plans
+from kernels.gemm.plan import PAIRS, TILE_K, Plan, PlanningHost, plans
 
 BOX = 32
 STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh
@@ -38,10 +38,10 @@ class Host(PlanningHost):
         resident = cache(self.resident)
         for rows, columns, transposed in ((m, n, False), (n, m, True)):
             tiles = [tile for tile in TILES if tile[0] <= round_up(rows, 16) and tile[1] <= round_up(columns, 64)]
-            yield from plans((rows, columns, k), tiles, resident, transposed)
+            yield from plans((rows, columns, k), tiles, PAIRS, resident, transposed)
 
     def choose(self) -> Plan:
-        return min(self.plans(), key=COSTS.of)
+        return COSTS.best(self.plans())
 
     def bind(self) -> None:
         m, n, _ = self.sizes

@@ -262,7 +262,7 @@ __device__ void finish_tile(const float (&totals)[SUMS], Shared& shared, float* 
 __device__ void consume(Shared& shared, const Operands& given, float* c, const Plan& plan) {
     Consumer consumer(shared.pipeline);
     const Turns turns;
-    const int lane = threadIdx.x % 32, rank = Seat(plan).first + lane;
+    const int lane = threadIdx.x % 32, rank = mate(plan, lane);
     Tiles tile(plan);
     do {
         float totals[SUMS] = {};
@@ -277,7 +277,7 @@ __device__ void consume(Shared& shared, const Operands& given, float* c, const P
             if (step + 1 < end) next.read(consumer, shared);
             add_products(totals, sums, row_scales, columns, given, tile, step, plan);
             __syncwarp();
-            consumer.release(lane < plan.team(), rank);
+            consumer.release(lane < plan.mates(), rank);
         }
         finish_tile(totals, shared, c, tile, plan);
     } while (tile.next());
@@ -297,7 +297,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     } else {
         if (ptx::elect_sync()) {
             if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b_map : warp == 1 ? halves : scales);
-            shared.pipeline.init(CONSUMERS / 32 * plan.team(), 1, warp, CONSUMERS / 32);
+            shared.pipeline.init(CONSUMERS / 32 * plan.mates(), 1, warp, CONSUMERS / 32);
         }
         __syncwarp();
         meet_team<THREADS>(plan);
