@@ -180,6 +180,10 @@ class Device(ABC):
         """Clocks and disturbances now: `clock_mhz`, `throttled` (reasons) and `other_processes`."""
         return {}
 
+    def compiler_log(self) -> str:
+        """What the compiler said of the builds that are in use."""
+        return ""
+
     def ceilings(self) -> dict[str, float]:
         """Measured rates: `copy_gb_s`, `upload_gb_s`, `download_gb_s` and `<precision>_gflops`."""
         return {}

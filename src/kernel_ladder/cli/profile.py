@@ -11,7 +11,7 @@ import typer
 from kernel_ladder.backends import cuda
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError, Unsupported
-from kernel_ladder.files import scratch_folder, write_text
+from kernel_ladder.files import write_text
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.profiling import kernels, loops, ncu, rates, sanitizer
 from kernel_ladder.measure.task import Task
@@ -75,12 +75,8 @@ def _add_findings(profile: Profile, spec: VariantSpec, task: Task, config: Confi
 
 
 def _add_counters(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    # In a cache of their own, the compiler's reports are those of just the builds that this case used.
-    with scratch_folder() as cache:
-        device, launches = ncu.profile_launches(spec, [task], {**config, "cache_dir": str(cache)}, kernels.METRICS)
-        logs = sorted(cache.glob("build/*.log"), key=lambda log: log.stat().st_mtime_ns)
-        compiler_log = "".join(log.read_text("utf-8") for log in logs)
-    found = kernels.summarise(launches, compiler_log, device["facts"]["multiprocessors"])
+    device, launches = ncu.profile_launches(spec, [task], config, kernels.METRICS)
+    found = kernels.summarise(launches, device["compiler_log"], device["facts"]["multiprocessors"])
     profile |= {"device": device["name"], "kernels": [asdict(kernel) for kernel in found]}
     for kernel in found:
         print(

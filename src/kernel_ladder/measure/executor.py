@@ -189,6 +189,9 @@ class Executor:
     def conditions(self) -> dict[str, Any]:
         return self.device.conditions()
 
+    def compiler_log(self) -> dict[str, str]:
+        return {"compiler_log": self.device.compiler_log()}
+
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self.variant, method), "__func__", None) is not getattr(Variant, method)
 

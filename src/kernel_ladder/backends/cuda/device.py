@@ -20,6 +20,7 @@ class CudaDevice(GpuDevice):
         self.use_pycuda()
         self._modules: dict[Path, Module] = {}
         self._kernels: dict[str, Any] = {}
+        self._builds: dict[Path, None] = {}  # that kernels came from, in the order of their first use
 
     def compile(self) -> None:
         if self.spec.source:
@@ -39,9 +40,13 @@ class CudaDevice(GpuDevice):
             self._kernels[key] = self._load(name, defines or {})
         return self._kernels[key]
 
+    def compiler_log(self) -> str:
+        return "".join(built.with_suffix(".log").read_text("utf-8") for built in self._builds)
+
     def _load(self, name: str, defines: Mapping[str, Any]) -> Any:
         spec = self.spec.with_defines(defines)
         built, signature = compiler.find_kernel(spec, self.target, self.config["cache_dir"], name)
+        self._builds[built] = None
         if compiler.is_library(spec):
             return HostFunction(self, load_library(built), signature)
         if built not in self._modules:

@@ -21,7 +21,7 @@ Launch = tuple[str, dict[str, float]]  # the kernel's symbol, and its metrics
 def profile_launches(
     spec: VariantSpec, tasks: Sequence[Task], config: Config, metrics: Sequence[str], passes: int = 1
 ) -> tuple[dict[str, Any], list[Launch]]:
-    """The device, and the first launches of checked passes over each task: cold caches, clocks left alone."""
+    """The device with its `compiler_log`, and the first launches over each task: cold caches, clocks left alone."""
     with scratch_folder() as folder:
         log = folder / "ncu.csv"
         log.touch()
@@ -37,6 +37,7 @@ def profile_launches(
                     trial = Trial(worker, task)
                     for _ in range(passes):
                         trial.run_pass()
+                device |= worker.ask("compiler_log")
         except LadderError:
             require_permission(log.read_text(errors="replace"))
             raise
