@@ -87,7 +87,7 @@ class Costs:
             memory,
             memory * LEAST_BLOCKS / blocks,
         )
-        return np.linalg.norm(limits, OVERLAP, axis=0)
+        return np.power(limits, OVERLAP).sum(axis=0) ** (1 / OVERLAP)
 
     def step_kb(self, lines: np.ndarray, pitch: Any) -> tuple[np.ndarray, np.ndarray]:
         """What a step of that many rows of a, or columns of b, weighs, and how much of it straddles.
