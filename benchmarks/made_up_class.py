@@ -161,8 +161,8 @@ def write_class(folder: Path, backend: str) -> None:
         "cut-zip.zip": "PK\3\4",
         "clone/.git/HEAD": "",
         f"clone/{source}": usual,
-        f"../packed/work/{source}": usual,
-        f"../packed/__MACOSX/work/{source}": "",
+        f"../packed/solution/{source}": usual,
+        f"../packed/__MACOSX/solution/{source}": "",
     }
     for name in ("untouched", "clone"):
         shutil.copytree(folder / "hw/starter", folder / "class" / name)

@@ -168,8 +168,8 @@ def test_only_the_files_to_hand_in_replace_the_starters(tmp_path):
     for name, text in files.items():
         write_text(tmp_path / "starter" / name, text)
         write_text(tmp_path / "student" / name, text)
-        write_text(tmp_path / "student/work" / name, "theirs")
-    write_text(tmp_path / "student/work/tile.inc", "theirs")
+        write_text(tmp_path / "student/solution" / name, "theirs")
+    write_text(tmp_path / "student/solution/tile.inc", "theirs")
     write_text(tmp_path / "student/notes.bin", " " * 2_000_000)
     (tmp_path / "student/python").symlink_to("/usr/bin/python3")
     code = unpack(
