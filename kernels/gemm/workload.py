@@ -41,7 +41,7 @@ class Gemm(kl.Workload):
         "inner_product": {"m": 1, "n": 1, "k": 1048576},
     }
     sweeps: ClassVar = {"size": {axis: [64, 128, 256, 512, 1024, 2048] for axis in "mnk"}}
-    sweep_variants: ClassVar = ("cpu_simd", "naive", "register_tiled", "tensor_core", "torch")
+    sweep_variants: ClassVar = ("cpu_simd", "naive", "register_tiled", "tensor_core", "hopper", "hopper_fp32", "torch")
     shapes: ClassVar = {
         f"{m}x{n}x{k}": {"m": m, "n": n, "k": k} for m, n, k in SQUARES + FEW_ROWS + LONG_K + LAYERS + SHORT_OR_RAGGED
     }

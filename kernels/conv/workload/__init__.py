@@ -45,7 +45,14 @@ class Conv(kl.Workload):
     sweeps: ClassVar = {
         "density": {"channels": 256, "filter_count": 256, "filter_density": [0.005, 0.02, 0.05, 0.1111, 0.3, 1.0]}
     }
-    sweep_variants: ClassVar = ("shared_memory", "tensor_core", "sparse_csr", "sparse_packed")
+    sweep_variants: ClassVar = (
+        "shared_memory",
+        "tensor_core",
+        "sparse_csr",
+        "sparse_packed",
+        "hopper",
+        "hopper_sparse",
+    )
     shapes: ClassVar = {
         "dense": {},
         "sparse": SPARSE,
