@@ -1,6 +1,6 @@
-"""gemm's `hopper` against cuBLAS on seeded shapes of its families, by the harness's clock. Needs an idle H100.
+"""A Hopper rung of gemm against cuBLAS on seeded shapes of its families, by the harness's clock. Needs an idle H100.
 
-    python benchmarks/gemm_plans.py [--seed 1] [--shapes 300] [--plans 1] [--out plans.jsonl]
+    python benchmarks/gemm_plans.py [--rung hopper] [--seed 1] [--shapes 300] [--plans 1] [--out plans.jsonl]
 
 With more `--plans` it also times those that the cost model ranks next, and fit_gemm_costs.py can learn from `--out`.
 Exits 1 if any plan's product differs from cuBLAS's.
@@ -15,7 +15,8 @@ import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, replace
-from itertools import cycle, islice, product
+from functools import cache
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
@@ -27,17 +28,20 @@ from kernel_ladder.backends.cuda import compiler, open_device
 from kernel_ladder.backends.cuda.bindings import bindings, checked
 from kernel_ladder.paths import ROOT
 from kernel_ladder.spec.config import load_config
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.spec.precision import storage_type
+from kernel_ladder.spec.variants import VariantSpec, find_variant
+from kernel_ladder.variant import Variant
 
 sys.path.append(str(ROOT))
 from kernels.gemm.cost import stacked
-from kernels.gemm.hopper.host import COSTS, TILES, WIDE_TILES, Host
-from kernels.gemm.plan import Plan
+from kernels.gemm.hopper import host as hopper
+from kernels.gemm.hopper_fp32 import host as hopper_fp32
+from kernels.gemm.plan import Plan, PlanningHost
 from kernels.gemm.workload import Gemm
 
 Sizes = tuple[int, int, int]
 MOST_VALUES, MOST_PRODUCTS = 200_000_000, 1.5e11
-MOST_SLICED_VALUES = 132 * 256 * 128  # a tile for each multiprocessor
+RUNGS = {"hopper": hopper, "hopper_bf16": hopper, "hopper_fp32": hopper_fp32}
 CONTENDING = 1.3  # times the least cost
 
 
@@ -66,40 +70,57 @@ def family_shapes(seed: int) -> Iterator[Sizes]:
             yield m, n, k
 
 
-class AnyPlan(Host):
-    """Runs plan after plan on one set of buffers."""
+class AnyPlan(PlanningHost):
+    """Goes before a rung's host, and runs plan after plan on one set of buffers."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.operands = cache(self.operands)
+        self.scratch = cache(lambda name, shape, *dtype: Variant.scratch(self, f"{name} {shape}", shape, *dtype))
 
     def bind(self) -> None:
-        self.chosen, self.matrices = {"BF16": 0}, self.operands("float16")
-        self.room = self.scratch("slices", (MOST_SLICED_VALUES,))
+        pass
 
     def use(self, plan: Plan) -> None:
         self.plan, self.launches = plan, []
-        self.bind_tiles(*self.matrices)
+        self.bind_tiles()
 
     def choose(self) -> Plan:
         return self.plan
 
-    def slices(self, count: int, c: Any) -> Any:
-        return self.room if count > 1 else c
-
 
 class Timer:
-    def __init__(self, samples: int) -> None:
-        config = load_config()
-        spec = replace(find_variant(config, "gemm", "hopper"), pinned=False)
-        self.device, self.samples = open_device(spec, config, None), samples
+    def __init__(self, spec: VariantSpec, samples: int) -> None:
+        self.rung = RUNGS[spec.name]
+        self.device, self.samples = open_device(replace(spec, pinned=False), load_config(), None), samples
         self.device.build()
         atexit.register(self.device.use_pycuda().Context.pop)
-        self.values = torch.rand(2, MOST_VALUES, device="cuda").mul_(2).sub_(1).half()
+        self.dtype = storage_type(spec.precision, "float32").name
+        self.built: set[tuple] = set()
+        self.values = torch.rand(2, MOST_VALUES, device="cuda").mul_(2).sub_(1).to(getattr(torch, self.dtype))
 
-    def compile_all(self) -> None:
-        device = self.device
-        tiles = [*product(TILES, (2, 4)), *product(WIDE_TILES, (2,))]
-        defines = ({"TILE_M": m, "TILE_N": n, "FEW_ROWS": 0, "PATCHES": patches} for (m, n), patches in tiles)
+    def host(self, sizes: Sizes) -> Any:
+        m, n, k = sizes
+        self.device.release()
+        inputs = {"a": ((1, m, k), "float32"), "b": ((k, n), "float32")}
+        kind = type("Host", (AnyPlan, self.rung.Host), {})
+        host = kind(self.device, {"batch": 1, "m": m, "n": n, "k": k}, inputs, {"output": ((1, m, n), "float32")})
+        host.setup()
+        return host
+
+    def contenders(self, host: Any, count: int) -> list[Plan]:
+        plans = list(host.plans())
+        costs = self.rung.COSTS.of(stacked(plans))
+        order = np.argsort(costs, kind="stable")[: min(count, (costs < CONTENDING * costs.min() + 1).sum())]
+        return [plans[index] for index in order]
+
+    def compile(self, host: Any, plans: list[Plan]) -> None:
+        """Side by side, where the host would build one after another."""
+        device, wanted = self.device, {tuple(host.plan_defines(plan).items()) for plan in plans} - self.built
         build = lambda spec: compiler.compile_variant(spec, device.target, device.config["cache_dir"])  # noqa: E731
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(build, map(device.spec.with_defines, defines)))
+            list(pool.map(build, (device.spec.with_defines(dict(defines)) for defines in wanted)))
+        self.built |= wanted
 
     def microseconds(self, work: Callable[[], Any]) -> float:
         times = []
@@ -110,22 +131,19 @@ class Timer:
 
     def shape(self, sizes: Sizes, count: int) -> dict[str, Any]:
         """cuBLAS's time, and those of the `count` best plans in the cost model's order."""
-        m, n, k = sizes
-        self.device.release()
-        inputs = {"a": ((1, m, k), "float32"), "b": ((k, n), "float32")}
-        host = AnyPlan(self.device, {"batch": 1, "m": m, "n": n, "k": k}, inputs, {"output": ((1, m, n), "float32")})
-        host.setup()
-        a, b, c = self.values[0, : m * k].view(m, k), self.values[1, : k * n].view(k, n), host.matrices[2]
-        for buffer, tensor in zip(host.matrices, (a, b), strict=False):
+        (m, n, k), host = sizes, self.host(sizes)
+        *operands, c = host.operands(self.dtype)
+        a, b = self.values[0, : m * k].view(m, k), self.values[1, : k * n].view(k, n)
+        for buffer, tensor in zip(operands, (a, b), strict=True):
             checked(bindings.cuMemcpyDtoD(buffer.address, tensor.data_ptr(), buffer.nbytes))
-        want = a @ b
-        got, allowed = torch.empty_like(want), 2 * Gemm(m=m, n=n, k=k).allowed_error("fp16") * math.sqrt(k) / 3
+        want, precision = a @ b, self.device.spec.precision
+        got, allowed = torch.empty_like(want), 2 * Gemm(m=m, n=n, k=k).allowed_error(precision) * math.sqrt(k) / 3
         found: dict[str, Any] = {"sizes": sizes, "peer": self.microseconds(lambda: torch.mm(a, b, out=want))}
         found |= {"plans": [], "wrong": []}
-        plans = list(host.plans())
-        costs = COSTS.of(stacked(plans))
-        for index in np.argsort(costs, kind="stable")[: min(count, (costs < CONTENDING * costs.min() + 1).sum())]:
-            host.use(plans[index])
+        plans = self.contenders(host, count)
+        self.compile(host, plans)
+        for plan in plans:
+            host.use(plan)
             c.fill(0xFF)
             host.compute()
             checked(bindings.cuMemcpyDtoD(got.data_ptr(), c.address, c.nbytes))
@@ -138,10 +156,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in (("seed", 1), ("shapes", 300), ("plans", 1), ("samples", 15)):
         parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--rung", choices=RUNGS, default="hopper")
     parser.add_argument("--out", type=Path, default=Path(os.devnull))
     options = parser.parse_args()
-    timer, ratios = Timer(options.samples), {}
-    timer.compile_all()
+    timer, ratios = Timer(find_variant(load_config(), "gemm", options.rung), options.samples), {}
     with options.out.open("w") as out:
         for sizes in dict.fromkeys(islice(family_shapes(options.seed), options.shapes)):
             found = timer.shape(sizes, options.plans)

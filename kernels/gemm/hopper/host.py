@@ -1,6 +1,5 @@
 from collections.abc import Iterator
 from functools import cache
-from typing import Any
 
 from kernel_ladder.variant import round_up
 from kernels.gemm.cost import Costs
@@ -47,21 +46,27 @@ class Host(PlanningHost):
     def choose(self) -> Plan:
         return COSTS.best(self.plans())
 
-    def bind(self) -> None:
-        m, n, _ = self.sizes
-        bf16 = self.device.spec.precision == "bf16"
-        self.chosen = {"BF16": int(bf16)}
-        operands = self.operands("bfloat16" if bf16 else "float16")
-        if m <= FEW_ROWS and n % 8 and n >= PANEL:
-            self.launch_few_rows(*operands)
-        else:
-            self.bind_tiles(*operands)
-
-    def bind_tiles(self, a: Any, b: Any, c: Any) -> None:
-        plan = self.choose()
+    def plan_defines(self, plan: Plan) -> dict[str, int]:
         # With a short k the stores are the limit, and more of them in flight are worth a stage of the ring.
         patches = 4 if plan.waves > 1 and plan.steps <= SHORT_STEPS and plan.tile_n < 3 * PANEL else 2
-        self.chosen |= {**plan.defines, "PATCHES": patches}
+        return {**plan.defines, "PATCHES": patches, "BF16": int(self.dtype == "bfloat16")}
+
+    @property
+    def dtype(self) -> str:
+        return "bfloat16" if self.device.spec.precision == "bf16" else "float16"
+
+    def bind(self) -> None:
+        m, n, _ = self.sizes
+        if m <= FEW_ROWS and n % 8 and n >= PANEL:
+            self.chosen = {"BF16": int(self.dtype == "bfloat16")}
+            self.launch_few_rows(*self.operands(self.dtype))
+        else:
+            self.bind_tiles()
+
+    def bind_tiles(self) -> None:
+        plan = self.choose()
+        self.chosen = self.plan_defines(plan)
+        a, b, c = self.operands(self.dtype)
         a, b = self.aligned(a, b)
         a_map = self.tensor_map(a, (plan.tile_m // plan.abreast, TILE_K))
         b_map = self.tensor_map(b, (TILE_K // plan.stack, PANEL))

@@ -43,6 +43,9 @@ class Host(PlanningHost):
     def choose(self) -> Plan:
         return COSTS.best(self.plans())
 
+    def plan_defines(self, plan: Plan) -> dict[str, int]:
+        return {**plan.defines, "TRANSPOSED": int(plan.transposed)}
+
     def bind(self) -> None:
         m, n, _ = self.sizes
         if m == 1:
@@ -65,7 +68,7 @@ class Host(PlanningHost):
 
     def bind_tiles(self) -> None:
         plan = self.choose()
-        self.chosen = {**plan.defines, "TRANSPOSED": int(plan.transposed)}
+        self.chosen = self.plan_defines(plan)
         a, b, c = self.operands("float32")
         if plan.transposed:
             a, b = b, a
