@@ -39,6 +39,7 @@ __device__ inline void for_each_slice(int k, Load load, Use use) {
         const int ahead = depth + (STAGES - 1) * TILE_K;
         if (threadIdx.x == 0 && depth > 0 && ahead < k) {
             ring.empty[before.slot].wait(before.lap);
+            ptx::fence_proxy_async();  // A warp's reads may still be on their way when it arrives.
             fill(before.slot, ahead);
         }
         __syncwarp();

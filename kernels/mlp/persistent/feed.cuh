@@ -79,6 +79,12 @@ struct Loader {
         ptx::bar_arrive(GRID_PASSED, THREADS + 32);
     }
 
+    __device__ int acquire() {
+        const int stage = producer.acquire().stage;
+        ptx::fence_proxy_async();  // A warp's ldmatrix may still be on its way when it releases a stage.
+        return stage;
+    }
+
     template <int J>
     __device__ void copy(Task<J> task, Early operand, int load, int stage, int odd) {
         using T = Task<J>;
@@ -100,7 +106,7 @@ struct Loader {
         int stages[AHEAD + 1];
 #pragma unroll
         for (int load = 0; load < AHEAD; ++load) {
-            stages[load] = producer.acquire().stage;
+            stages[load] = acquire();
             if (ptx::elect_sync()) {
                 ptx::mbarrier_arrive_expect_tx(pipeline.full[stages[load]], BYTES);
                 copy(task, EARLY, load, stages[load], odd);
@@ -114,7 +120,7 @@ struct Loader {
         do {
 #pragma unroll 1
             for (; load < T::LOADS; ++load) {
-                const int stage = producer.acquire().stage;
+                const int stage = acquire();
                 if (ptx::elect_sync()) {
                     ptx::mbarrier_arrive_expect_tx(pipeline.full[stage], BYTES);
                     copy(task, A, load, stage, odd), copy(task, B, load, stage, odd);
