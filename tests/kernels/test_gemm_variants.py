@@ -40,6 +40,7 @@ def test_right_with_more_tiles_than_multiprocessors(spec):
     # A persistent block then takes several tiles, and the last band of them is short. The others are split along k.
     shapes = (3, 1571, 2056, 200), (1, 40001, 99, 450), (2, 3, 7, 50001), (1, 1, 260, 9001), (3, 1, 4100, 700)
     shapes += (1, 1, 1001, 3000), (2, 2, 50257, 70), (1, 13, 3001, 1001)  # a ragged b that few rows read as it lies
+    shapes += (1, 2051, 4309, 331), (1, 4309, 2051, 331)  # Both operands are large, and either is the larger.
     assert_correct(spec, [gemm(*sizes) for sizes in shapes], declines=declined_by(spec))
 
 
@@ -99,6 +100,7 @@ class Awkward(Gemm):
 @pytest.mark.parametrize("spec", [one for one in TUNED if one.values[0].precision == "fp32"])
 def test_splitting_keeps_the_range_and_accuracy_of_fp32(spec):
     shapes = {"m": 40, "n": 4100, "k": 130}, {"m": 4100, "n": 40, "k": 130}  # Each operand is the larger once.
+    shapes += ({"m": 2050, "n": 2100, "k": 130},)  # Both are split beforehand.
     parts = [Awkward(**shape, kind=kind) for shape in shapes for kind in RANGES]
     assert_correct(spec, [Task(make_case("gemm"), quick_config(), part) for part in parts])
 
@@ -114,4 +116,6 @@ def test_sanitizer_clean(spec, tool):
         tasks += [gemm(2, 67, 35, 21), gemm(1, 1, 36, 1100), gemm(1, 70, 136, 9000), gemm(1, 2900, 1500, 72)]
     if spec.name.startswith("hopper"):
         tasks += [gemm(1, 11, 131, 200)]
+    if "SPLIT_B" in defines:
+        tasks += [gemm(1, 2050, 2049, 72)]
     assert_sanitizer_clean(spec, tasks, tool)

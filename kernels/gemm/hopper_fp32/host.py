@@ -1,3 +1,4 @@
+import struct
 from collections.abc import Iterator
 from functools import cache
 
@@ -5,10 +6,11 @@ from kernel_ladder.variant import ceil_div, round_up
 from kernels.gemm.cost import Costs
 from kernels.gemm.plan import PAIRS, TILE_K, Plan, PlanningHost, plans
 
-BOX = 32
+BOX, SCALES = 32, 128
 STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh
 FEW_ROWS, FEW_RAGGED_ROWS = 8, 32  # up to which few_rows.cuh is quicker, with rows of b that TMA can take and without
 SPLITTING_THREADS = 128
+MANY_ROWS = 2048  # from which splitting b beforehand repays writing it and reading it back
 TILES = [(tile_m, tile_n) for tile_n in (64, 128) for tile_m in range(16, 129, 16)]
 COSTS = Costs(
     value_bytes=4,
@@ -44,7 +46,7 @@ class Host(PlanningHost):
         return COSTS.best(self.plans())
 
     def plan_defines(self, plan: Plan) -> dict[str, int]:
-        return {**plan.defines, "TRANSPOSED": int(plan.transposed)}
+        return {**plan.defines, "TRANSPOSED": int(plan.transposed), "SPLIT_B": int(plan.m >= MANY_ROWS)}
 
     def bind(self) -> None:
         m, n, _ = self.sizes
@@ -72,18 +74,23 @@ class Host(PlanningHost):
         a, b, c = self.operands("float32")
         if plan.transposed:
             a, b = b, a
-        [aligned_b] = self.aligned(b)
-        b_map = self.tensor_map(aligned_b, ((plan.tile_n if plan.transposed else TILE_K) // plan.stack, BOX))
+        if not self.chosen["SPLIT_B"]:
+            b_box = (plan.tile_n if plan.transposed else TILE_K) // plan.stack, BOX
+            b_map = self.tensor_map(self.aligned(b)[0], b_box)
 
         rows, steps = plan.down * plan.stack * plan.tile_m, ceil_div(plan.k, TILE_K)
-        halves = self.scratch("halves", (2 * steps * rows, TILE_K), "float16")
-        scales = self.scratch("scales", (steps, rows))
-        blocks = ceil_div(4 * steps * rows, SPLITTING_THREADS)
-        self.launches.append(
-            self.kernel("split_a").bind(blocks, SPLITTING_THREADS, a, halves, scales, plan.m, plan.k, rows)
-        )
+        columns = plan.across * plan.abreast * plan.tile_n * self.chosen["SPLIT_B"]
+        lines = struct.pack("2i", rows, rows + columns)
+        halves = self.scratch("halves", (2 * steps * (rows + columns), TILE_K), "float16")
+        scales = self.scratch("scales", (steps, rows + columns))
+        blocks = ceil_div(4 * steps * (rows + columns), SPLITTING_THREADS)
+        arguments = a, b, halves, scales, plan.m, plan.n, plan.k, lines
+        self.launches.append(self.kernel("split_ahead").bind(blocks, SPLITTING_THREADS, *arguments))
+
+        if self.chosen["SPLIT_B"]:
+            b_map = self.tensor_map(halves, (plan.tile_n // plan.stack, TILE_K))
         halves_map = self.tensor_map(halves, (plan.tile_m // plan.abreast, TILE_K))
-        scales_map = self.device.tensor_map(scales, (1, plan.tile_m))
+        scales_map = self.device.tensor_map(scales, (1, SCALES))
         threads = 2 * plan.tile_n + (128 if plan.tile_n == 128 and plan.tile_m > 64 else 32)
         slices = self.slices(plan.slices, c)
-        self.launch_gemm(plan, threads, slices, c, halves_map, b_map, scales_map, rows, a, b, slices)
+        self.launch_gemm(plan, threads, slices, c, halves_map, b_map, scales_map, lines, a, b, slices)

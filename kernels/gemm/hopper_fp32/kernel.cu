@@ -4,6 +4,8 @@
 // - One operand is split in the kernel. wgmma takes its first operand from registers, so b arrives by TMA as plain
 //   floats and each warp splits its own 16 columns: the larger matrix is read once and never written. Only a, which
 //   wgmma must find in shared memory, is split beforehand. While one warpgroup splits, the other has the tensor cores.
+// - Unless both are large. Every tile down a column would split the same b again, so with SPLIT_B it is split
+//   beforehand too, and the warps only load its halves.
 // - Where a is the larger, the host asks for cᵀ = bᵀ · aᵀ, with TRANSPOSED. The names here are then those of that
 //   product, and all three matrices lie column by column.
 // - Short sums. Tensor cores round toward zero, so they add up only one step of TILE_K, small products first. Its sum
@@ -34,43 +36,54 @@ static_assert(TILE_M % 16 == 0 && TILE_M <= 128 && (TILE_N == 64 || TILE_N == 12
 
 struct Stage {
     half high[TILE_M][TILE_K], low[TILE_M][TILE_K];
-    float b[BOXES][BOX_ROWS][BOX];
+    union {
+        float b[BOXES][BOX_ROWS][BOX];
+        half b_halves[2][TILE_N][TILE_K];  // high and low
+    };
 };
+using Scales = float[1 + SPLIT_B][128];  // of a tile's rows, and of its columns
 
-constexpr int ROOM = (SHARED_BYTES - 1024) / (sizeof(Stage) + 512), RING = ROOM < 8 ? ROOM : 8;
+constexpr int ROOM = (SHARED_BYTES - 1024) / (sizeof(Stage) + sizeof(Scales)), RING = ROOM < 8 ? ROOM : 8;
 
 struct Shared {
     Stage stages[RING];
-    float scales[RING][128];  // for TILE_M rows; TMA writes from multiples of 128 bytes
+    Scales scales[RING];
     Pipeline<RING> pipeline;
 };
 
-__device__ void produce(Shared& shared, const ptx::TensorMap& halves, const ptx::TensorMap& scales, int padded_m,
+__device__ void produce(Shared& shared, const ptx::TensorMap& halves, const ptx::TensorMap& scales, Lines lines,
                         const ptx::TensorMap& b, const Plan& plan) {
     const Sharing rows = same_rows(plan), columns = same_columns(plan);
     Producer producer(shared.pipeline);
     Tiles tile(plan);
     const auto load_b = [&](int step) {
-        const auto [stage, full] = producer.acquire(sizeof(Stage) + sizeof(float[TILE_M]));
+        const auto [stage, full] = producer.acquire(sizeof(Stage) + sizeof(Scales));
+        ptx::fence_proxy_async();  // A warp's plain reads may still be on their way when it releases a stage.
+        if constexpr (SPLIT_B) {
+            const int line = lines.of_a + tile.column;
+            columns.load(shared.stages[stage].b_halves[0], b, 2 * step * lines.all + line, 0, full);
+            columns.load(shared.stages[stage].b_halves[1], b, (2 * step + 1) * lines.all + line, 0, full);
+            ptx::cp_async_bulk_tensor(shared.scales[stage][SPLIT_B], scales, step, line, full);
+        } else {
 #pragma unroll
-        for (int box = 0; box < BOXES; ++box) {
-            if constexpr (TRANSPOSED)
-                columns.load(shared.stages[stage].b[box], b, tile.column, step * TILE_K + box * BOX, full);
-            else
-                columns.load(shared.stages[stage].b[box], b, step * TILE_K, tile.column + box * BOX, full);
+            for (int box = 0; box < BOXES; ++box) {
+                const int depth = step * TILE_K + TRANSPOSED * box * BOX, column = tile.column + !TRANSPOSED * box * BOX;
+                columns.load(shared.stages[stage].b[box], b, TRANSPOSED ? column : depth, TRANSPOSED ? depth : column,
+                             full);
+            }
         }
         return stage;
     };
     const auto load_a = [&](int step, int stage) {
         ptx::Mbarrier& full = shared.pipeline.full[stage];
-        rows.load(shared.stages[stage].high, halves, 2 * step * padded_m + tile.row, 0, full);
-        rows.load(shared.stages[stage].low, halves, (2 * step + 1) * padded_m + tile.row, 0, full);
-        ptx::cp_async_bulk_tensor(shared.scales[stage], scales, step, tile.row, full);
+        rows.load(shared.stages[stage].high, halves, 2 * step * lines.all + tile.row, 0, full);
+        rows.load(shared.stages[stage].low, halves, (2 * step + 1) * lines.all + tile.row, 0, full);
+        ptx::cp_async_bulk_tensor(shared.scales[stage][0], scales, step, tile.row, full);
     };
     meet_team<THREADS>(plan);
     if (threadIdx.x >= CONSUMERS + 32 || !ptx::elect_sync()) return;
-    // The ring's first lap of b is on its way while split_a still runs.
-    int done = min(RING, tile.steps);
+    // The ring's first lap of a plain b is on its way while split_ahead still runs.
+    int done = SPLIT_B ? 0 : min(RING, tile.steps);
     for (int i = 0; i < done; ++i) load_b(tile.first_step + i);
     ptx::griddepcontrol_wait();
     for (int i = 0; i < done; ++i) load_a(tile.first_step + i, i);
@@ -189,28 +202,48 @@ __device__ void store_tile(const float (&sums)[SUMS], float* corner, size_t pitc
     }
 }
 
-// A step of the warp's columns of b, still as floats.
+// A step of the warp's columns of b.
 struct Step {
+    using Fragments = uint32_t[TILE_K / 16][4];
     int stage;
     float values[2][RUN_SHARE];
     Range columns[2];
 
     __device__ void read(Consumer<RING>& consumer, const Shared& shared) {
         stage = consumer.wait();
-        read_runs(shared.stages[stage], values);
-        columns[0] = range(values[0]), columns[1] = range(values[1]);
+        if constexpr (SPLIT_B) {
+            const float2 scales = reinterpret_cast<const float2&>(shared.scales[stage][SPLIT_B][first_column()]);
+            columns[0].scale = scales.x, columns[1].scale = scales.y;
+        } else {
+            read_runs(shared.stages[stage], values);
+            columns[0] = range(values[0]), columns[1] = range(values[1]);
+        }
     }
 
-    __device__ void start_products(float (&sums)[SUMS], const Shared& shared, const Turns& turns) const {
-        const uint64_t high = ptx::k_major_descriptor(shared.stages[stage].high);
-        const uint64_t low = ptx::k_major_descriptor(shared.stages[stage].low);
-        uint32_t highs[TILE_K / 16][4], lows[TILE_K / 16][4];
+    __device__ void split_values(Fragments& highs, Fragments& lows) const {
 #pragma unroll
         for (int i = 0; i < TILE_K / 4; ++i) {
             const float* pair = &values[i % 2][i / 2 * 2];
             split(pair[0], pair[1], columns[i % 2].factor, highs[i / 4][i % 4], lows[i / 4][i % 4]);
             asm volatile("" : "+r"(highs[i / 4][i % 4]), "+r"(lows[i / 4][i % 4]));  // All are made before the turn.
         }
+    }
+
+    static __device__ void load(Fragments& fragments, const half (&halves)[TILE_N][TILE_K]) {
+        const int lane = threadIdx.x % 32, line = threadIdx.x / 32 * 16 + lane % 16;
+#pragma unroll
+        for (int i = 0; i < TILE_K / 16; ++i)
+            ptx::ldmatrix(fragments[i], &halves[line][8 * ((2 * i + lane / 16) ^ lane % 8)]);
+    }
+
+    __device__ void start_products(float (&sums)[SUMS], const Shared& shared, const Turns& turns) const {
+        const Stage& operands = shared.stages[stage];
+        const uint64_t high = ptx::k_major_descriptor(operands.high), low = ptx::k_major_descriptor(operands.low);
+        Fragments highs, lows;
+        if constexpr (SPLIT_B)
+            load(highs, operands.b_halves[0]), load(lows, operands.b_halves[1]);
+        else
+            split_values(highs, lows);
         turns.wait();
         ptx::wgmma_fence();
 #pragma unroll
@@ -270,14 +303,15 @@ __device__ void consume(Shared& shared, const Operands& given, float* c, const P
         next.read(consumer, shared);
 #pragma unroll 1
         for (int step = tile.first_step, end = step + tile.steps; step < end; ++step) {
-            const float* row_scales = shared.scales[next.stage];
+            const float* row_scales = shared.scales[next.stage][0];
             const Range columns[2] = {next.columns[0], next.columns[1]};
             float sums[SUMS];
             next.start_products(sums, shared, turns);
-            if (step + 1 < end) next.read(consumer, shared);
+            if (!SPLIT_B && step + 1 < end) next.read(consumer, shared);  // Its ranges are found meanwhile.
             add_products(totals, sums, row_scales, columns, given, tile, step, plan);
             __syncwarp();
             consumer.release(lane < plan.mates(), rank);
+            if (SPLIT_B && step + 1 < end) next.read(consumer, shared);
         }
         finish_tile(totals, shared, c, tile, plan);
     } while (tile.next());
@@ -286,14 +320,14 @@ __device__ void consume(Shared& shared, const Operands& given, float* c, const P
 // `c` is the slices, if the plan has several. `a` and `b` are the operands as given, for repairs.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ ptx::TensorMap halves, const __grid_constant__ ptx::TensorMap b_map,
-         const __grid_constant__ ptx::TensorMap scales, int padded_m, const float* a, const float* b, float* c,
+         const __grid_constant__ ptx::TensorMap scales, Lines lines, const float* a, const float* b, float* c,
          const __grid_constant__ Plan plan) {
     extern __shared__ __align__(1024) uint8_t memory[];
     auto& shared = *reinterpret_cast<Shared*>(memory);
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= CONSUMERS / 32) {
         if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_dec<40>();
-        produce(shared, halves, scales, padded_m, b_map, plan);
+        produce(shared, halves, scales, lines, b_map, plan);
     } else {
         if (ptx::elect_sync()) {
             if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b_map : warp == 1 ? halves : scales);
