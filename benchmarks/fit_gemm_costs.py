@@ -1,13 +1,14 @@
-"""Fit the constants of gemm `hopper`'s cost model to plans that gemm_plans.py timed. Needs no GPU.
+"""Fit the constants of a Hopper rung's cost model to plans that gemm_plans.py timed. Needs no GPU.
 
-    python benchmarks/fit_gemm_costs.py plans.jsonl [MORE.jsonl ...]
+    python benchmarks/fit_gemm_costs.py hopper|hopper_fp32 plans.jsonl [MORE.jsonl ...]
 
-Prints them for kernels/gemm/hopper/host.py. Judge them on shapes of another seed.
+Prints them for that rung's host.py. Judge them on shapes of another seed.
 """
 
 import json
 import sys
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,6 @@ from kernel_ladder.paths import ROOT
 
 sys.path.append(str(ROOT))
 from kernels.gemm.cost import Costs, stacked
-from kernels.gemm.hopper.host import COSTS
 from kernels.gemm.plan import Plan
 
 LAUNCH_US = 2.3  # that every plan takes, and the model leaves out
@@ -65,11 +65,12 @@ def fit(timings: Timings, start: Costs) -> Costs:
     return costs(found.x)
 
 
-def main(*files: str) -> None:
+def main(rung: str, *files: str) -> None:
+    before = import_module(f"kernels.gemm.{rung}.host").COSTS
     timings = Timings([json.loads(line) for file in files for line in Path(file).read_text().splitlines()])
-    fitted = fit(timings, COSTS)
+    fitted = fit(timings, before)
     print(*(f"    {name}={value:.3g}," for name, value in asdict(fitted).items() if value), sep="\n")
-    for name, costs in (("before", COSTS), ("after", fitted)):
+    for name, costs in (("before", before), ("after", fitted)):
         speedups = timings.speedups(costs)
         print(f"{name}: geometric mean {np.exp(np.log(speedups).mean()):.3f}× cuBLAS, worst {speedups.min():.3f}×")
 

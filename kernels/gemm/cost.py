@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import ceil_div
-from kernels.gemm.plan import BAND_ROWS, TILE_K, Plan
+from kernels.gemm.placement import GPC_BLOCKS
+from kernels.gemm.plan import SHARED_BYTES, TILE_K, Plan
 
-OVERLAP = 4  # The limits on the main loop are joined by this norm: the largest rules, and a close second still tells.
+OVERLAP = 6  # The limits on the main loop are joined by this norm: the largest rules, and a close second still tells.
+GPCS = 8
 LEAST_BLOCKS = 50  # that keep device memory busy
 WRITTEN = 0.7  # the share of c that reaches device memory in time to matter
+MOST_STAGES = 12
 
 
 def stacked(plans: Sequence[Plan]) -> Any:
@@ -25,29 +28,30 @@ class Costs:
 
     value_bytes: int
     step_area: float  # a step of k: for each area,
+    step_column: float  # and for each column of the tile
     request_kb: float  # that one block asks for
-    l2_kb: float  # that L2 sends, to any block
+    l2_kb: float  # that L2 sends, to any GPC
     memory_mb: float  # from device memory
-    merging: float  # not a time: this many more blocks that read the same lines halve each one's load on L2
+    unmerged: float  # not a time: what a request weighs on L2 even if it is merged with another
     straddling: float  # not a time: the extra share of requests where rows start anywhere in a line of 128 bytes
     tile: float  # going on to another
     store_area: float  # of the last tile, which nothing hides
     team: float  # waiting for each other
     splits: float  # adding them up: once,
-    splits_area: float  # and for each area that crosses the cluster
+    split: float  # and for each
     slices: float  # adding them up: once,
     slice: float  # for each,
     slices_mb: float  # and for all their bytes
     step: float = 0  # a step of k: once,
-    step_edge: float = 0  # for each row and column of the tile,
     step_mate: float = 0  # and for each other block that a stage goes back to
     least_step: float = 0  # however small the tile
+    latency: float = 0  # of a load, which the other stages of the ring must cover
+    first_kb: float = 0  # of the first step, which nothing hides
     received_kb: float = 0  # by one block, whoever asked for it
     overhang_row: float = 0  # of a step that TMA fills with zeros, which is slower than reading it
-    multicasting: float = 1  # not a time: the power of their number by which it divides the blocks' load on L2
+    overhang_column: float = 0
     split_a_mb: float = 0  # of the operand that is split beforehand
-    split: float = 0  # for each one, in adding them up
-    straddled_kb: float = 0  # for each block that reads the same straddling rows, which L2 serves one after another
+    scattered_area: float = 0  # of every transposed tile whose rows start within a sector of 32 bytes
 
     def best(self, plans: Iterable[Plan]) -> Plan:
         listed = list(plans)
@@ -55,50 +59,61 @@ class Costs:
 
     def of(self, plan: Any) -> np.ndarray:
         area = np.minimum(plan.tile_m, plan.m) * plan.tile_n / 1024
-        splits = self.splits + plan.splits * self.split + area * (1 - 1 / plan.splits) * self.splits_area
+        a_kb = self.step_kb(np.minimum(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
+        b_kb = self.step_kb(plan.tile_n, np.where(plan.transposed, plan.k, plan.n))
+        scattering = plan.transposed * (plan.m % 8 > 0) * area * self.scattered_area
+        splits = self.splits + plan.splits * self.split
         slices = self.slices + plan.slices * (self.slice + 4e-6 * plan.m * plan.n * self.slices_mb)
-        time = self.main_loop(plan) + plan.waves * self.tile + area * self.store_area
+        time = self.main_loop(plan, a_kb, b_kb) + (a_kb + b_kb) * self.first_kb
+        time += plan.waves * (self.tile + scattering) + area * self.store_area
         time += (plan.stack * plan.abreast > 1) * self.team + (plan.splits > 1) * splits + (plan.slices > 1) * slices
         return time + 4e-6 * plan.m * plan.k * self.split_a_mb
 
-    def main_loop(self, plan: Any) -> np.ndarray:
+    def main_loop(self, plan: Any, a_kb: np.ndarray, b_kb: np.ndarray) -> np.ndarray:
         steps, blocks = plan.waves * plan.steps, plan.blocks
-        arithmetic = self.step + plan.tile_m * plan.tile_n / 1024 * self.step_area
-        arithmetic += (plan.tile_m + plan.tile_n) * self.step_edge
+        arithmetic = self.step + plan.tile_n * (plan.tile_m / 1024 * self.step_area + self.step_column)
+        asked_kb = a_kb / plan.abreast + b_kb / plan.stack
+        zeros = (
+            np.minimum(plan.down * plan.stack * plan.tile_m - plan.m, plan.tile_m) / plan.abreast * self.overhang_row
+        )
+        zeros += np.minimum(plan.across * plan.abreast * plan.tile_n - plan.n, plan.tile_n) * self.overhang_column
         handing_back = (plan.stack + plan.abreast - 2) * self.step_mate
-        a_kb, a_straddled = self.step_kb(np.minimum(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
-        b_kb, b_straddled = self.step_kb(plan.tile_n, np.where(plan.transposed, plan.k, plan.n))
-        overhang = np.minimum(plan.down * plan.stack * plan.tile_m - plan.m, plan.tile_m) / plan.abreast
-        # The tiles in progress form a rectangle, whose columns share b and whose rows share a.
-        tiles = blocks / (plan.splits * plan.slices)
-        band = np.maximum(BAND_ROWS // plan.tile_m, tiles / ceil_div(plan.n, plan.tile_n))
-        height = np.minimum(np.minimum(ceil_div(plan.m, plan.tile_m), band), tiles)
-        l2_kb = a_kb * self.l2_share(plan.abreast, tiles / height) + b_kb * self.l2_share(plan.stack, height)
-        straddled = a_straddled * tiles / height / plan.abreast + b_straddled * height / plan.stack
+        # A GPC's plain reads of one line are merged on their way to L2. Multicast reads seem not to be.
+        height, width = gpc_rectangle(plan)
+        merged_kb = a_kb / np.where(plan.abreast > 1, plan.abreast, width)
+        merged_kb += b_kb / np.where(plan.stack > 1, plan.stack, height)
         values = (plan.m + plan.n) * plan.k + WRITTEN * plan.m * plan.n
         memory = 1e-6 * self.value_bytes * values * self.memory_mb
         limits = (
             steps * (arithmetic + handing_back),
             steps * (self.least_step + handing_back),
-            steps * ((a_kb / plan.abreast + b_kb / plan.stack) * self.request_kb + overhang * self.overhang_row),
+            steps * self.latency / (stages(plan) - 1),
+            steps * (asked_kb * self.request_kb + zeros),
             steps * (a_kb + b_kb) * self.received_kb,
-            steps * blocks * l2_kb * self.l2_kb,
-            steps * straddled * self.straddled_kb,
+            steps * blocks * (merged_kb + asked_kb * self.unmerged) * self.l2_kb,
             memory,
             memory * LEAST_BLOCKS / blocks,
         )
         return np.power(limits, OVERLAP).sum(axis=0) ** (1 / OVERLAP)
 
-    def step_kb(self, lines: np.ndarray, pitch: Any) -> tuple[np.ndarray, np.ndarray]:
-        """What a step of that many rows of a, or columns of b, weighs, and how much of it straddles.
-
-        Ragged rows have been padded to 32 bytes.
-        """
+    def step_kb(self, lines: np.ndarray, pitch: Any) -> np.ndarray:
+        """What a step of that many rows of a, or columns of b, weighs. Ragged rows have been padded to 32 bytes."""
         offset = pitch * self.value_bytes % 128
         straddles = np.where(offset % 32 == 16, 1, (offset != 0) / 2)
-        kb = lines * TILE_K * self.value_bytes / 1024
-        return kb * (1 + straddles * self.straddling), kb * straddles
+        return lines * TILE_K * self.value_bytes / 1024 * (1 + straddles * self.straddling)
 
-    def l2_share(self, team: np.ndarray, readers: np.ndarray) -> np.ndarray:
-        """Plain reads of one line by many blocks are merged on their way to L2. Multicast reads seem not to be."""
-        return np.where(team > 1, 1 / team**self.multicasting, 1 / (1 + (readers - 1) / self.merging))
+
+def gpc_rectangle(plan: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The tiles of one GPC and one part of k: how many share b, and how many share a."""
+    down, across = ceil_div(plan.m, plan.tile_m), ceil_div(plan.n, plan.tile_n)
+    blocks = np.clip(plan.blocks / GPCS, plan.cluster, GPC_BLOCKS // plan.cluster * plan.cluster)
+    tiles = np.minimum(blocks / plan.splits, down * across)
+    height = np.maximum(np.minimum(plan.height * plan.stack, tiles / plan.abreast), tiles / across)
+    height = np.clip(height, 1, down)
+    return height, np.maximum(tiles / height, 1)
+
+
+def stages(plan: Any) -> np.ndarray:
+    """Of `hopper`'s ring, beside its two patches."""
+    room = SHARED_BYTES - 1024 - 4 * plan.tile_n * np.minimum(plan.tile_m, 64)
+    return np.minimum(room // (2 * TILE_K * (plan.tile_m + plan.tile_n)), MOST_STAGES)

@@ -3,16 +3,19 @@
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from kernel_ladder.variant import ceil_div, round_up
 from kernels.gemm.pad import PaddingHost
+from kernels.gemm.placement import GPC_BLOCKS, MOST_CLUSTERS, first_teams, gpc_sizes
 
 TILE_K = 64
 SHARED_BYTES = 227 * 1024
 SWIZZLE = 128
-BAND_ROWS = 2048  # with the usual BAND
 MOST_CLUSTER = 16
 STRIP, STRIP_ROWS, STRIP_DEPTH, STRIP_THREADS, STRIP_BLOCKS = 128, 8, 64, 256, 2  # as in few_rows.cuh
 PAIRS = ((1, 1), (2, 1), (1, 2), (2, 2))  # teams, as (stack, abreast)
@@ -61,16 +64,24 @@ class Plan:
         return ceil_div(self.down * self.across * self.slices, self.waves) * self.cluster
 
     @property
+    def height(self) -> Any:
+        """Of a band, in teams. It keeps the tiles of a GPC near a square, which needs the fewest reads."""
+        square = np.sqrt(GPC_BLOCKS / self.cluster * self.abreast * self.tile_n / (self.stack * self.tile_m))
+        return ceil_div(self.down, np.clip(self.down / square, 1, self.down).astype(int))
+
+    @property
     def defines(self) -> dict[str, int]:
         return {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "FEW_ROWS": 0}
 
-    def argument(self, band: int) -> bytes:
-        """The kernel's `Plan`, for bands of `band` × 256 rows."""
-        height = min(max(256 * band // (self.tile_m * self.stack), 1), self.down)
+    def argument(self, band: int, gpcs: list[int]) -> bytes:
+        """The kernel's `Plan`, for bands of at most `band` × 256 rows, on GPCs of these sizes."""
+        height = min(max(256 * band // (self.tile_m * self.stack), 1), int(self.height))
         cuts = self.stack, self.abreast, self.splits, self.slices
         steps = divmod(ceil_div(self.k, TILE_K), self.splits * self.slices)
         divisors = self.down * self.across, height * self.across, height, self.down % height or height
-        return struct.pack("10i", self.m, self.n, self.k, *cuts, *steps, self.down) + b"".join(map(divisor, divisors))
+        numbers = struct.pack("10i", self.m, self.n, self.k, *cuts, *steps, self.down)
+        teams = bytes(first_teams(self.blocks // self.cluster, self.cluster, gpcs).tolist())
+        return numbers + b"".join(map(divisor, divisors)) + teams.ljust(MOST_CLUSTERS, b"\0")
 
 
 def divisor(value: int) -> bytes:
@@ -109,6 +120,10 @@ class PlanningHost(PaddingHost):
         """A block has a multiprocessor to itself whatever its tile, so any build of the kernel can answer."""
         return int(self.device.kernel("gemm").resident_clusters(32, cluster, SHARED_BYTES))
 
+    @cached_property
+    def gpcs(self) -> list[int]:
+        return gpc_sizes(self.resident)
+
     def tensor_map(self, matrix: Any, box: tuple[int, int]) -> bytes:
         return bytes(self.device.tensor_map(matrix, box, SWIZZLE, promotion=0))
 
@@ -129,7 +144,7 @@ class PlanningHost(PaddingHost):
                 plan.blocks,
                 threads,
                 *arguments,
-                plan.argument(self.defines["BAND"]),
+                plan.argument(self.defines["BAND"], self.gpcs),
                 shared=SHARED_BYTES,
                 cluster=plan.cluster,
                 dependent=bool(self.launches),

@@ -19,7 +19,7 @@ struct Divisor {
     __device__ uint32_t remainder(uint32_t dividend) const { return dividend - quotient(dividend) * value; }
 };
 
-// Teams are numbered down the columns of a band, so that those in progress share their operands in L2.
+// Teams are numbered down the columns of a band, so that neighbours in that order share their operands.
 struct Plan {
     int m, n, k;
     int stack, abreast;  // each 1, 2 or 4
@@ -28,6 +28,7 @@ struct Plan {
     int down;                          // teams, in a column of c
     Divisor teams, band_teams;         // in a slice, and in a band
     Divisor band_height, last_height;  // in teams
+    uint8_t first_teams[144];          // by cluster: see placement.py
 
     __device__ int team() const { return stack * abreast; }
     __device__ int mates() const { return stack + abreast - 1; }  // in a block's column or row of its team, with itself
@@ -53,7 +54,7 @@ __device__ inline int mate(const Plan& plan, int index) {
 class Tiles {
     const Plan& plan;
     const Seat seat;
-    uint32_t index = ptx::clusterid();
+    uint32_t index = plan.first_teams[ptx::clusterid()];
 
     __device__ void locate() {
         slice = plan.teams.quotient(index);

@@ -7,14 +7,15 @@ import pytest
 
 from kernels.gemm.hopper.host import Host as Narrow
 from kernels.gemm.hopper_fp32.host import Host as Splitting
+from kernels.gemm.placement import first_teams, gpc_sizes
 from kernels.gemm.plan import TILE_K, divisor
 
 # An H100's multiprocessors, in the groups that can hold a cluster.
-GROUPS = (18, 18, 18, 18, 16, 16, 16, 12)
+GROUPS = (18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2)
 
 
-def resident(cluster):
-    return sum(size // cluster for size in GROUPS)
+def resident(cluster, groups=GROUPS):
+    return sum(size // cluster for size in groups)
 
 
 def planner(kind, *sizes):
@@ -49,6 +50,24 @@ def test_the_choice_follows_the_shape(kind):
 def test_the_larger_operand_is_the_one_split_in_the_kernel():
     assert planner(Splitting, 50000, 100, 700).choose().transposed
     assert not planner(Splitting, 100, 50000, 700).choose().transposed
+
+
+@pytest.mark.parametrize("groups", [GROUPS, (18,) * 8, (18, 16, 16, 16, 16, 16, 10, 6), (14, 2)])
+def test_the_gpcs_follow_from_the_clusters_that_fit(groups):
+    assert gpc_sizes(lambda cluster: resident(cluster, groups)) == list(groups)
+
+
+def test_the_teams_of_a_gpc_are_consecutive():
+    # The GPC of each of 64 clusters of two, as read from %smid on an H100.
+    seen = np.array(list("lijk" + 4 * "abcdefgh" + 4 * "bcdefgh"))
+    teams = first_teams(len(seen), 2, list(GROUPS))
+    assert all(np.ptp(teams[seen == gpc]) == (seen == gpc).sum() - 1 for gpc in seen)
+
+
+@pytest.mark.parametrize(("count", "cluster"), [(1, 1), (132, 1), (39, 3), (7, 16), (40, 4)])
+def test_every_team_has_one_cluster_even_if_the_gpcs_were_misjudged(count, cluster):
+    for groups in (GROUPS, (2,)):
+        assert sorted(first_teams(count, cluster, list(groups))) == list(range(count))
 
 
 @pytest.mark.parametrize("value", [1, 2, 3, 7, 132, 2**16 + 1, 2**30 - 1, 2**30 + 1])

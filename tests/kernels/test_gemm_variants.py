@@ -40,7 +40,8 @@ def test_right_with_more_tiles_than_multiprocessors(spec):
     # A persistent block then takes several tiles, and the last band of them is short. The others are split along k.
     shapes = (3, 1571, 2056, 200), (1, 40001, 99, 450), (2, 3, 7, 50001), (1, 1, 260, 9001), (3, 1, 4100, 700)
     shapes += (1, 1, 1001, 3000), (2, 2, 50257, 70), (1, 13, 3001, 1001)  # a ragged b that few rows read as it lies
-    shapes += (1, 2051, 4309, 331), (1, 4309, 2051, 331)  # Both operands are large, and either is the larger.
+    # Large operands. The last step of k is so short that its rows' scales differ, and scattered stores follow it.
+    shapes += (1, 4309, 2051, 323), (1, 9001, 1283, 67)
     assert_correct(spec, [gemm(*sizes) for sizes in shapes], declines=declined_by(spec))
 
 

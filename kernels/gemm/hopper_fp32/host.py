@@ -10,27 +10,28 @@ BOX, SCALES = 32, 128
 STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh
 FEW_ROWS, FEW_RAGGED_ROWS = 8, 32  # up to which few_rows.cuh is quicker, with rows of b that TMA can take and without
 SPLITTING_THREADS = 128
-MANY_ROWS = 2048  # from which splitting b beforehand repays writing it and reading it back
+MANY_ROWS = 1536  # from which splitting b beforehand repays writing it and reading it back
 TILES = [(tile_m, tile_n) for tile_n in (64, 128) for tile_m in range(16, 129, 16)]
 COSTS = Costs(
     value_bytes=4,
-    step=0.318,
-    step_area=0.0418,
-    step_edge=0.00229,
+    step_area=0.0679,
+    step_column=0.00196,
     request_kb=0.00216,
-    l2_kb=0.000227,
-    memory_mb=0.378,
-    merging=4.1,
-    straddling=0.514,
-    tile=0.804,
-    store_area=0.228,
-    team=1.11,
-    splits=1.2,
-    splits_area=0.0306,
-    slices=2.44,
-    slice=0.162,
-    slices_mb=0.115,
-    split_a_mb=0.382,
+    l2_kb=0.000198,
+    memory_mb=0.294,
+    unmerged=0.474,
+    straddling=0.171,
+    tile=0.96,
+    store_area=0.291,
+    team=0.662,
+    splits=0.766,
+    split=0.0957,
+    slices=2.13,
+    slice=0.279,
+    slices_mb=0.0339,
+    step=0.376,
+    split_a_mb=0.236,
+    scattered_area=0.444,
 )
 
 
@@ -38,7 +39,9 @@ class Host(PlanningHost):
     def plans(self) -> Iterator[Plan]:
         m, n, k = self.sizes
         resident = cache(self.resident)
-        for rows, columns, transposed in ((m, n, False), (n, m, True)):
+        # Where both operands are split beforehand, transposing would only make the stores slower.
+        for transposed in (False,) if min(m, n) >= MANY_ROWS else (False, True):
+            rows, columns = (n, m) if transposed else (m, n)
             tiles = [tile for tile in TILES if tile[0] <= round_up(rows, 16) and tile[1] <= round_up(columns, 64)]
             yield from plans((rows, columns, k), tiles, PAIRS, resident, transposed)
 
@@ -46,7 +49,8 @@ class Host(PlanningHost):
         return COSTS.best(self.plans())
 
     def plan_defines(self, plan: Plan) -> dict[str, int]:
-        return {**plan.defines, "TRANSPOSED": int(plan.transposed), "SPLIT_B": int(plan.m >= MANY_ROWS)}
+        split_b = plan.m >= MANY_ROWS and not plan.transposed
+        return {**plan.defines, "TRANSPOSED": int(plan.transposed), "SPLIT_B": int(split_b)}
 
     def bind(self) -> None:
         m, n, _ = self.sizes

@@ -32,7 +32,7 @@ constexpr int BOX = 32;  // floats in a swizzled row of 128 bytes
 constexpr int BOXES = TRANSPOSED ? TILE_K / BOX : TILE_N / BOX, BOX_ROWS = TRANSPOSED ? TILE_N : TILE_K;
 // A dropped 2⁻²⁵ times a value under 2¹⁵ is at most 2⁻²⁴ of a sum from here up.
 constexpr float LEAST_SAFE_SUM = 1 << 14;
-static_assert(TILE_M % 16 == 0 && TILE_M <= 128 && (TILE_N == 64 || TILE_N == 128));
+static_assert(TILE_M % 16 == 0 && TILE_M <= 128 && (TILE_N == 64 || TILE_N == 128) && !(SPLIT_B && TRANSPOSED));
 
 struct Stage {
     half high[TILE_M][TILE_K], low[TILE_M][TILE_K];
@@ -67,9 +67,10 @@ __device__ void produce(Shared& shared, const ptx::TensorMap& halves, const ptx:
         } else {
 #pragma unroll
             for (int box = 0; box < BOXES; ++box) {
-                const int depth = step * TILE_K + TRANSPOSED * box * BOX, column = tile.column + !TRANSPOSED * box * BOX;
-                columns.load(shared.stages[stage].b[box], b, TRANSPOSED ? column : depth, TRANSPOSED ? depth : column,
-                             full);
+                if constexpr (TRANSPOSED)
+                    columns.load(shared.stages[stage].b[box], b, tile.column, step * TILE_K + box * BOX, full);
+                else
+                    columns.load(shared.stages[stage].b[box], b, step * TILE_K, tile.column + box * BOX, full);
             }
         }
         return stage;

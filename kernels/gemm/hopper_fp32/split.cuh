@@ -38,7 +38,7 @@ __device__ inline void split(float first, float second, float factor, uint32_t& 
     low = ptx::cvt_x2(x - rounded.x, y - rounded.y);
 }
 
-// What is split beforehand: a's rows, and with SPLIT_B then b's columns, each padded with zeros to whole teams of tiles.
+// What is split beforehand: a's rows, and with SPLIT_B then b's columns, each padded with zeros to whole teams.
 // They go into halves [step][high, low][line][TILE_K] and scales [step][line].
 struct Lines {
     int of_a, all;
@@ -88,5 +88,5 @@ extern "C" __global__ void split_ahead(const float* a, const float* b, half* hal
     if (warp < for_a)
         split_lines<TRANSPOSED, false>(a, halves, scales, m, k, lines, warp);
     else if (SPLIT_B && warp < steps * (lines.all / 8))
-        split_lines<!TRANSPOSED, true>(b, halves, scales, n, k, lines, warp - for_a);
+        split_lines<true, true>(b, halves, scales, n, k, lines, warp - for_a);
 }
