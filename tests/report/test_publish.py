@@ -106,6 +106,11 @@ def test_a_run_is_published_a_part_at_a_time():
         later.only(["gem"])
 
 
+def test_a_profile_is_published_though_its_workload_was_not_timed_in_that_folder():
+    run = Run("run", ladder(), profiles=[profile("naive", workload="conv")])
+    assert [run.only(names).profiles for names in ([], ["profiles"], ["conv"], ["gemm"])] == [run.profiles] * 3 + [[]]
+
+
 def test_a_machine_named_after_its_gpu_or_a_rung_spoils_nothing(monkeypatch):
     monkeypatch.setattr("socket.gethostname", lambda: "h100")
     monkeypatch.setenv("LOGNAME", "naive")

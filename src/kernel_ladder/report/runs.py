@@ -97,9 +97,9 @@ class Run:
 
     def only(self, names: Sequence[str]) -> "Run":
         """The named workloads and parts. Where none of one kind is named, all of that kind stay."""
-        known = [*PARTS, *self.workloads]
-        chosen = {choose("workload or part", name, known) for name in names}
-        parts, workloads = chosen & set(PARTS) or set(PARTS), chosen - set(PARTS) or set(self.workloads)
+        present = list(dict.fromkeys([*self.workloads, *(profile["workload"] for profile in self.profiles)]))
+        chosen = {choose("workload or part", name, [*PARTS, *present]) for name in names}
+        parts, workloads = chosen & set(PARTS) or set(PARTS), chosen - set(PARTS) or set(present)
 
         def kept(part: str, records: list[Record]) -> list[Record]:
             return [record for record in records if part in parts and record.workload in workloads]
