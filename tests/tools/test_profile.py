@@ -55,6 +55,7 @@ def test_each_kernel_gets_its_figures_and_its_limit():
         busy=(2_500_000, 255, 1024, 12.5, 40, 5, 85),
         tiled=(900_000, 32, 4096, 95, 90, 3, 70),
         tiny=(30_000, 32, 4, 12, 2, 1, 2),
+        persistent=(30_000, 168, 128, 12, 40, 10, 50),
     )
     found = {one.name: one for one in kernels.summarise(ncu.read_launches(printed), COMPILER_LOG, 132)}
     assert found["busy"] == kernels.KernelProfile(
@@ -63,6 +64,7 @@ def test_each_kernel_gets_its_figures_and_its_limit():
     assert found["streaming"].verdict == "limited by device memory"
     assert "shared-memory traffic" in found["tiled"].verdict
     assert "4 blocks for 132" in found["tiny"].verdict
+    assert "few warps" in found["persistent"].verdict
 
 
 def test_a_lack_of_permission_or_of_the_tool_says_what_to_do():
@@ -161,6 +163,13 @@ def test_profiles_a_rung(tmp_path):
     (kernel,) = profile["kernels"]
     assert kernel["registers"] > 8 and 0 < kernel["compute_share"] < 1 and 0 < kernel["occupancy"] <= 1
     assert profile["sanitizer"] == {"memcheck": "clean", "racecheck": "clean"}
+
+
+@pytest.mark.gpu
+@needs_tools
+def test_work_on_constants_is_left_out(tmp_path):
+    done = run_cli("profile", "cnn", "tensor_core", "--case", "test10", "--no-sanitize", cwd=tmp_path)
+    assert "first_convolution: " in done.stdout and "narrow: " not in done.stdout, done.stdout + done.stderr
 
 
 @pytest.mark.gpu

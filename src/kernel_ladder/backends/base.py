@@ -184,6 +184,9 @@ class Device(ABC):
         """What the compiler said of the builds that are in use."""
         return ""
 
+    def start_profiler(self) -> None:  # noqa: B027
+        """Tell a profiler that this process runs under, if any, to count from here on."""
+
     def ceilings(self) -> dict[str, float]:
         """Measured rates: `copy_gb_s`, `upload_gb_s`, `download_gb_s` and `<precision>_gflops`."""
         return {}

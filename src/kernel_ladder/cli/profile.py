@@ -102,4 +102,4 @@ def _add_rate(profile: Profile, spec: VariantSpec, task: Task, config: Config) -
     print(f"{spec.name}: {rate.time_ms:.4g} ms on {rate.threads} thread(s) of {device}, {rate.verdict}")
     print(f"  {rate.gb_s:.3g} GB/s of inputs and outputs: {rate.memory_share:.0%} of a large copy's rate")
     if rate.compute_share is not None:
-        print(f"  {rate.gflops:.3g} GFLOP/s: {rate.compute_share:.0%} of a float32 BLAS product's rate")
+        print(f"  {rate.gflops:.4g} GFLOP/s: {rate.compute_share:.0%} of a float32 BLAS product's rate")

@@ -192,6 +192,9 @@ class Executor:
     def compiler_log(self) -> dict[str, str]:
         return {"compiler_log": self.device.compiler_log()}
 
+    def start_profiler(self) -> None:
+        self.device.start_profiler()
+
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self.variant, method), "__func__", None) is not getattr(Variant, method)
 

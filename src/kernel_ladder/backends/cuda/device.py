@@ -6,6 +6,7 @@ from typing import Any
 
 from kernel_ladder.backends.c import load_library
 from kernel_ladder.backends.cuda import compiler
+from kernel_ladder.backends.cuda.bindings import bindings, checked
 from kernel_ladder.backends.cuda.gpu import GpuDevice
 from kernel_ladder.backends.cuda.host_function import HostFunction
 from kernel_ladder.backends.cuda.launch import Kernel, Module
@@ -42,6 +43,9 @@ class CudaDevice(GpuDevice):
 
     def compiler_log(self) -> str:
         return "".join(built.with_suffix(".log").read_text("utf-8") for built in self._builds)
+
+    def start_profiler(self) -> None:
+        checked(bindings.cuProfilerStart())
 
     def _load(self, name: str, defines: Mapping[str, Any]) -> Any:
         spec = self.spec.with_defines(defines)

@@ -16,6 +16,7 @@ COMPUTE = "sm__throughput.avg.pct_of_peak_sustained_elapsed"
 METRICS = (DURATION, REGISTERS, BLOCKS, OCCUPANCY, MEMORY, DRAM, COMPUTE)
 # A unit that is busy for this share of the time is what the kernel waits for.
 BUSY = 0.6
+FULL_GRID = 0.9  # blocks for each multiprocessor, from which the idle ones explain little
 SPILLS = re.compile(r"Function properties for (\S+)\s+\d+ bytes stack frame, (\d+) bytes spill stores")
 
 
@@ -64,8 +65,8 @@ def _limit(typical: dict[str, float], multiprocessors: int) -> str:
         return "limited by device memory" if dram >= memory - 0.02 else "limited by cache or shared-memory traffic"
     if compute >= BUSY:
         return "limited by arithmetic"
-    if typical[BLOCKS] < multiprocessors:
-        return f"limited by latency: {typical[BLOCKS]:.0f} blocks for {multiprocessors} multiprocessors"
+    if (blocks := round(typical[BLOCKS])) < FULL_GRID * multiprocessors:
+        return f"limited by latency: {blocks} block{'s' * (blocks > 1)} for {multiprocessors} multiprocessors"
     if typical[DURATION] < 10_000:
         return "too short to fill the GPU: starting and ending take much of its time"
     if occupancy < 0.3:

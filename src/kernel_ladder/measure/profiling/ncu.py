@@ -28,13 +28,14 @@ def profile_launches(
         launcher = [require_tool("ncu", "Nsight Compute"), "--csv", "--print-units", "base", "--log-file", str(log)]
         launcher += ["--force-overwrite", "--clock-control", "none", "--cache-control", "all"]
         launcher += ["--kernel-name", "regex:^(?!harness_)", "--launch-count", str(MAX_LAUNCHES)]
-        launcher += ["--print-kernel-base", "mangled"]
+        launcher += ["--print-kernel-base", "mangled", "--profile-from-start", "off"]
         try:
             with Worker(spec, config, [*launcher, "--metrics", ",".join(metrics)]) as worker:
                 worker.open()
                 device = worker.ask("build", ceilings=False, shape=tasks[0].shape)
                 for task in tasks:
                     trial = Trial(worker, task)
+                    worker.ask("start_profiler")  # Work on the constants is done by now, and is not kernel time.
                     for _ in range(passes):
                         trial.run_pass()
                 device |= worker.ask("compiler_log")
