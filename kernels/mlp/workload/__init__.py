@@ -54,14 +54,7 @@ class Mlp(kl.Workload):
     sweeps: ClassVar = {
         "batch_size": {"samples": 4096, "epochs": 1, "learning_rate": 0.01, "batch_size": [1, 4, 16, 64, 256, 1024]}
     }
-    sweep_variants: ClassVar = (
-        "cpu_simd",
-        "streams",
-        "fused",
-        "fused_tensor_core",
-        "persistent",
-        "persistent_tensor_core",
-    )
+    sweep_variants: ClassVar = ("cpu_simd", "streams", "fused", "persistent", "persistent_tensor_core")
     shapes: ClassVar = {
         "minibatch": {},
         "wide": WIDE,
