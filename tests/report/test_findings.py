@@ -4,7 +4,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from sample_records import CPU, disturbed, ladder, record, result, shape, sweep, untimed
+from sample_records import CPU, disturbed, ladder, record, result, shape, sweep, timing, untimed
 
 from kernel_ladder.report.crossings import leads, sweep_text
 from kernel_ladder.report.findings import against_peers, losses, overview, scores
@@ -144,6 +144,12 @@ def test_a_history_follows_one_machine_and_one_size():
         ["naive, square", "2.00 ms", "tie: 2.02 ms", "faster: 1.00 ms", "–", "m=64, n=64, k=64"],
         ["naive, square", "–", "–", "–", "9.00 ms", "m=8"],
     ]
+
+
+def test_history_shows_the_preparation_that_makes_an_older_time_a_tie():
+    older = result(1.0, older_rule=True, preparation=timing(2.0))
+    runs = [Run(day, [record("naive", timed, created=day)]) for day, timed in (("2026-01", older), ("2026-02", 3.0))]
+    assert histories(runs)[0].tables["gemm"].rows[0][1:3] == ["1.00 ms + 2.00 ms to prepare", "tie: 3.00 ms"]
 
 
 def test_a_suites_share_correct_and_fast_p():

@@ -9,7 +9,7 @@ from kernel_ladder.report.rows import Row, grouped
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.tables import case_label, time_cell
 from kernel_ladder.report.text_table import Cell, TextTable
-from kernel_ladder.report.units import MISSING, sizes_text
+from kernel_ladder.report.units import MISSING, duration, sizes_text
 from kernel_ladder.spec.ladders import ladder_order
 
 OLDER = " (older rule)"
@@ -80,10 +80,16 @@ def _history_cells(line: dict[int, Row], count: int) -> list[str]:
             cells.append(Cell(row.result.status, "failed") if row else Cell(MISSING))
             continue
         word = change_between(last, row).verdict if last else ""
-        cells.append(Cell(f"{word}: {time_cell(row)}" if word else time_cell(row), word.replace(" ", "-")))
+        cells.append(Cell(f"{word}: {_compared_time(row)}" if word else _compared_time(row), word.replace(" ", "-")))
         last = row
     newest = line[max(line)]
     return [f"{newest.name}, {case_label(newest)}", *cells, _sizes(newest)]
+
+
+def _compared_time(row: Row) -> str:
+    """A verdict against today's rule allows for the preparation that the older one left out."""
+    left_out = row.result.preparation if row.result.older_rule else None
+    return time_cell(row) + (f" + {duration(left_out.median_ms)} to prepare" if left_out else "")
 
 
 def _heading(run: Run) -> str:
