@@ -12,6 +12,7 @@ from kernel_ladder.report import publishing
 from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.headline import generated_files
 from kernel_ladder.report.runs import PUBLISHED, REFERENCE_RUN, Run, load_run
+from kernel_ladder.report.site import build_site
 from kernel_ladder.report.summary import summary_csv
 
 
@@ -44,7 +45,7 @@ def test_no_name_or_path_is_published(tmp_path):
 
     files = texts(PUBLISHED / "desk")
     names = {"summary.csv", "gemm/USER_fast.json", "sweeps/gemm/naive.json", "profiles/gemm/USER_fast.json"}
-    assert set(files) == names
+    assert set(files) == {*names, "sweeps/summary.csv"}
     for text in files.values():
         assert not re.findall(f"jdoe|ksmith|lab7|example|secret|week|{tmp_path.name}", text, re.IGNORECASE)
     (kept,) = load_run(PUBLISHED / "desk").records
@@ -104,6 +105,17 @@ def test_a_run_is_published_a_part_at_a_time():
         publishing.publish(later.only(["sweeps"]), "desk", merges=True)
     with pytest.raises(InputError, match="gem"):
         later.only(["gem"])
+
+
+def test_the_site_links_a_summary_of_each_part():
+    parts = {"shapes": [record("hopper", shape(1.0, 8))], "sweeps": [sweep("naive", {1: 1.0, 2: 3.0})]}
+    publishing.publish(Run("", ladder(), **parts), "desk")
+    front = build_site()
+    tables = re.findall(r'<a href="([^"]+\.csv)"', front.read_text())
+    assert tables == ["desk/summary.csv", "desk/shapes/summary.csv", "desk/sweeps/summary.csv"]
+    assert all((front.parent / table).read_text() == (PUBLISHED / table).read_text() for table in tables)
+    swept = csv.DictReader((PUBLISHED / tables[-1]).read_text().splitlines())
+    assert [(row["variant"], float(row["kernel_ms"])) for row in swept] == [("naive", 1.0), ("naive", 3.0)]
 
 
 def test_a_profile_is_published_though_its_workload_was_not_timed_in_that_folder():
@@ -198,8 +210,9 @@ def test_published_summaries_agree_with_their_records():
     folders = list((REPOSITORY / PUBLISHED).glob("*/"))
     assert REFERENCE_RUN in folders
     for folder in folders:
-        stored = csv.DictReader((folder / "summary.csv").read_text(encoding="utf-8").splitlines())
-        fresh = csv.DictReader(summary_csv(load_run(folder).rows).splitlines())
-        # A run that an earlier release published has fewer columns.
-        for old, new in zip(stored, fresh, strict=True):
-            assert old.items() <= new.items()
+        for path, rows in load_run(folder).summaries.items():
+            # A run that an earlier release published has fewer tables and columns.
+            if folder == REFERENCE_RUN or (folder / path).exists():
+                stored = csv.DictReader((folder / path).read_text(encoding="utf-8").splitlines())
+                for old, new in zip(stored, csv.DictReader(summary_csv(rows).splitlines()), strict=True):
+                    assert old.items() <= new.items()

@@ -52,6 +52,12 @@ class Run:
         return make_rows(self.sweeps)
 
     @property
+    def summaries(self) -> dict[str, list[Row]]:
+        """The rows of each table, by its path in a results folder."""
+        optional = {"shapes/summary.csv": self.shape_rows, "sweeps/summary.csv": self._swept}
+        return {"summary.csv": self.rows} | {path: rows for path, rows in optional.items() if rows}
+
+    @property
     def all_rows(self) -> list[Row]:
         return self.rows + self.shape_rows + self._swept
 

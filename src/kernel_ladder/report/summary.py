@@ -26,9 +26,8 @@ def summary_csv(rows: Sequence[Row]) -> str:
 
 
 def write_summaries(run: Run, folder: Path) -> None:
-    write_text(folder / "summary.csv", summary_csv(run.rows))
-    if run.shapes:
-        write_text(folder / "shapes" / "summary.csv", summary_csv(run.shape_rows))
+    for path, rows in run.summaries.items():
+        write_text(folder / path, summary_csv(rows))
 
 
 def _values(row: Row) -> dict[str, Any]:
