@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernel_ladder.backends import cuda
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
 from kernel_ladder.measure.profiling import MissingTool
 from kernel_ladder.measure.profiling.sanitizer import CLEAN, sanitize
 from kernel_ladder.measure.task import Task
@@ -27,6 +27,7 @@ CACHE_DIR = str(REPOSITORY / "results" / ".cache")
 # The only reasons for which a kernel's test may skip: this machine lacks a tool, a library or a device.
 ABSENT = re.compile(
     r"not installed|was not found|was found|no .*(platform|device|compiler)|needs (compute capability|nvcc|CUDA)"
+    rf"|{BROKEN_COMPILER} .*newer OpenCL runtime"
 )
 QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "tolerated_load": 4096, "time_budget_s": 0.005}
 

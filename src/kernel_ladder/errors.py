@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+# Starts the reason of a skip that is tried again: mending a compiler need not change its version.
+BROKEN_COMPILER = "the compiler here fails even on an empty source"
+
 
 class LadderError(Exception):
     """An expected failure whose message names the cause."""

@@ -4,7 +4,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support import make_case, make_task, quick_config, variants
+from support import ABSENT, make_case, make_task, quick_config, variants
 
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.opencl import installed_runtimes
@@ -62,7 +62,10 @@ def edited_normalize(tmp_path, old, new):
 
 def run_small(spec, **changes):
     config = quick_config(**{"opencl_devices": ["pocl"], **changes})
-    return run_variant(spec, [make_case("normalize", count=70_001)], config)
+    record = run_variant(spec, [make_case("normalize", count=70_001)], config)
+    if record.status == "skipped" and ABSENT.search(record.worst.reason):
+        pytest.skip(record.worst.reason)
+    return record
 
 
 def test_a_row_for_each_device_named_like_the_other_back_ends():
@@ -122,6 +125,14 @@ def test_a_mistake_is_named(tmp_path, old, new, status, cause):
     (result,) = run_small(edited_normalize(tmp_path, old, new)).results
     assert result.status == status
     assert cause in result.reason
+
+
+def test_a_runtime_that_can_build_nothing_is_a_skip(monkeypatch):
+    run_small(read_variant(NORMALIZE))
+    monkeypatch.setenv("POCL_EXTRA_BUILD_FLAGS", "-cl-no-such-option")
+    config = quick_config(opencl_devices=["pocl"])
+    (result,) = run_variant(read_variant(NORMALIZE), [make_case("normalize", count=70)], config).results
+    assert result.status == "skipped" and "install a newer OpenCL runtime" in result.reason
 
 
 def test_work_on_the_host_is_on_the_clock(tmp_path):

@@ -10,7 +10,7 @@ from support import CACHE_DIR, REPOSITORY, quick_config
 from kernel_ladder.backends.cuda import compiler, target
 from kernel_ladder.backends.cuda.target import Target, dotted, parse_version
 from kernel_ladder.backends.toolchain import built_signatures
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
 from kernel_ladder.spec.variants import list_variants, read_variant
 
 pytestmark = pytest.mark.skipif(target.nvcc_version() is None, reason="nvcc is not installed")
@@ -36,7 +36,7 @@ def assert_compiles(spec, card):
     try:
         built = compiler.compile_variant(spec, card, CACHE_DIR)
     except Unsupported as error:
-        assert spec.toolkit, error
+        assert spec.toolkit and BROKEN_COMPILER not in str(error), error
         pytest.skip(str(error))
     assert built_signatures(built)
     assert b"__cuda_syscall_cp_async_bulk" not in built.read_bytes(), "a TMA copy became a call"

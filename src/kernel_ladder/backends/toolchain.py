@@ -4,16 +4,18 @@ import errno
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from kernel_ladder.backends.signature import Signature
-from kernel_ladder.errors import VariantError
+from kernel_ladder.errors import BROKEN_COMPILER, Unsupported, VariantError
 from kernel_ladder.files import atomic_path, content_key, file_sha256, scratch_folder, write_text
 from kernel_ladder.spec.sources import kernel_files, listed_files, macro_flags
 from kernel_ladder.spec.variants import VariantSpec
@@ -21,6 +23,7 @@ from kernel_ladder.spec.variants import VariantSpec
 BUILD_FORMAT = 2
 COMPILER_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 LEAST_SCRATCH_BYTES = 64 << 20
+NO_COMPILE = "does not compile: "
 
 
 class BuildStorageError(OSError):
@@ -56,9 +59,32 @@ def build_variant(
     spec: VariantSpec, compiler: Sequence[str], flags: Sequence[str], suffix: str, cache_dir: str, **options: Any
 ) -> Path:
     """Compile the variant's kernel source, with the further `options` of `build`."""
-    include_dirs = [*spec.include_dirs, *options.pop("include_dirs", ())]
-    all_flags = [*flags, *define_flags(spec)]
-    return build(kernel_files(spec), compiler, all_flags, suffix, cache_dir, include_dirs, **options)
+    files, our_dirs = kernel_files(spec), options.pop("include_dirs", ())
+
+    def compile_nothing() -> None:
+        with scratch_folder() as scratch:
+            empty = scratch / files[0].name
+            empty.write_text("typedef int nothing;")  # ISO C wants a declaration.
+            build([empty], compiler, flags, suffix, str(scratch), our_dirs)
+
+    all_flags, include_dirs = [*flags, *define_flags(spec)], [*spec.include_dirs, *our_dirs]
+    with fairly_blamed(compile_nothing, f"mend or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"):
+        return build(files, compiler, all_flags, suffix, cache_dir, include_dirs, **options)
+
+
+@contextmanager
+def fairly_blamed(compile_nothing: Callable[[], object], remedy: str) -> Iterator[None]:
+    """An error that an empty source gets too, with none of the variant's flags or folders, is the machine's."""
+    try:
+        yield
+    except VariantError as error:
+        try:
+            compile_nothing()
+        except VariantError as control:
+            cause = str(control).partition("\n")[0]
+            if cause == str(error).partition("\n")[0]:
+                raise Unsupported(f"{BROKEN_COMPILER} ({cause.removeprefix(NO_COMPILE)}); {remedy}") from None
+        raise
 
 
 def build(
@@ -116,7 +142,7 @@ def compiler_message(printed: str) -> str:
     """The compiler's words from its first error on."""
     lines = printed.strip().splitlines()
     first = next((index for index, line in enumerate(lines) if re.search(r"\b(error|fatal)\b", line)), 0)
-    return "does not compile: " + "\n".join(lines[first : first + 20])
+    return NO_COMPILE + "\n".join(lines[first : first + 20])
 
 
 def _compile(

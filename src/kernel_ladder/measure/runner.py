@@ -15,7 +15,7 @@ from kernel_ladder.backends import device_keys
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.backends.cuda import compiler, require_gpu
 from kernel_ladder.backends.toolchain import package_versions
-from kernel_ladder.errors import InputError, LadderError, Unsupported, VariantError, WrongResult
+from kernel_ladder.errors import BROKEN_COMPILER, InputError, LadderError, Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.isolation import machine_to_itself
 from kernel_ladder.measure.record import Record, Result, Status
 from kernel_ladder.measure.results import fill_in
@@ -208,11 +208,13 @@ class _Entrant:
             self.options.on_wrong(error.outputs, error.find_expected())
         if status != "skipped":
             self._close()
-        elif self.config["require_gpu"] and BACKENDS[self.spec.backend].needs_gpu and self._lacks_gpu():
+        elif self.config["require_gpu"] and BACKENDS[self.spec.backend].needs_gpu and self._lacks_gpu(error):
             result.status, result.reason = "failed", f"require_gpu is set, but {error}"
 
-    def _lacks_gpu(self) -> bool:
+    def _lacks_gpu(self, error: LadderError) -> bool:
         """A missing extra, or a shape that a kernel declines, is a skip even under `require_gpu`."""
+        if str(error).startswith(BROKEN_COMPILER):
+            return True
         if self.device:
             return False
         try:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from kernel_ladder.errors import InputError
+from kernel_ladder.errors import BROKEN_COMPILER, InputError
 from kernel_ladder.files import content_key, write_text
 from kernel_ladder.measure.record import Record
 from kernel_ladder.pipeline.selection import Benchmark
@@ -48,8 +48,12 @@ def put_together(entries: Sequence[Record]) -> Record:
 
 
 def due(cases: Sequence[Case], entries: Mapping[str, Record]) -> list[Case]:
-    """A failure is tried again, since its cause may lie outside the key."""
-    return [case for case in cases if case.name not in entries or entries[case.name].is_failure]
+    return [case for case in cases if case.name not in entries or _may_heal(entries[case.name])]
+
+
+def _may_heal(entry: Record) -> bool:
+    """The cause of a failure or of a broken compiler may lie outside the key."""
+    return entry.is_failure or any(result.reason.startswith(BROKEN_COMPILER) for result in entry.results)
 
 
 def timed_folder(job: Benchmark) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_ladder.backends import c
-from kernel_ladder.backends.toolchain import build, define_flags, tool_version
+from kernel_ladder.backends.toolchain import build, build_variant, define_flags, tool_version
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.files import atomic_path, content_key, file_sha256, write_text
 from kernel_ladder.spec.config import Config
@@ -97,9 +97,9 @@ def export_builds(specs: Sequence[VariantSpec], folder: Path, config: Config) ->
 
 
 def _compile(spec: VariantSpec | None, compiler: Compiler, config: Config) -> Build:
+    how = compiler.command, compiler.flags, ".so", config["cache_dir"]
+    library = build_variant(spec, *how) if spec else build([WHERE_SOURCE], *how)
     flags = compiler.flags + (define_flags(spec) if spec else [])
-    include_dirs = spec.include_dirs if spec else []
-    library = build(_sources(spec), compiler.command, flags, ".so", config["cache_dir"], include_dirs)
     return Build(library, tool_version(*compiler.command), " ".join(flags))
 
 

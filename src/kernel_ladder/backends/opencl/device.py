@@ -22,13 +22,17 @@ from kernel_ladder.backends.opencl.memory import OpenclBuffer, Region
 from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit, whole_source
 from kernel_ladder.backends.opencl.signatures import program_signatures
 from kernel_ladder.backends.signature import Signature, find_signature
-from kernel_ladder.backends.toolchain import define_flags, package_versions
+from kernel_ladder.backends.toolchain import define_flags, fairly_blamed, package_versions
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.variants import VariantSpec
 
 # For a GPU whose last cache OpenCL does not report: as large as any on sale.
 USUAL_EVICTION_BYTES = 256 << 20
 LAUNCH_GAP_MS = 1.0  # more than queueing a few commands and waking up after them takes
+NEWER_RUNTIME = (
+    "install a newer OpenCL runtime: for a CPU, pocl-cpu from conda-forge, "
+    "with OCL_ICD_VENDORS set to that environment's etc/OpenCL/vendors"
+)
 
 
 class OpenclDevice(Device):
@@ -49,7 +53,8 @@ class OpenclDevice(Device):
         self._pci_address, self._limits = nvidia.find_gpu(hardware.name) if is_nvidia else (None, None)
 
     def build(self) -> None:
-        program, self.spec = build_to_fit(self.context, self.spec)
+        with fairly_blamed(lambda: build_program(self.context, "kernel void nothing() {}", FLAGS), NEWER_RUNTIME):
+            program, self.spec = build_to_fit(self.context, self.spec)
         self._programs = {str(self.spec.defines): self._described(program, self.spec)}
 
     # For variants
