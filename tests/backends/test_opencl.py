@@ -4,10 +4,11 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support import ABSENT, make_case, make_task, quick_config, variants
+from support import make_case, make_task, quick_config, variants
 
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.opencl import installed_runtimes
+from kernel_ladder.errors import BROKEN_COMPILER
 from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.measure.trial import Trial
 from kernel_ladder.measure.worker import Worker
@@ -63,7 +64,7 @@ def edited_normalize(tmp_path, old, new):
 def run_small(spec, **changes):
     config = quick_config(**{"opencl_devices": ["pocl"], **changes})
     record = run_variant(spec, [make_case("normalize", count=70_001)], config)
-    if record.status == "skipped" and ABSENT.search(record.worst.reason):
+    if record.status == "skipped" and record.worst.reason.startswith(BROKEN_COMPILER):
         pytest.skip(record.worst.reason)
     return record
 

@@ -211,8 +211,8 @@ def test_published_summaries_agree_with_their_records():
     assert REFERENCE_RUN in folders
     for folder in folders:
         for path, rows in load_run(folder).summaries.items():
-            # A run that an earlier release published has fewer tables and columns.
-            if folder == REFERENCE_RUN or (folder / path).exists():
+            # A run that an earlier release published has fewer columns, and no table of its sweeps.
+            if folder == REFERENCE_RUN or path != "sweeps/summary.csv" or (folder / path).exists():
                 stored = csv.DictReader((folder / path).read_text(encoding="utf-8").splitlines())
                 for old, new in zip(stored, csv.DictReader(summary_csv(rows).splitlines()), strict=True):
                     assert old.items() <= new.items()
