@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from kernel_ladder.backends import cuda
+from kernel_ladder.backends.cuda.target import nvcc_version
 from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
 from kernel_ladder.measure.profiling import MissingTool
 from kernel_ladder.measure.profiling.sanitizer import CLEAN, sanitize
@@ -30,6 +31,7 @@ ABSENT = re.compile(
     rf"|{BROKEN_COMPILER} .*newer OpenCL runtime"
 )
 QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "tolerated_load": 4096, "time_budget_s": 0.005}
+needs_nvcc = pytest.mark.skipif(nvcc_version() is None, reason="nvcc is not installed")
 
 
 def quick_config(**changes):

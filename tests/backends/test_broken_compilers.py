@@ -1,18 +1,15 @@
 """A compiler that can build nothing is the machine's fault, and no variant or student is blamed for it."""
 
-import csv
-
 import pytest
-from pipeline.folders import add_variant, snakemake, statuses
+from pipeline.folders import add_variant, snakemake, statuses, summary_rows
 from starters import write_starter
-from support import QUICK, make_case, quick_config, run_cli
+from support import QUICK, make_case, needs_nvcc, quick_config, run_cli
 
 from kernel_ladder.backends.cuda import compiler
 from kernel_ladder.errors import BROKEN_COMPILER, Unsupported, VariantError
 from kernel_ladder.measure import runner
 from kernel_ladder.spec.variants import find_variant, read_variant
 
-needs_nvcc = pytest.mark.skipif(compiler.nvcc_version() is None, reason="nvcc is not installed")
 KERNEL = "__global__ void nothing() {}\nvoid solve() { nothing<<<1, 1>>>(); }\n"
 
 
@@ -55,8 +52,7 @@ def test_a_submission_is_not_run_until_the_compiler_is_mended(tmp_path, linker):
         sizes = ["--set=m=8", "--set=n=8", "--set=k=8"]
         done = run_cli("grade", "gemm", "class", "--no-sandbox", *sizes, *config, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        with (tmp_path / "grades/leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
-            return next(row["status"] for row in csv.DictReader(file) if row["name"] == "right")
+        return next(row["status"] for row in summary_rows(tmp_path, "grades/leaderboard.csv") if row["name"] == "right")
 
     assert status() == "not run"
     linker.touch()

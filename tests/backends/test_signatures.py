@@ -6,17 +6,15 @@ from importlib.util import find_spec
 
 import pytest
 from one_file import run_gemm
-from support import CACHE_DIR, quick_config, write_gemm_variant
+from support import CACHE_DIR, needs_nvcc, quick_config, write_gemm_variant
 
 from kernel_ladder.backends.cuda.compiler import compile_variant, report_without_gpu
-from kernel_ladder.backends.cuda.target import nvcc_version
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
 from kernel_ladder.backends.signature import find_signature, whole_sizes
 from kernel_ladder.backends.toolchain import built_signatures
 from kernel_ladder.errors import InputError, VariantError
 from kernel_ladder.spec.variants import read_variant
 
-needs_nvcc = pytest.mark.skipif(nvcc_version() is None, reason="nvcc is not installed")
 USUAL = "void gemm(const float* a, const float* b, float* c, int rows, int n, int k) {"
 TWIN = f"#if 0\n{USUAL.replace('int', 'float')}}}\n#endif\n"
 KERNELS = """

@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import CACHE_DIR, REPOSITORY, quick_config
+from support import CACHE_DIR, REPOSITORY, needs_nvcc, quick_config
 
 from kernel_ladder.backends.cuda import compiler, target
 from kernel_ladder.backends.cuda.target import Target, dotted, parse_version
@@ -13,7 +13,7 @@ from kernel_ladder.backends.toolchain import built_signatures
 from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
 from kernel_ladder.spec.variants import list_variants, read_variant
 
-pytestmark = pytest.mark.skipif(target.nvcc_version() is None, reason="nvcc is not installed")
+pytestmark = needs_nvcc
 
 SHIPPED = list_variants(quick_config(kernel_dirs=[str(REPOSITORY / "examples/softmax")]))
 CUDA_VARIANTS = [spec for spec in SHIPPED if spec.source and spec.source.suffix == ".cu"]

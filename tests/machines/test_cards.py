@@ -7,7 +7,7 @@ import numpy as np
 import pynvml
 import pytest
 from stand_in_driver import Card, plug_in, plug_in_nvml
-from support import quick_config
+from support import needs_nvcc, quick_config
 
 from kernel_ladder.backends import cuda
 from kernel_ladder.backends.base import as_skip
@@ -17,7 +17,6 @@ from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.spec.precision import PRECISIONS, satisfies
 
 H100 = {"name": "NVIDIA H100", "capability": (9, 0), "shared_bytes": 227 << 10}
-needs_nvcc = pytest.mark.skipif(target.nvcc_version() is None, reason="nvcc is not installed")
 
 
 def open_card(monkeypatch, card, backend="torch", **changes):
