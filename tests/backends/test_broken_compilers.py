@@ -5,7 +5,9 @@ from pipeline.folders import add_variant, snakemake, statuses, summary_rows
 from starters import write_starter
 from support import QUICK, make_case, needs_nvcc, quick_config, run_cli
 
+from kernel_ladder.backends import c
 from kernel_ladder.backends.cuda import compiler
+from kernel_ladder.backends.openacc import builds
 from kernel_ladder.errors import BROKEN_COMPILER, Unsupported, VariantError
 from kernel_ladder.measure import runner
 from kernel_ladder.spec.variants import find_variant, read_variant
@@ -57,6 +59,12 @@ def test_a_submission_is_not_run_until_the_compiler_is_mended(tmp_path, linker):
     assert status() == "not run"
     linker.touch()
     assert status() == "pass"
+
+
+def test_an_offload_compiler_that_cannot_build_the_harnesss_own_probe(tmp_path, linker, monkeypatch):
+    monkeypatch.setattr(builds, "offload_compiler", lambda: builds.Compiler(c.compiler(), builds.GCC_FLAGS, ()))
+    with pytest.raises(Unsupported, match=f"{BROKEN_COMPILER} .*no linker"):
+        builds.find_build(None, quick_config(cache_dir=str(tmp_path / "cache")))
 
 
 @needs_nvcc

@@ -59,17 +59,8 @@ def build_variant(
     spec: VariantSpec, compiler: Sequence[str], flags: Sequence[str], suffix: str, cache_dir: str, **options: Any
 ) -> Path:
     """Compile the variant's kernel source, with the further `options` of `build`."""
-    files, our_dirs = kernel_files(spec), options.pop("include_dirs", ())
-
-    def compile_nothing() -> None:
-        with scratch_folder() as scratch:
-            empty = scratch / files[0].name
-            empty.write_text("typedef int nothing;")  # ISO C wants a declaration.
-            build([empty], compiler, flags, suffix, str(scratch), our_dirs)
-
-    all_flags, include_dirs = [*flags, *define_flags(spec)], [*spec.include_dirs, *our_dirs]
-    with fairly_blamed(compile_nothing, f"mend or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"):
-        return build(files, compiler, all_flags, suffix, cache_dir, include_dirs, **options)
+    options |= {"own_flags": define_flags(spec), "own_dirs": spec.include_dirs}
+    return build(kernel_files(spec), compiler, flags, suffix, cache_dir, **options)
 
 
 @contextmanager
@@ -97,20 +88,30 @@ def build(
     target: str = "",
     epilogue: str = "",
     read: Callable[[Path], list[Signature]] = lambda _: [],
+    own_flags: Sequence[str] = (),
+    own_dirs: Sequence[Path] = (),
 ) -> Path:
     """Compile the first of `files`, unless the same build exists whole. The compiler's words go beside it, as .log.
 
     `target` names whatever else the result depends on, and `epilogue` is added to the source. `read` gets the
-    result among the compiler's other files, and `built_signatures` gives what it found.
+    result among the compiler's other files, and `built_signatures` gives what it found. The source answers for
+    `own_flags` and `own_dirs`, and the machine for the others.
     """
     from filelock import FileLock
 
+    def compile_nothing() -> None:
+        with scratch_folder() as source_folder, scratch_folder() as scratch:
+            empty = source_folder / files[0].name
+            empty.write_text("typedef int nothing;")  # ISO C wants a declaration.
+            _compile(empty, "", compiler, flags, [source_folder, *include_dirs], scratch / f"built{suffix}")
+
+    all_flags, remedy = [*flags, *own_flags], f"mend or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"
     environment = [os.environ.get(name) for name in COMPILER_VARIABLES]
     tool = [*compiler[1:], tool_version(*compiler), environment]
     hashes = [file_sha256(path) for path in files]
-    key = content_key(BUILD_FORMAT, files[0].name, hashes, tool, flags, target, epilogue)
+    key = content_key(BUILD_FORMAT, files[0].name, hashes, tool, all_flags, target, epilogue)
     artifact = Path(cache_dir).resolve() / "build" / f"{key[:24]}{suffix}"
-    folders = [files[0].parent, *include_dirs]
+    folders = [files[0].parent, *own_dirs, *include_dirs]
     if _is_whole(artifact, folders):
         return artifact
     require_utf8(files)
@@ -119,7 +120,8 @@ def build(
         with FileLock(artifact.with_suffix(".lock")), scratch_folder() as scratch:
             if not _is_whole(artifact, folders):
                 built = scratch / f"built{suffix}"
-                printed, depends = _compile(files[0], epilogue, compiler, flags, folders, built)
+                with fairly_blamed(compile_nothing, remedy):
+                    printed, depends = _compile(files[0], epilogue, compiler, all_flags, folders, built)
                 _store(built, artifact, printed, depends, read(built))
     except OSError as error:
         place = error.filename or artifact.parent

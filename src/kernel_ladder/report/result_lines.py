@@ -3,6 +3,7 @@
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import time_ratio, verdict
+from kernel_ladder.report.units import figure
 
 
 def print_record(record: Record) -> None:
@@ -32,7 +33,7 @@ def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     if result.end_to_end:
         lines.append(("end to end", _spread(result.end_to_end)))
     rates = [(result.flops, "GFLOP/s"), (result.bytes, "GB/s")]
-    rate = ", ".join(f"{amount / kernel.median_ms / 1e6:,.1f} {unit}" for amount, unit in rates if amount)
+    rate = ", ".join(f"{figure(amount / kernel.median_ms / 1e6)} {unit}" for amount, unit in rates if amount)
     share = f", {result.limit_ms / kernel.median_ms:.1%} of the physical limit" if result.limit_ms else ""
     lines += [("rate", rate + share), ("error", f"{result.error:.2g} ({result.precision or record.precision})")]
     score = dict(result.score)
