@@ -48,8 +48,6 @@ class Costs:
     latency: float = 0  # of a load, which the other stages of the ring must cover
     first_kb: float = 0  # of the first step, which nothing hides
     received_kb: float = 0  # by one block, whoever asked for it
-    overhang_row: float = 0  # of a step that TMA fills with zeros, which is slower than reading it
-    overhang_column: float = 0
     split_a_mb: float = 0  # of the operand that is split beforehand
     scattered_area: float = 0  # of every transposed tile whose rows start within a sector of 32 bytes
 
@@ -73,10 +71,6 @@ class Costs:
         steps, blocks = plan.waves * plan.steps, plan.blocks
         arithmetic = self.step + plan.tile_n * (plan.tile_m / 1024 * self.step_area + self.step_column)
         asked_kb = a_kb / plan.abreast + b_kb / plan.stack
-        zeros = (
-            np.minimum(plan.down * plan.stack * plan.tile_m - plan.m, plan.tile_m) / plan.abreast * self.overhang_row
-        )
-        zeros += np.minimum(plan.across * plan.abreast * plan.tile_n - plan.n, plan.tile_n) * self.overhang_column
         handing_back = (plan.stack + plan.abreast - 2) * self.step_mate
         # A GPC's plain reads of one line are merged on their way to L2. Multicast reads seem not to be.
         height, width = gpc_rectangle(plan)
@@ -88,7 +82,7 @@ class Costs:
             steps * (arithmetic + handing_back),
             steps * (self.least_step + handing_back),
             steps * self.latency / (stages(plan) - 1),
-            steps * (asked_kb * self.request_kb + zeros),
+            steps * asked_kb * self.request_kb,
             steps * (a_kb + b_kb) * self.received_kb,
             steps * blocks * (merged_kb + asked_kb * self.unmerged) * self.l2_kb,
             memory,

@@ -70,6 +70,11 @@ class Plan:
         return ceil_div(self.down, np.clip(self.down / square, 1, self.down).astype(int))
 
     @property
+    def last_corner(self) -> tuple[int, int]:
+        """The last tile's row and column, where its loads and stores still start on sectors of 32 bytes."""
+        return max(round_up(self.m, 8) - self.tile_m, 0), max(round_up(self.n, 16) - self.tile_n, 0)
+
+    @property
     def defines(self) -> dict[str, int]:
         return {"TILE_M": self.tile_m, "TILE_N": self.tile_n, "FEW_ROWS": 0}
 
@@ -79,7 +84,7 @@ class Plan:
         cuts = self.stack, self.abreast, self.splits, self.slices
         steps = divmod(ceil_div(self.k, TILE_K), self.splits * self.slices)
         divisors = self.down * self.across, height * self.across, height, self.down % height or height
-        numbers = struct.pack("10i", self.m, self.n, self.k, *cuts, *steps, self.down)
+        numbers = struct.pack("12i", self.m, self.n, self.k, *cuts, *steps, self.down, *self.last_corner)
         teams = bytes(first_teams(self.blocks // self.cluster, self.cluster, gpcs).tolist())
         return numbers + b"".join(map(divisor, divisors)) + teams.ljust(MOST_CLUSTERS, b"\0")
 

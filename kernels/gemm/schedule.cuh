@@ -4,6 +4,9 @@
 // neighbouring tiles, whose blocks each load a share of what they have in common and multicast it. Where tiles are too
 // few to fill the GPU, k is cut as well: into `splits` that a cluster adds up in shared memory, times `slices` that
 // different clusters leave in global memory for add_slices.
+//
+// A tile that would hang over the edge of c moves back inside it, and repeats some of its neighbour's work, because TMA
+// takes nearly twice as long to fill a box with zeros as to read it.
 #pragma once
 #include "gemm/slices.cuh"
 #include "pipeline.cuh"
@@ -26,6 +29,7 @@ struct Plan {
     int splits, slices;
     int steps, longer;                 // Each part of k has `steps`, and the first `longer` parts have one more.
     int down;                          // teams, in a column of c
+    int last_row, last_column;         // at which a tile may start
     Divisor teams, band_teams;         // in a slice, and in a band
     Divisor band_height, last_height;  // in teams
     uint8_t first_teams[144];          // by cluster: see placement.py
@@ -63,12 +67,15 @@ class Tiles {
         const uint32_t team = plan.teams.remainder(index), within = plan.band_teams.remainder(team);
         const uint32_t top = plan.band_teams.quotient(team) * plan.band_height.value;
         const Divisor height = top + plan.band_height.value > plan.down ? plan.last_height : plan.band_height;
-        row = ((top + height.remainder(within)) * plan.stack + seat.y) * TILE_M;
-        column = (height.quotient(within) * plan.abreast + seat.x) * TILE_N;
+        const int new_row = ((top + height.remainder(within)) * plan.stack + seat.y) * TILE_M;
+        const int new_column = (height.quotient(within) * plan.abreast + seat.x) * TILE_N;
+        row = min(new_row, plan.last_row), column = min(new_column, plan.last_column);
+        repeated_rows = new_row - row, repeated_columns = new_column - column;
     }
 
    public:
     int row, column, slice;
+    int repeated_rows, repeated_columns;
     int first_step, steps;
 
     // Starts at the first; every block has one.
@@ -123,17 +130,19 @@ struct Part {
 
     // The THREADS consumers of each block call this once they have written their sums. They add up a share of the
     // cluster's parts, and store it in the matrix `c` (rows × columns), in which the tile starts at (top, left).
+    // The order of a sum depends on its row of the tile, so the first `repeated` rows are left to the tile above.
     template <int THREADS, class Output>
-    __device__ void add_splits(const Plan& plan, Output* c, int rows, int columns, int top, int left) const {
+    __device__ void add_splits(const Plan& plan, Output* c, int rows, int columns, int top, int left,
+                               int repeated) const {
         if (plan.splits > 1)
             ptx::barrier_cluster_arrive_shared(), ptx::barrier_cluster_wait();
         else
             ptx::bar_sync(1, THREADS);
         // A read from another block takes about 0.2 µs, so a thread starts many before it uses one.
         if (plan.splits <= 4)
-            add_share<THREADS, 4, 3>(plan, c, rows, columns, top, left);
+            add_share<THREADS, 4, 3>(plan, c, rows, columns, top, left, repeated);
         else
-            add_share<THREADS, 2, 8>(plan, c, rows, columns, top, left);
+            add_share<THREADS, 2, 8>(plan, c, rows, columns, top, left, repeated);
         if (plan.splits == 1) return;
         // A block must outlive the others' reads of its part.
         __syncwarp();
@@ -144,14 +153,16 @@ struct Part {
    private:
     // A thread reads four columns of ROWS rows, from OTHERS blocks at a time.
     template <int THREADS, int ROWS, int OTHERS, class Output>
-    __device__ void add_share(const Plan& plan, Output* c, int rows, int columns, int top, int left) const {
+    __device__ void add_share(const Plan& plan, Output* c, int rows, int columns, int top, int left,
+                              int repeated) const {
         constexpr int FOURS = WIDTH / 4, PASS = THREADS / FOURS;
         const int x = threadIdx.x % FOURS * 4, room = columns - left - x, stride = plan.splits * PASS;
+        const int start = repeated + Seat(plan).split * PASS + threadIdx.x / FOURS;
         const int end = threadIdx.x < PASS * FOURS && room > 0 ? min(HEIGHT, rows - top) : 0;
         const int own = ptx::cluster_ctarank(), team = plan.team(), blocks = plan.splits * team;
         Output* corner = c + size_t(top) * columns + left + x;
 #pragma unroll 1
-        for (int first = Seat(plan).split * PASS + threadIdx.x / FOURS; first < end; first += ROWS * stride) {
+        for (int first = start; first < end; first += ROWS * stride) {
             float4 totals[ROWS] = {};
 #pragma unroll
             for (int i = 0, y = first; i < ROWS; ++i, y += stride)

@@ -34,6 +34,9 @@ def test_every_plan_is_one_that_the_kernel_can_run(kind):
             assert plan.blocks // plan.cluster <= min(teams * plan.slices, resident(plan.cluster))
             assert (parts - 1) * TILE_K < plan.k, "a part of k is empty"
             assert parts == 1 or plan.blocks == teams * plan.slices * plan.cluster, "a block would take two parts"
+            row, column = plan.last_corner
+            assert plan.m <= row + plan.tile_m < plan.m + 16 and row <= (plan.down * plan.stack - 1) * plan.tile_m
+            assert plan.n <= column + plan.tile_n < plan.n + 64 and column % 16 == 0
 
 
 @pytest.mark.parametrize("kind", [Narrow, Splitting])

@@ -60,13 +60,17 @@ __device__ void produce(Shared& shared, const ptx::TensorMap& a, const ptx::Tens
     if (threadIdx.x >= CONSUMERS + 32 || !ptx::elect_sync()) return;
     ptx::griddepcontrol_wait();
     do {
-        for (int step = 0, depth = tile.first_step * TILE_K; step < tile.steps; ++step, depth += TILE_K) {
+        // A small tile's step takes about 200 cycles, so every instruction in this loop tells.
+        int depth = tile.first_step * TILE_K;
+        const int end = depth + tile.steps * TILE_K;
+#pragma unroll 1
+        do {
             const auto [stage, full] = producer.acquire(sizeof(Stage));
 #pragma unroll
             for (int panel = 0; panel < GROUPS; ++panel)
                 columns.load(shared.stages[stage].b[panel], b, depth, tile.column + panel * PANEL, full);
             rows.load(shared.stages[stage].a, a, tile.row, depth, full);
-        }
+        } while ((depth += TILE_K) != end);
     } while (tile.next());
     if (plan.team() > 1) producer.drain();
 }
@@ -200,16 +204,17 @@ __device__ void multiply_part(Shared& shared, Element* c, float* slices, const P
     for (int i = 0; i < SUMS; ++i) part.sums[y + i / 4 * 8 + i % 2][x + i / 2 % 2 * 8] = product.sums[i];
     float* slice = slices + tile.slice * slice_pitch(size_t(plan.m) * plan.n);
     if (plan.slices > 1)
-        part.add_splits<CONSUMERS>(plan, slice, plan.m, plan.n, tile.row, tile.column);
+        part.add_splits<CONSUMERS>(plan, slice, plan.m, plan.n, tile.row, tile.column, tile.repeated_rows);
     else
-        part.add_splits<CONSUMERS>(plan, c, plan.m, plan.n, tile.row, tile.column);
+        part.add_splits<CONSUMERS>(plan, c, plan.m, plan.n, tile.row, tile.column, tile.repeated_rows);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ ptx::TensorMap a, const __grid_constant__ ptx::TensorMap b,
          const __grid_constant__ ptx::TensorMap c_map, Element* c, float* slices, const __grid_constant__ Plan plan) {
     extern __shared__ __align__(1024) uint8_t memory[];
-    auto& shared = *reinterpret_cast<Shared*>(memory);
+    // Without the shuffle, every step would work this address out again from a special register, which is slow to read.
+    auto& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, ptx::shared_address(memory), 0)));
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= CONSUMERS / 32) {
         if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_dec<40>();

@@ -82,8 +82,8 @@ class Host(PlanningHost):
             b_box = (plan.tile_n if plan.transposed else TILE_K) // plan.stack, BOX
             b_map = self.tensor_map(self.aligned(b)[0], b_box)
 
-        rows, steps = plan.down * plan.stack * plan.tile_m, ceil_div(plan.k, TILE_K)
-        columns = plan.across * plan.abreast * plan.tile_n * self.chosen["SPLIT_B"]
+        rows, steps = round_up(plan.m, 16), ceil_div(plan.k, TILE_K)
+        columns = round_up(plan.n, 64) * self.chosen["SPLIT_B"]
         lines = struct.pack("2i", rows, rows + columns)
         halves = self.scratch("halves", (2 * steps * (rows + columns), TILE_K), "float16")
         scales = self.scratch("scales", (steps, rows + columns))

@@ -290,7 +290,8 @@ __device__ void finish_tile(const float (&totals)[SUMS], Shared& shared, float* 
     static_assert(sizeof(part) <= sizeof(shared.stages));
     ptx::bar_sync(1, CONSUMERS);
     for_each_pair(totals, [&](int y, int x, float2 pair) { reinterpret_cast<float2&>(part.sums[y][x]) = pair; });
-    part.add_splits<CONSUMERS>(plan, slice, height, width, top, left);
+    const int repeated = TRANSPOSED ? tile.repeated_columns : tile.repeated_rows;
+    part.add_splits<CONSUMERS>(plan, slice, height, width, top, left, repeated);
 }
 
 __device__ void consume(Shared& shared, const Operands& given, float* c, const Plan& plan) {
