@@ -23,6 +23,20 @@ def stacked(plans: Sequence[Plan]) -> Any:
 
 
 @dataclass(frozen=True)
+class Operand:
+    step_kb: np.ndarray
+    lost_merges: np.ndarray
+
+    def merged_kb(self, in_team: np.ndarray, in_gpc: np.ndarray) -> np.ndarray:
+        """A block's share of what L2 sends, where so many blocks need the same step.
+
+        A GPC's plain reads of one line are merged on their way to L2. Multicast reads seem not to be.
+        """
+        plain = self.lost_merges + (1 - self.lost_merges) / in_gpc
+        return self.step_kb * np.where(in_team > 1, 1 / in_team, plain)
+
+
+@dataclass(frozen=True)
 class Costs:
     """Microseconds, fitted on an H100 from a cold L2. An area counts in 1,024 outputs of a tile."""
 
@@ -42,12 +56,14 @@ class Costs:
     slices: float  # adding them up: once,
     slice: float  # for each,
     slices_mb: float  # and for all their bytes
-    step: float = 0  # a step of k: once,
+    step: float = 0  # of k, beside its products
+    least_step: float = 0  # however small the tile: once,
     step_mate: float = 0  # and for each other block that a stage goes back to
-    least_step: float = 0  # however small the tile
     latency: float = 0  # of a load, which the other stages of the ring must cover
     first_kb: float = 0  # of the first step, which nothing hides
     received_kb: float = 0  # by one block, whoever asked for it
+    part_area: float = 0  # that a part of k takes to leave, beyond store_area
+    unmerging: float = 0  # not a time: the share of merges that are lost where rows start anywhere in a line
     split_a_mb: float = 0  # of the operand that is split beforehand
     scattered_area: float = 0  # of every transposed tile whose rows start within a sector of 32 bytes
 
@@ -57,44 +73,43 @@ class Costs:
 
     def of(self, plan: Any) -> np.ndarray:
         area = np.minimum(plan.tile_m, plan.m) * plan.tile_n / 1024
-        a_kb = self.step_kb(np.minimum(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
-        b_kb = self.step_kb(plan.tile_n, np.where(plan.transposed, plan.k, plan.n))
+        a = self.operand(np.minimum(plan.tile_m, plan.m), TILE_K if self.split_a_mb else plan.k)
+        b = self.operand(plan.tile_n, np.where(plan.transposed, plan.k, plan.n))
         scattering = plan.transposed * (plan.m % 8 > 0) * area * self.scattered_area
         splits = self.splits + plan.splits * self.split
         slices = self.slices + plan.slices * (self.slice + 4e-6 * plan.m * plan.n * self.slices_mb)
-        time = self.main_loop(plan, a_kb, b_kb) + (a_kb + b_kb) * self.first_kb
-        time += plan.waves * (self.tile + scattering) + area * self.store_area
+        cuts_k = plan.splits * plan.slices > 1
+        time = self.main_loop(plan, a, b) + (a.step_kb + b.step_kb) * self.first_kb
+        time += plan.waves * (self.tile + scattering) + area * (self.store_area + cuts_k * self.part_area)
         time += (plan.stack * plan.abreast > 1) * self.team + (plan.splits > 1) * splits + (plan.slices > 1) * slices
         return time + 4e-6 * plan.m * plan.k * self.split_a_mb
 
-    def main_loop(self, plan: Any, a_kb: np.ndarray, b_kb: np.ndarray) -> np.ndarray:
+    def main_loop(self, plan: Any, a: Operand, b: Operand) -> np.ndarray:
         steps, blocks = plan.waves * plan.steps, plan.blocks
         arithmetic = self.step + plan.tile_n * (plan.tile_m / 1024 * self.step_area + self.step_column)
-        asked_kb = a_kb / plan.abreast + b_kb / plan.stack
-        handing_back = (plan.stack + plan.abreast - 2) * self.step_mate
-        # A GPC's plain reads of one line are merged on their way to L2. Multicast reads seem not to be.
+        asked_kb = a.step_kb / plan.abreast + b.step_kb / plan.stack
         height, width = gpc_rectangle(plan)
-        merged_kb = a_kb / np.where(plan.abreast > 1, plan.abreast, width)
-        merged_kb += b_kb / np.where(plan.stack > 1, plan.stack, height)
+        merged_kb = a.merged_kb(plan.abreast, width) + b.merged_kb(plan.stack, height)
         values = (plan.m + plan.n) * plan.k + WRITTEN * plan.m * plan.n
         memory = 1e-6 * self.value_bytes * values * self.memory_mb
         limits = (
-            steps * (arithmetic + handing_back),
-            steps * (self.least_step + handing_back),
+            steps * arithmetic,
+            steps * (self.least_step + (plan.stack + plan.abreast - 2) * self.step_mate),
             steps * self.latency / (stages(plan) - 1),
             steps * asked_kb * self.request_kb,
-            steps * (a_kb + b_kb) * self.received_kb,
+            steps * (a.step_kb + b.step_kb) * self.received_kb,
             steps * blocks * (merged_kb + asked_kb * self.unmerged) * self.l2_kb,
             memory,
             memory * LEAST_BLOCKS / blocks,
         )
         return np.power(limits, OVERLAP).sum(axis=0) ** (1 / OVERLAP)
 
-    def step_kb(self, lines: np.ndarray, pitch: Any) -> np.ndarray:
-        """What a step of that many rows of a, or columns of b, weighs. Ragged rows have been padded to 32 bytes."""
+    def operand(self, lines: np.ndarray, pitch: Any) -> Operand:
+        """That many rows of a, or columns of b. Ragged rows have been padded to 32 bytes."""
         offset = pitch * self.value_bytes % 128
         straddles = np.where(offset % 32 == 16, 1, (offset != 0) / 2)
-        return lines * TILE_K * self.value_bytes / 1024 * (1 + straddles * self.straddling)
+        step_kb = lines * TILE_K * self.value_bytes / 1024 * (1 + straddles * self.straddling)
+        return Operand(step_kb, straddles * self.unmerging)
 
 
 def gpc_rectangle(plan: Any) -> tuple[np.ndarray, np.ndarray]:
