@@ -162,6 +162,8 @@ def main() -> int:
     timer, ratios = Timer(find_variant(load_config(), "gemm", options.rung), options.samples), {}
     with options.out.open("w") as out:
         for sizes in dict.fromkeys(islice(family_shapes(options.seed), options.shapes)):
+            if timer.rung is hopper_fp32 and sizes[0] <= hopper_fp32.FEW_ROWS:
+                continue  # The rung runs no plan there, but kernels of their own.
             found = timer.shape(sizes, options.plans)
             print(json.dumps(found), file=out, flush=True)
             if found["wrong"]:
