@@ -163,7 +163,7 @@ def main() -> int:
     with options.out.open("w") as out:
         for sizes in dict.fromkeys(islice(family_shapes(options.seed), options.shapes)):
             if timer.rung is hopper_fp32 and sizes[0] <= hopper_fp32.FEW_ROWS:
-                continue  # The rung runs no plan there, but kernels of their own.
+                continue  # Such shapes have kernels of their own, and no plan.
             found = timer.shape(sizes, options.plans)
             print(json.dumps(found), file=out, flush=True)
             if found["wrong"]:

@@ -61,7 +61,7 @@ def test_a_submission_is_not_run_until_the_compiler_is_mended(tmp_path, linker):
     assert status() == "pass"
 
 
-def test_an_offload_compiler_that_cannot_build_the_harnesss_own_probe(tmp_path, linker, monkeypatch):
+def test_an_offload_compiler_that_cannot_build_our_own_probe(tmp_path, linker, monkeypatch):
     monkeypatch.setattr(builds, "offload_compiler", lambda: builds.Compiler(c.compiler(), builds.GCC_FLAGS, ()))
     with pytest.raises(Unsupported, match=f"{BROKEN_COMPILER} .*no linker"):
         builds.find_build(None, quick_config(cache_dir=str(tmp_path / "cache")))
