@@ -26,6 +26,12 @@ parameters:
     long_causal: {batch: 1, heads: 2, queries: 256, keys: 256}
     ragged: {batch: 1, heads: 3, queries: 77, keys: 131}
     decode: {batch: 1, heads: 2, keys: 1024}
+  linear:
+    decode: {n: 448, k: 512}
+    batch: {n: 128, k: 1792}
+    prefill: {m: 128, n: 128, k: 256}
+    ragged: {n: 101, k: 384}
+    mnist: {m: 100}
 
 sweeps:
   mlp:
