@@ -16,9 +16,8 @@ import psutil
 
 from kernel_ladder import paths
 from kernel_ladder.data import Dataset, load_dataset
-from kernel_ladder.data.dataset import ARRAYS
-from kernel_ladder.data.formats.idx import idx_header
-from kernel_ladder.data.known import KNOWN
+from kernel_ladder.data.array_files import idx_header
+from kernel_ladder.data.dataset import ARRAYS, KNOWN
 
 DEFAULT_SECONDS, DEFAULT_BYTES = 30, 1.5e9
 GROWTH, TIME_GROWTH, MEMORY_PER_PIXEL = 10, 12, 3

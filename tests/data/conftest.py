@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from sample_images import IDX_NAMES, digits, idx_bytes
 
-from kernel_ladder.data.known import KNOWN
+from kernel_ladder.data.dataset import KNOWN
 
 
 class Mirror(BaseHTTPRequestHandler):

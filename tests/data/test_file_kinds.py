@@ -20,10 +20,8 @@ from PIL import Image
 from sample_images import IDX_NAMES, csv_text, digits, idx_bytes, mutate, pixel_names, write_idx_folder
 
 from kernel_ladder.data import check_dataset, load_dataset, stage
-from kernel_ladder.data.arrays import read_arrays
-from kernel_ladder.data.dataset import ARRAYS, make_dataset
-from kernel_ladder.data.locations import source_path
-from kernel_ladder.data.warning import warn
+from kernel_ladder.data.dataset import ARRAYS, make_dataset, read_arrays, source_path
+from kernel_ladder.data.opening import warn
 from kernel_ladder.errors import InputError
 
 CONFIG = {"label_column": None, "test_fraction": 0.15, "seed": 0}
@@ -245,17 +243,25 @@ def test_pixels_on_another_scale(form, capsys):
     assert_is(load(pixel_max=16), (np.rint(levels / 16 * 255).astype(np.uint8), Y) * 2)
     assert_is(load(pixel_max=255), (levels, Y) * 2)
     assert capsys.readouterr().err == ""
-    assert_is(load(), (levels, Y) * 2)
-    assert "the brightest pixel is 16, but the pixels are read as 0..255" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"the brightest pixel is 16.*pixel_max=16, or pixel_max=255 if"):
+        load()
     with pytest.raises(InputError, match=r"holds the pixel 16, which is not in 0\.\.15"):
         load(pixel_max=15)
+
+
+def test_dim_pixels_that_were_divided_by_255_are_in_doubt_too():
+    np.savez("a.npz", **dict(zip(KERAS, (X % 17 / 255, Y) * 2, strict=True)))
+    with pytest.raises(InputError, match=r"pixel_max=0\.0627451, or pixel_max=1 if"):
+        load()
+    assert load(pixel_max=0.0627451).train_x.max() == 255
+    assert_is(load(pixel_max=1), (X % 17, Y) * 2)
 
 
 def test_a_change_of_split_or_scale_remakes_the_dataset():
     write_split("idx", "digits", (X % 17, Y) * 2)
     write_split("idx", "letters", (X % 16, Y) * 2)
     made = set()
-    for split, pixel_max in [("digits", None), ("digits", 16), ("letters", 16)]:
+    for split, pixel_max in [("digits", 255), ("digits", 16), ("letters", 16)]:
         config = CONFIG | {"dataset_split": split, "pixel_max": pixel_max}
         check_dataset("emnist", config)
         stage.make_csvs(source_path("emnist"), Path("csv"), "rows", {})

@@ -7,8 +7,7 @@ import pytest
 from sample_images import IDX_NAMES, csv_text, digits, write_idx_folder
 
 from kernel_ladder.data import arrays_path, load_dataset
-from kernel_ladder.data.arrays import write_arrays
-from kernel_ladder.data.dataset import ARRAYS
+from kernel_ladder.data.dataset import ARRAYS, write_arrays
 from kernel_ladder.errors import InputError
 
 CONFIG = {"label_column": None, "test_fraction": 0.15, "seed": 0}

@@ -8,7 +8,7 @@ from pathlib import Path
 from sample_images import IDX_NAMES, csv_text, digits
 
 from kernel_ladder.data import arrays_path, load_dataset
-from kernel_ladder.data.arrays import read_arrays
+from kernel_ladder.data.dataset import read_arrays
 from kernel_ladder.paths import ROOT
 
 

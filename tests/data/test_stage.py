@@ -11,9 +11,8 @@ import pytest
 from sample_images import IDX_NAMES, csv_text, digits, write_idx_folder
 
 from kernel_ladder.data import arrays_path, check_dataset, load_dataset, stage
-from kernel_ladder.data.arrays import read_arrays
-from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
-from kernel_ladder.data.locations import source_path
+from kernel_ladder.data.dataset import read_arrays, source_path
+from kernel_ladder.data.stage import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import file_sha256
 

@@ -10,11 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_images import csv_text, digits, mutate, pixel_names
 
-from kernel_ladder.data.formats import csv_table, image_limits
-from kernel_ladder.data.formats import labels as label_reader
-from kernel_ladder.data.formats import pixels as pixel_reader
-from kernel_ladder.data.formats.csv_table import open_table
-from kernel_ladder.data.formats.images import read_labelled
+from kernel_ladder.data import csv_table, opening, table
+from kernel_ladder.data.csv_table import open_table
+from kernel_ladder.data.images import read_labelled
 from kernel_ladder.errors import InputError
 
 X, Y = digits()
@@ -223,11 +221,11 @@ def test_size_and_classes_come_from_the_data(read):
 @pytest.mark.parametrize(
     ("module", "limit"),
     [
-        (image_limits, "MAX_SAMPLES"),
-        (image_limits, "MAX_IMAGE_PIXELS"),
-        (image_limits, "MAX_TOTAL_PIXELS"),
-        (pixel_reader, "MAX_TOTAL_PIXELS"),
-        (label_reader, "MAX_CLASSES"),
+        (opening, "MAX_SAMPLES"),
+        (opening, "MAX_IMAGE_PIXELS"),
+        (opening, "MAX_TOTAL_PIXELS"),
+        (table, "MAX_TOTAL_PIXELS"),
+        (table, "MAX_CLASSES"),
         (csv_table, "MAX_LINE"),
         (csv_table, "MAX_BYTES"),
     ],

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from sample_images import csv_text, digits, mutate
 
-from kernel_ladder.data.formats.csv_table import open_table
-from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
-from kernel_ladder.data.formats.images import read_pair
+from kernel_ladder.data.csv_table import open_table
+from kernel_ladder.data.images import read_pair
+from kernel_ladder.data.stage import LAYOUTS, write_labels, write_pixels
 from kernel_ladder.errors import InputError
 
 X, Y = digits()

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from sample_images import digits, idx_bytes, mutate
 
-from kernel_ladder.data.formats.idx import IMAGES, LABELS, read_idx
+from kernel_ladder.data.array_files import IMAGES, LABELS, read_idx
 from kernel_ladder.errors import InputError
 
 GOOD = idx_bytes(digits(3)[0])

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from kernel_ladder.data.formats.opening import open_bytes, open_text
+from kernel_ladder.data.opening import open_bytes, open_text
 from kernel_ladder.errors import InputError
 
 

@@ -6,8 +6,7 @@ import pytest
 from support import course_file, make_case, make_task, quick_config, run_bench
 
 from kernel_ladder.data import load_dataset
-from kernel_ladder.data.arrays import write_arrays
-from kernel_ladder.data.dataset import make_dataset
+from kernel_ladder.data.dataset import make_dataset, write_arrays
 from kernel_ladder.errors import InputError, Unsupported, WrongResult
 from kernel_ladder.measure.task import Task
 from kernels.cnn import workload as cnn

@@ -5,7 +5,7 @@
 
 import json
 
-from kernel_ladder.data.known import KNOWN
+from kernel_ladder.data.dataset import KNOWN
 from kernel_ladder.data.stage import download_options
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from kernel_ladder.data import Dataset
-from kernel_ladder.data.arrays import read_arrays
+from kernel_ladder.data.dataset import read_arrays
 from kernel_ladder.errors import InputError
 
 from .hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set

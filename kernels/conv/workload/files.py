@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernel_ladder.data.formats.opening import open_text
+from kernel_ladder.data.opening import open_text
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
 

@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from kernel_ladder.data import stage
+from kernel_ladder.data.stage import download_source, make_arrays, make_csvs
 from kernel_ladder.errors import LadderError
 
 
@@ -26,11 +26,11 @@ def _arguments() -> argparse.Namespace:
 def _run(job: argparse.Namespace) -> None:
     try:
         if job.job == "download":
-            stage.download(job.input, job.output, job.options | {"force_download": job.force})
+            download_source(job.input, job.output, job.options | {"force_download": job.force})
         elif job.job == "csv":
-            stage.make_csvs(Path(job.input), job.output.parent, job.layout, job.options)
+            make_csvs(Path(job.input), job.output.parent, job.layout, job.options)
         else:
-            stage.make_arrays(Path(job.input).parent, job.output.parent)
+            make_arrays(Path(job.input).parent, job.output.parent)
     except OSError as error:
         raise LadderError(f"cannot write to {job.output.parent}: {error.strerror}") from None
 

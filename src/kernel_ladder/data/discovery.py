@@ -2,17 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 from typing import Literal
 
-from kernel_ladder.data.dataset import ARRAYS
-from kernel_ladder.data.formats.file_kinds import ACCEPTED
-from kernel_ladder.data.known import KNOWN
-from kernel_ladder.data.locations import user_path
-from kernel_ladder.data.roles import ARRAY_SIDES, role, words
+from kernel_ladder.data.dataset import ARRAYS, KNOWN, user_path
+from kernel_ladder.data.opening import ACCEPTED
 from kernel_ladder.errors import InputError, choose
 
 # Beside the CSVs that the data stage writes, since the flat layout cannot say it.
@@ -23,6 +20,15 @@ _CSV = re.compile(r".*\.[ct]sv(\.gz)?")
 _NUMPY = re.compile(r".*\.np[yz]")
 _SHARD = re.compile(r"\d+(-of-\d+(-[0-9a-f]+)?)?\.parquet$")  # all that differs among the files of one table
 _FORMAT = re.compile(r"idx\d|ubyte|int|gz|[ct]sv|np[yz]|\d+|of|parquet")
+
+_PARTS = {"train": "train", "training": "train", "test": "test", "testing": "test", "t10k": "test"}
+_SIDES = {"x": "x", "images": "x", "y": "y", "labels": "y"}
+# A CSV such as train_data.csv has both sides, but an array has one.
+ARRAY_SIDES = (
+    _SIDES
+    | dict.fromkeys(["image", "imgs", "data", "features"], "x")
+    | dict.fromkeys(["label", "target", "targets"], "y")
+)
 
 
 @dataclass(frozen=True)
@@ -163,3 +169,13 @@ def _one_each(folder: Path, by_role: dict[str, list[Path]], roles: tuple[str, ..
             names = " and ".join(file.name for file in files)
             raise rival_files(files, f"{folder}: {names} could each be the {name} file")
     return {name: by_role[name] for name in roles}
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[a-z0-9]+", name.casefold())
+
+
+def role(name: str, sides: Mapping[str, str] = _SIDES) -> str:
+    """Such as "train_x", "test", "y", or "" for a name that says nothing."""
+    found = [sorted({known[word] for word in words(name) if word in known}) for known in (_PARTS, sides)]
+    return "_".join(found[0] + found[1])

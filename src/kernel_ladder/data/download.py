@@ -3,8 +3,7 @@
 import hashlib
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernel_ladder import paths
-from kernel_ladder.data.dataset import Dataset, make_dataset
-from kernel_ladder.data.formats.idx import IMAGES, LABELS, idx_header, read_idx
-from kernel_ladder.data.formats.opening import in_units
-from kernel_ladder.data.known import KNOWN, known_name
+from kernel_ladder.data.array_files import IMAGES, LABELS, idx_header, read_idx
+from kernel_ladder.data.dataset import KNOWN, Dataset, known_name, make_dataset
+from kernel_ladder.data.opening import in_units
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import atomic_path
 
@@ -85,44 +83,31 @@ def _download(target: Path, sha256: str, mirrors: Sequence[str], timeout: float)
     )
 
 
-class _Meter:
-    """The progress bar that pooch calls after each KiB. It also stops a transfer that is too long or too slow."""
-
-    total = 0
-
-    def __init__(self, show: Callable[..., None], deadline: float) -> None:
-        self._show, self._deadline, self._size = show, deadline, 0
-
-    def update(self, size: int) -> None:
-        self._size += size
-        self._show(completed=self._size, total=self.total or None)
-        if self._size > MAX_DOWNLOAD:
-            raise MirrorError(f"larger than the limit of {in_units(MAX_DOWNLOAD)}")
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
-
-    def reset(self) -> None:
-        self._size = 0
-
-    def close(self) -> None:
-        pass
-
-
 def _transfer(url: str, path: Path, timeout: float) -> None:
-    import pooch
     import requests
     from rich.console import Console
     from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
     deadline = time.monotonic() + timeout
-    name = TextColumn("{task.description}", markup=False)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), DownloadColumn()
     try:
-        with Progress(name, BarColumn(), DownloadColumn(), console=Console(stderr=True)) as progress:
-            meter = _Meter(partial(progress.update, progress.add_task(url.rpartition("/")[2])), deadline)
-            # Not pooch.retrieve, whose checksum is of the packed file.
-            pooch.HTTPDownloader(progressbar=meter, timeout=timeout)(url, path, None)
-    except requests.HTTPError as error:
-        raise MirrorError(f"HTTP {error.response.status_code} {error.response.reason}") from None
+        with (
+            requests.get(url, stream=True, timeout=timeout) as response,
+            Progress(*columns, console=Console(stderr=True)) as progress,
+            path.open("wb") as file,
+        ):
+            response.raise_for_status()
+            task = progress.add_task(
+                url.rpartition("/")[2], total=int(response.headers.get("Content-Length", 0)) or None
+            )
+            for block in response.iter_content(1024):
+                progress.advance(task, file.write(block))
+                if file.tell() > MAX_DOWNLOAD:
+                    raise MirrorError(f"larger than the limit of {in_units(MAX_DOWNLOAD)}")
+                if time.monotonic() > deadline:
+                    raise TimeoutError
+    except requests.HTTPError:
+        raise MirrorError(f"HTTP {response.status_code} {response.reason}") from None
     except requests.exceptions.ChunkedEncodingError:
         raise MirrorError("the transfer was cut off") from None
     except (requests.RequestException, TimeoutError, ValueError) as error:

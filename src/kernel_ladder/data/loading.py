@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kernel_ladder.data.arrays import read_arrays
-from kernel_ladder.data.dataset import Dataset, make_dataset
+from kernel_ladder.data.array_files import IMAGES, LABELS, read_array, read_idx, read_npz
+from kernel_ladder.data.dataset import Dataset, canonical_name, known_name, make_dataset, read_arrays
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover, rival_files
 from kernel_ladder.data.download import fetch
-from kernel_ladder.data.formats.columns import without_index
-from kernel_ladder.data.formats.file_kinds import ACCEPTED, IDX, NPY, NPZ, PARQUET, file_kind
-from kernel_ladder.data.formats.idx import IMAGES, LABELS, read_idx
-from kernel_ladder.data.formats.image_limits import check_size
-from kernel_ladder.data.formats.images import Images, array_pixels, check_counts, from_arrays, read_labelled, read_pair
-from kernel_ladder.data.formats.numpy_files import read_array, read_npz
-from kernel_ladder.data.formats.pixels import chosen_scale, warn_if_dim
-from kernel_ladder.data.formats.table import Table
-from kernel_ladder.data.known import known_name
-from kernel_ladder.data.locations import canonical_name
-from kernel_ladder.data.warning import warn
+from kernel_ladder.data.images import (
+    Images,
+    array_pixels,
+    check_counts,
+    from_arrays,
+    read_labelled,
+    read_pair,
+    without_index,
+)
+from kernel_ladder.data.opening import ACCEPTED, IDX, NPY, NPZ, PARQUET, check_size, file_kind, warn
+from kernel_ladder.data.table import BYTES, Table, chosen_scale, refuse_if_dim
 from kernel_ladder.errors import InputError
 
 # The config keys that the arrays depend on, for each kind of source.
@@ -86,7 +86,7 @@ def _read_labelled(files: list[Path], config: Mapping[str, Any]) -> list[Images]
     if kind == NPZ:
         return read_npz(files[0], scale)
     if kind == PARQUET or len(files) > 1:
-        from kernel_ladder.data.formats.parquet import read_parquet
+        from kernel_ladder.data.parquet import read_parquet
 
         return [_joined(files, [read_parquet(file, label_column, scale) for file in files])]
     return [read_labelled(_open_csv(files[0]), label_column, scale)]
@@ -102,7 +102,7 @@ def _joined(files: list[Path], parts: list[Images]) -> Images:
 
 
 def _open_csv(path: Path) -> Table:
-    from kernel_ladder.data.formats.csv_table import open_table  # Arrow is slow to import, and most runs need none
+    from kernel_ladder.data.csv_table import open_table  # Arrow is slow to import, and most runs need none
 
     return open_table(path)
 
@@ -118,7 +118,7 @@ def _read_apart(source: Source, part: str, config: Mapping[str, Any]) -> Images:
     check_counts(x[0], len(pixels), y[0], len(labels))
     if scale:
         return Images(array_pixels(x[0], pixels, scale), labels)
-    warn_if_dim(x[0], int(pixels.max()))
+    refuse_if_dim(x[0], int(pixels.max()), BYTES)
     return Images(pixels, labels)
 
 

@@ -6,19 +6,23 @@ user's, so an edit reruns the stage and a touch does not, and no user's path rea
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.data.arrays import write_arrays
+import numpy as np
+from numpy.typing import NDArray
+
+from kernel_ladder.data.dataset import canonical_name, known_name, source_path, write_arrays
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
 from kernel_ladder.data.download import DOWNLOADS
-from kernel_ladder.data.formats.csv_writing import LAYOUTS, write_labels, write_pixels
-from kernel_ladder.data.known import known_name
 from kernel_ladder.data.loading import OPTIONS, load_dataset
-from kernel_ladder.data.locations import canonical_name, source_path
 from kernel_ladder.errors import LadderError, choose
-from kernel_ladder.files import write_text
+from kernel_ladder.files import atomic_path, write_text
+
+LAYOUTS = ("rows", "flat")
+_BLOCK = 1 << 18  # values at a time
+_INTEGERS = [str(value) for value in range(256)]
 
 
 def check_dataset(name: str, config: Mapping[str, Any]) -> None:
@@ -65,7 +69,7 @@ def download_options(config: Mapping[str, Any]) -> str:
     return json.dumps({key: config[key] for key in ("mirrors", "download_timeout")})
 
 
-def download(name: str, source_file: Path, config: Mapping[str, Any]) -> None:
+def download_source(name: str, source_file: Path, config: Mapping[str, Any]) -> None:
     _remove_partial_files(DOWNLOADS / name)
     dataset = load_dataset(name, config)
     _write_json(source_file, {"dataset": name, "options": {}, "sha256": dataset.sha256})
@@ -101,3 +105,43 @@ def _remove_partial_files(folder: Path) -> None:
 
 def _write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=2) + "\n")
+
+
+def write_pixels(path: Path, images: NDArray[np.uint8], layout: str) -> None:
+    """Write samples × height × width images."""
+    samples, height, width = images.shape
+    rows, step = images.reshape(samples, -1), _BLOCK // (height * width) + 1
+    blocks = (rows[start : start + step] for start in range(0, samples, step))
+    if layout == "flat":
+        _write(path, [], blocks, [f"{(pixel / 255 - 0.5) * 2:.11f}" for pixel in range(256)])
+    else:
+        header = [f"{row + 1}x{column + 1}" for row in range(height) for column in range(width)]
+        _write(path, header, blocks, _INTEGERS)
+
+
+def write_labels(path: Path, labels: NDArray[np.integer], classes: int, layout: str, part: str) -> None:
+    """Write class indices as one-hot. The flat layout spells them differently in the "test" part."""
+    blocks = _one_hot_blocks(labels, classes)
+    if layout == "flat":
+        _write(path, [], blocks, [f"{0:.11f}", f"{1:.11f}"] if part == "test" else _INTEGERS)
+    else:
+        _write(path, [f"label_{index}" for index in range(classes)], blocks, _INTEGERS)
+
+
+def _one_hot_blocks(labels: NDArray[np.integer], classes: int) -> Iterator[NDArray[np.uint8]]:
+    one_hot, step = np.eye(classes, dtype=np.uint8), _BLOCK // classes
+    return (one_hot[labels[start : start + step]] for start in range(0, len(labels), step))
+
+
+def _write(path: Path, header: list[str], blocks: Iterable[NDArray[np.uint8]], texts: Sequence[str]) -> None:
+    """Write a row a line under a header, or a value a line if there is none. `texts` spells each byte."""
+    # NumPy pads these with NULs to one width, and translate takes the padding out again.
+    at_line_end = np.array([f"{text}\n" for text in texts], "S")
+    within_line = np.array([f"{text}," for text in texts], "S") if header else at_line_end
+    with atomic_path(path) as partial, partial.open("wb") as file:
+        if header:
+            file.write(f"{','.join(header)}\n".encode())
+        for block in blocks:
+            cells = within_line.take(block)
+            cells[:, -1] = at_line_end.take(block[:, -1])
+            file.write(cells.tobytes().translate(None, b"\0"))

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from kernel_ladder.backends import backend_module
 from kernel_ladder.backends.cpu import cpu_fingerprint
-from kernel_ladder.data.known import known_name
-from kernel_ladder.data.locations import source_path
+from kernel_ladder.data.dataset import known_name, source_path
 from kernel_ladder.errors import InputError, Unsupported
 from kernel_ladder.files import content_key, file_sha256
 from kernel_ladder.paths import PACKAGE

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from kernel_ladder.data import arrays_path, check_dataset
-from kernel_ladder.data.locations import folder_name
+from kernel_ladder.data.dataset import folder_name
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record

@@ -9,13 +9,9 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 from PIL import Image
 
-from kernel_ladder.data.formats.columns import labels_beside_images
-from kernel_ladder.data.formats.image_limits import MAX_TOTAL_PIXELS, check_size
-from kernel_ladder.data.formats.images import Images, array_pixels, read_labelled
-from kernel_ladder.data.formats.labels import read_labels
-from kernel_ladder.data.formats.opening import open_bytes
-from kernel_ladder.data.formats.pixels import Scale
-from kernel_ladder.data.formats.table import ArrayTable
+from kernel_ladder.data.images import Images, array_pixels, labels_beside_images, read_labelled
+from kernel_ladder.data.opening import MAX_TOTAL_PIXELS, check_size, open_bytes
+from kernel_ladder.data.table import ArrayTable, Scale, read_labels
 from kernel_ladder.errors import InputError
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF")

@@ -1,1 +1,0 @@
-"""File formats: bytes to arrays and back. Every reader reports a bad file as an InputError."""
