@@ -53,6 +53,10 @@ def untimed(status, reason, case="square"):
     return Result(case, {"batch": 1, "m": 64, "n": 64, "k": 64}, status, reason)
 
 
+def checked(case="square"):
+    return replace(untimed("checked", "", case), error=1e-7)
+
+
 def record(variant, *results, device=GPU, rung=20, **changes):
     """A result may be given as its milliseconds."""
     results = [each if isinstance(each, Result) else result(each) for each in results]

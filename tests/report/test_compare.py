@@ -1,9 +1,11 @@
 from dataclasses import replace
 
 import pytest
-from sample_records import CPU, EMULATOR, GPU, disturbed, record, result, save_run, timing, untimed
+import typer
+from sample_records import CPU, EMULATOR, GPU, checked, disturbed, record, result, save_run, timing, untimed
 from support import run_cli
 
+from kernel_ladder.cli.compare import command
 from kernel_ladder.errors import InputError
 from kernel_ladder.report.comparison import cautions, compare_runs
 from kernel_ladder.report.runs import Run, load_run
@@ -30,6 +32,39 @@ def compared(old, new, drift=None):
 def test_verdicts(new, verdict, regression):
     (change,) = compared([record("naive", 1.0)], [record("naive", new)])
     assert (change.verdict, change.is_regression(0.05)) == (verdict, regression)
+
+
+STEADY = record("steady", 1.0)
+SKIPPED = untimed("skipped", "no GPU")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "status"),
+    [
+        ([STEADY, record("a", 1.0)], [STEADY, record("a", disturbed(10.0))], 3),
+        ([STEADY, record("a", disturbed(1.0))], [STEADY, record("a", 10.0)], 3),
+        ([STEADY, record("a", 1.0)], [STEADY, record("a", SKIPPED)], 3),
+        ([STEADY, record("a", 1.0)], [STEADY, record("a", checked(), device=EMULATOR)], 3),
+        ([STEADY, record("a", 1.0)], [STEADY, record("a", 1.0, device=EMULATOR)], 3),
+        ([STEADY, record("a", 1.0)], [STEADY, record("a", result(1.0, parameters={"m": 1}))], 3),
+        ([STEADY, record("a", 1.0)], [STEADY], 3),
+        ([record("a", SKIPPED)], [record("a", SKIPPED)], 3),
+        ([record("a", checked())], [record("a", checked())], 3),
+        ([STEADY, record("a", 1.0)], [record("steady", 2.0), record("a", SKIPPED)], 1),
+        ([record("a", checked())], [record("a", untimed("incorrect", "a race"))], 1),
+        ([STEADY, record("a", SKIPPED)], [STEADY, record("a", SKIPPED), record("added", 1.0)], 0),
+    ],
+)
+def test_a_gate_never_passes_on_nothing(tmp_path, capsys, old, new, status):
+    with pytest.raises(typer.Exit) as ended:
+        command(save_run(tmp_path / "old", old), save_run(tmp_path / "new", new))
+    assert ended.value.exit_code == status
+    assert ("Inconclusive: " in capsys.readouterr().out) == (status == 3)
+
+
+def test_a_file_is_the_same_job_in_any_folder():
+    old, new = ([record("a", result(1.0, parameters={"x": x}, data_sha256="1"))] for x in ("/old/x.npy", "./x.npy"))
+    assert compared(old, new)[0].verdict == "tie"
 
 
 def test_the_allowance_for_drift():
@@ -106,9 +141,11 @@ def test_the_command(tmp_path):
     assert "only in OLD" in slower.stderr
 
     allowed = run_cli("compare", old, new, "--threshold", "25%", "--markdown")
-    assert allowed.returncode == 0
+    assert allowed.returncode == 3
+    assert allowed.stdout.endswith("timed in OLD, but with no verdict now: gemm/gone (square).\n")
     assert "| gemm | square | a\\|b | 1.00 ms | 1.20 ms | 1.200 | 1.142–1.261 | slower |\n" in allowed.stdout
     assert "- Warning: " in allowed.stdout
+    assert run_cli("compare", old / "gemm/a|b.json", new, "--threshold", "25%").returncode == 0
 
     (damaged := tmp_path / "damaged.json").write_text('{"format_version": 2}')
     refusals = [((old, new, "--threshold", "5"), "5%"), ((old / "gemm/gone.json", new), "in common")]

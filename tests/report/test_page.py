@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -10,8 +11,11 @@ from PIL import Image
 from sample_records import CPU, GPU, ladder, profile, record, result, save_run, shape, sweep, timing, untimed
 from support import run_cli
 
-from kernel_ladder.report import provenance, publishing, runs
+from kernel_ladder.cli.report import command as report_command
+from kernel_ladder.errors import InputError
+from kernel_ladder.report import provenance, runs
 from kernel_ladder.report.page import write_report
+from kernel_ladder.report.publishing import publish_run
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.site import build_site
 from kernel_ladder.spec.cases import list_cases
@@ -237,11 +241,17 @@ def test_the_pdf_has_the_results_and_the_users_sources(report):
     assert "The kernel of naive" not in text
 
 
+def test_the_pdf_names_its_extra_where_that_is_absent(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "reportlab", None)
+    with pytest.raises(InputError, match=r"pip install 'kernel-ladder\[pdf\]'"):
+        report_command([save_run(tmp_path, ladder())], tmp_path / "report", pdf=True)
+
+
 def test_the_site_names_each_run_and_links_both_ways(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, ms, device in (("before", 2.0, GPU), ("after", 1.0, GPU), ("laptop", 9.0, CPU)):
         timed = result(ms, flops=None, error=0, older_rule=name == "before")
-        publishing.publish(Run("", [record("naive", timed, device=device, created=f"2026-01-0{9 - ms:.0f}")]), name)
+        publish_run(Run("", [record("naive", timed, device=device, created=f"2026-01-0{9 - ms:.0f}")]), name)
     page = browser.new_page(offline=True, viewport={"width": 360, "height": 800})
     page.goto(build_site().resolve().as_uri())
     unfold(page)

@@ -8,9 +8,8 @@ from support import REPOSITORY, run_cli
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.pipeline import jobs
-from kernel_ladder.report import publishing
-from kernel_ladder.report.anonymity import Anonymiser
 from kernel_ladder.report.headline import generated_files
+from kernel_ladder.report.publishing import check_run_name, publish_run, without_local_paths
 from kernel_ladder.report.runs import PUBLISHED, REFERENCE_RUN, Run, load_run
 from kernel_ladder.report.site import build_site
 from kernel_ladder.report.summary import summary_csv
@@ -19,59 +18,44 @@ from kernel_ladder.report.summary import summary_csv
 @pytest.fixture(autouse=True)
 def someone(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("LOGNAME", "jdoe")
-    monkeypatch.setattr("socket.gethostname", lambda: "lab7.example.edu")
+    monkeypatch.setenv("LOGNAME", "max")
+    monkeypatch.setenv("HOME", "/home/max")
 
 
 def texts(folder):
     return {path.relative_to(folder).as_posix(): path.read_text() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_no_name_or_path_is_published(tmp_path):
+def tables_and_records(folder):
+    return {name for name in texts(folder) if not name.startswith("sources/")}
+
+
+def test_no_local_path_is_published_and_no_word_is_changed(tmp_path):
     model = "/mnt/Secret Course/week 3/model.hdf5"
-    reason = f'File "/opt/secret dir/host.py", line 3; {tmp_path}/secret/k.cu(3): error on LAB7 for jdoe'
-    reason += f"; cannot read {model}"
+    reason = f'File "/opt/secret dir/host.py", line 3; {tmp_path}/mine/k.cu(3): max is 3 GB/s; cannot read {model}'
+    code = "float max = a /b/c; // and/or https://a.org/b/c\n"
     private = record(
-        "jdoe_fast",
+        "max",
         result(1.0, parameters={"model": model}),
         untimed("failed", reason, "layer"),
         config={"dataset": "../secret/digits.csv", "kernel_dirs": ["~/secret/mine"], "cache_dir": "results/.cache"},
-        sources={"kernel.cu": '// By JDoe and ksmith\n#include "/home/ksmith/secret/a.h"\nx = a /b/c; /* root */\n'},
-        devices={GPU: {"kind": "gpu", "flags": "-O3 -I/srv/secret/include", "note": "lab7.example.edu, 3 GB/s"}},
+        sources={"kernel.cu": f'#include "/home/max/secret/mine/a.h"\n#include "/home/max/b.h"\n{code}'},
+        devices={GPU: {"kind": "gpu", "flags": "-O3 -I/srv/secret/include -I/home/max/secret/lib"}},
     )
     sweeps = [sweep("naive", {1: 1.0}, config={"mirrors": ["https://me:secret@lab7/mnist/"]})]
-    profiles = [profile("jdoe_fast", sanitizer={"memcheck": "at /tmp/secret/k.cu:3"})]
-    publishing.publish(load_run(save_run(Path("results"), [private], sweeps, profiles)), "desk")
+    profiles = [profile("max", sanitizer={"memcheck": "at /tmp/secret/k.cu:3"})]
+    publish_run(load_run(save_run(Path("results"), [private], sweeps, profiles)), "desk")
 
-    files = texts(PUBLISHED / "desk")
-    names = {"summary.csv", "gemm/USER_fast.json", "sweeps/gemm/naive.json", "profiles/gemm/USER_fast.json"}
-    assert set(files) == {*names, "sweeps/summary.csv"}
-    for text in files.values():
-        assert not re.findall(f"jdoe|ksmith|lab7|example|secret|week|{tmp_path.name}", text, re.IGNORECASE)
+    names = {"summary.csv", "gemm/max.json", "sweeps/gemm/naive.json", "profiles/gemm/max.json", "sweeps/summary.csv"}
+    assert tables_and_records(PUBLISHED / "desk") == names
+    for text in texts(PUBLISHED / "desk").values():
+        assert not re.findall(f"home|lab7|secret|week|{tmp_path.name}", text, re.IGNORECASE)
     (kept,) = load_run(PUBLISHED / "desk").records
     assert kept.results[0].compute == private.results[0].compute
-    assert kept.results[1].reason == 'File "host.py", line 3; k.cu(3): error on HOST for USER; cannot read model.hdf5'
+    assert kept.results[1].reason == 'File "host.py", line 3; ./mine/k.cu(3): max is 3 GB/s; cannot read model.hdf5'
     assert kept.config == {"dataset": "digits.csv", "kernel_dirs": ["mine"], "cache_dir": "results/.cache"}
-    assert kept.sources["kernel.cu"] == '// By USER and USER\n#include "a.h"\nx = a /b/c; /* root */\n'
-    assert kept.devices[GPU] == {"kind": "gpu", "flags": "-O3 -Iinclude", "note": "HOST, 3 GB/s"}
-
-
-@pytest.mark.parametrize(
-    ("text", "published"),
-    [
-        ("// from /scratch/proj42/jdoe/data.bin", "// from data.bin"),
-        ("/* /mnt/My Course (old)/week 3/in.bin, twice */", "/* in.bin, twice */"),
-        ("// see /srv/Jo's files/a.txt at 3 GB/s", "// see a.txt at 3 GB/s"),
-        (
-            '#define DATA "/data/lab 7/x.bin"\r\n#include </opt/secret/a.h>\r\n',
-            '#define DATA "x.bin"\r\n#include <a.h>\r\n',
-        ),
-        (r"// C:\Users\Jane Roe\k.cu", "// k.cu"),
-        ("x = a /b/c;  // n /2, and/or https://example.org/a/b\n#define Y a /b/c\n", None),
-    ],
-)
-def test_paths_in_source(text, published):
-    assert Anonymiser([]).clean({"k.cu": text}, "sources") == {"k.cu": published or text}
+    assert kept.sources["kernel.cu"] == f'#include "mine/a.h"\n#include "~/b.h"\n{code}'
+    assert kept.devices[GPU] == {"kind": "gpu", "flags": "-O3 -Iinclude -Ilib"}
 
 
 def test_our_own_sources_are_published_as_they_are():
@@ -79,37 +63,37 @@ def test_our_own_sources_are_published_as_they_are():
         path for path in (REPOSITORY / "kernels").rglob("*") if path.suffix in (".c", ".cu", ".cuh", ".py", ".toml")
     ]
     sources = {path.relative_to(REPOSITORY).as_posix(): path.read_text() for path in files}
-    cleaned = Anonymiser([]).clean(sources, "sources")
-    assert [name for name in sources if cleaned.get(name) != sources[name]] == []
+    assert without_local_paths(Run("", [record("all", 1.0, sources=sources)])).records[0].sources == sources
 
 
 def test_a_run_is_published_a_part_at_a_time():
     mlp = record("fused", 1.0, workload="mlp")
     first = Run("", [*ladder(), mlp], sweeps=[sweep("naive", {1: 1.0})], profiles=[profile("naive")])
-    publishing.publish(first, "desk")
+    publish_run(first, "desk")
     before = texts(PUBLISHED / "desk")
     later = Run(
         "", [record("hopper", 1.0), record("other", 9.0, workload="mlp")], shapes=[record("hopper", shape(1.0, 8))]
     )
 
-    publishing.publish(later.only(["shapes"]), "desk", merges=True)
+    publish_run(later.only(["shapes"]), "desk", merges=True)
     with_shapes = texts(PUBLISHED / "desk")
     assert with_shapes.items() > before.items()
-    assert set(with_shapes) - set(before) == {"shapes/gemm/hopper.json", "shapes/summary.csv"}
+    assert tables_and_records(PUBLISHED / "desk") - set(before) == {"shapes/gemm/hopper.json", "shapes/summary.csv"}
 
-    publishing.publish(later.only(["gemm", "cases"]), "desk", merges=True)
+    publish_run(later.only(["gemm", "cases"]), "desk", merges=True)
     run = load_run(PUBLISHED / "desk")
     assert [each.variant for each in run.records] == ["fused", "hopper"]
     assert (len(run.shapes), len(run.sweeps), len(run.profiles)) == (1, 1, 1)
+    assert len(list((PUBLISHED / "desk/sources").iterdir())) == 3, "those of fused, hopper and naive"
     with pytest.raises(InputError, match="nothing of what was chosen"):
-        publishing.publish(later.only(["sweeps"]), "desk", merges=True)
+        publish_run(later.only(["sweeps"]), "desk", merges=True)
     with pytest.raises(InputError, match="gem"):
         later.only(["gem"])
 
 
 def test_the_site_links_a_summary_of_each_part():
     parts = {"shapes": [record("hopper", shape(1.0, 8))], "sweeps": [sweep("naive", {1: 1.0, 2: 3.0})]}
-    publishing.publish(Run("", ladder(), **parts), "desk")
+    publish_run(Run("", ladder(), **parts), "desk")
     front = build_site()
     tables = re.findall(r'<a href="([^"]+\.csv)"', front.read_text())
     assert tables == ["desk/summary.csv", "desk/shapes/summary.csv", "desk/sweeps/summary.csv"]
@@ -123,33 +107,26 @@ def test_a_profile_is_published_though_its_workload_was_not_timed_in_that_folder
     assert [run.only(names).profiles for names in ([], ["profiles"], ["conv"], ["gemm"])] == [run.profiles] * 3 + [[]]
 
 
-def test_a_machine_named_after_its_gpu_or_a_rung_spoils_nothing(monkeypatch):
-    monkeypatch.setattr("socket.gethostname", lambda: "h100")
-    monkeypatch.setenv("LOGNAME", "naive")
-    document = {"variant": "naive", "device": "NVIDIA H100", "devices": {"NVIDIA H100": {}}}
-    assert Anonymiser([document]).clean(document) == document
-
-
 def test_publishing_again_keeps_the_earlier_run():
-    publishing.publish(Run("", ladder()), "desk")
+    publish_run(Run("", ladder()), "desk")
     before = texts(PUBLISHED / "desk")
-    earlier = publishing.publish(Run("", ladder()[:1]), "desk")
+    earlier = publish_run(Run("", ladder()[:1]), "desk")
     assert texts(earlier) == before
-    assert set(texts(PUBLISHED / "desk")) == {"gemm/cpu.json", "summary.csv"}
+    assert tables_and_records(PUBLISHED / "desk") == {"gemm/cpu.json", "summary.csv"}
 
 
 def test_a_refusal_leaves_the_published_run_alone():
-    publishing.publish(Run("", ladder()), "desk")
+    publish_run(Run("", ladder()), "desk")
     before = texts(Path("results"))
     with pytest.raises(InputError, match="rename a variant"):
-        publishing.publish(Run("", [record("jdoe", 1.0), record("USER", 2.0)]), "desk")
+        publish_run(Run("", [record("a/mine", 1.0), record("b/mine", 2.0)]), "desk")
     assert texts(Path("results")) == before
 
 
 @pytest.mark.parametrize("name", ["", "..", "../up", "a/b", ".hidden", "two words", "a\n"])
 def test_bad_names(name):
     with pytest.raises(InputError, match="cannot name a run"):
-        publishing.check_name(name)
+        check_run_name(name)
 
 
 def test_the_command_publishes_the_current_records_and_builds_the_site():
@@ -157,7 +134,7 @@ def test_the_command_publishes_the_current_records_and_builds_the_site():
     current = [record("naive", 2.0)]
     save_run(Path("results"), [*current, record("removed", 1.0)])
     jobs.summary({}, "", "results/summary.csv", "results/gemm/naive.json")
-    publishing.publish(Run("", [record("naive", untimed("skipped", "no GPU"), device="")]), "laptop")
+    publish_run(Run("", [record("naive", untimed("skipped", "no GPU"), device="")]), "laptop")
 
     done = run_cli("publish", "desk")
     assert done.returncode == 0, done.stderr
@@ -211,8 +188,6 @@ def test_published_summaries_agree_with_their_records():
     assert REFERENCE_RUN in folders
     for folder in folders:
         for path, rows in load_run(folder).summaries.items():
-            # A run that an earlier release published has fewer columns, and no table of its sweeps.
-            if folder == REFERENCE_RUN or path != "sweeps/summary.csv" or (folder / path).exists():
-                stored = csv.DictReader((folder / path).read_text(encoding="utf-8").splitlines())
-                for old, new in zip(stored, csv.DictReader(summary_csv(rows).splitlines()), strict=True):
-                    assert old.items() <= new.items()
+            stored = csv.DictReader((folder / path).read_text(encoding="utf-8").splitlines())
+            for old, new in zip(stored, csv.DictReader(summary_csv(rows).splitlines()), strict=True):
+                assert old.items() <= new.items(), "a later release may only add columns"

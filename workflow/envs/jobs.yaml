@@ -16,26 +16,24 @@ dependencies:
   - filelock
   - h5py
   - jinja2
-  - jsonschema
   - matplotlib-base
   - ml_dtypes
   - numpy >=2
   - nvidia-ml-py
   - pandas
   - pillow
-  - pooch
   - psutil
   - pyarrow
-  - pydantic >=2.7
+  - pydantic >=2.11
   - pyelftools
   - pygments
   - pyyaml
-  - reportlab
   - requests
   - rich
   - scipy
   - seaborn-base
   - threadpoolctl
+  - tomlkit
   - typer
   - python-xxhash
   - pip:

@@ -8,10 +8,11 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, cautions, changes_table, compare_runs
+from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, Change, cautions, changes_table, compare_runs
 from kernel_ladder.report.runs import load_run
 from kernel_ladder.report.terminal import print_table
 from kernel_ladder.report.text_table import markdown_text
+from kernel_ladder.report.units import first_few
 
 
 def command(
@@ -25,7 +26,7 @@ def command(
     ] = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Print Markdown, for a pull request.")] = False,
 ) -> None:
-    """Say which results became faster or slower. The exit status is 1 if any regressed."""
+    """Say which results became faster or slower. The exit status is 1 if any regressed, and 3 if that is unknown."""
     limit = _share("--threshold", threshold)
     changes = compare_runs(load_run(old), load_run(new), None if drift is None else _share("--drift", drift))
     if not any(change.old and change.new for change in changes):
@@ -34,6 +35,9 @@ def command(
     regressions = sum(change.is_regression(limit) for change in changes)
     counts = ", ".join(f"{count} {verdict}" for verdict, count in Counter(c.verdict for c in changes).most_common())
     closing = f"{counts}. Regressions past {100 * limit:g}%: {regressions}."
+    doubt = _doubt(changes)
+    if doubt and not regressions:
+        closing += f" Inconclusive: {doubt}."
     if markdown:
         warnings = "".join(f"- Warning: {markdown_text(line)}\n" for line in cautions(changes))
         print("\n".join(part for part in (table.markdown(), warnings, closing) if part))
@@ -42,7 +46,13 @@ def command(
         for line in cautions(changes):
             print(f"warning: {line}", file=sys.stderr)
         print(closing)
-    raise typer.Exit(1 if regressions else 0)
+    raise typer.Exit(1 if regressions else 3 if doubt else 0)
+
+
+def _doubt(changes: list[Change]) -> str:
+    if labels := [change.label for change in changes if change.is_inconclusive]:
+        return f"timed in OLD, but with no verdict now: {first_few(labels, 3)}"
+    return "" if any(change.is_decided for change in changes) else "no result was timed on both sides"
 
 
 def _share(option: str, text: str) -> float:

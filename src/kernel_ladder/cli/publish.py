@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.report import publishing
 from kernel_ladder.report.findings import tally
+from kernel_ladder.report.publishing import changed_since, check_run_name, publish_run
 from kernel_ladder.report.runs import PARTS, PUBLISHED, load_run
 
 ONLY = f"A workload, or one of {', '.join(PARTS)}; may be repeated. The rest of the published run stays."
@@ -22,13 +22,13 @@ def command(
     only: Annotated[list[str] | None, typer.Option(metavar="PART", help=ONLY)] = None,
     site: Annotated[bool, typer.Option(help="Build the site afterwards.")] = True,
 ) -> None:
-    """Save a run under results/published/NAME, without names or local paths, and build the site of all such runs."""
+    """Save a run under results/published/NAME, without local paths, and build the site of all such runs."""
     if name is not None:
-        publishing.check_name(name)
+        check_run_name(name)
         run = load_run(results).only(only or [])
-        if changed := publishing.outdated(run):
+        if changed := changed_since(run):
             print(f"warning: changed since they were timed: {', '.join(changed)}", file=sys.stderr)
-        if earlier := publishing.publish(run, name, merges=bool(only)):
+        if earlier := publish_run(run, name, merges=bool(only)):
             print(f"The run that had this name is now in {earlier}")
         print(f"Published {PUBLISHED / name}. {tally(run.all_rows)}")
     elif only or not site:

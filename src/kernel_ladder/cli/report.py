@@ -1,5 +1,6 @@
 """kernel-ladder report"""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -19,11 +20,13 @@ def command(
         "results/report"
     ),
     only: Annotated[list[str] | None, typer.Option(metavar="PART", help=ONLY)] = None,
-    pdf: Annotated[bool, typer.Option("--pdf", help="Also write report.pdf, to hand in.")] = False,
+    pdf: Annotated[bool, typer.Option("--pdf", help="Also write report.pdf, to hand in. Needs the pdf extra.")] = False,
 ) -> None:
     """Build the report from stored results, with several machines side by side."""
     from kernel_ladder.report.page import write_report
 
+    if pdf and find_spec("reportlab") is None:
+        raise InputError("--pdf needs the `pdf` extra; run: pip install 'kernel-ladder[pdf]'")
     runs = [run.only(only or []) for run in load_runs(folders or [Path("results")])]
     if empty := [run.name for run in runs if not run.all_records]:
         raise InputError(f"{empty[0]} has no records of what --only chose")

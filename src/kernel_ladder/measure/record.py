@@ -1,9 +1,13 @@
 """The record: what one variant did on its cases, as versioned JSON. docs/records.md describes it."""
 
+import hashlib
 import json
 import math
+import os
+import re
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,15 +16,17 @@ from kernel_ladder.files import write_text
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.spec.workload import as_plain
 
-FORMAT_VERSION = 2
-Status = Literal["ok", "skipped", "incorrect", "failed"]
-WORST_FIRST: tuple[Status, ...] = ("failed", "incorrect", "ok", "skipped")
+# A record that holds its sources, and one that names them by their hashes in the run's SOURCES_FOLDER.
+SELF_CONTAINED_FORMAT, SHARED_SOURCES_FORMAT = 2, 3
+SOURCES_FOLDER = "sources"
+Status = Literal["ok", "checked", "skipped", "incorrect", "failed"]
+WORST_FIRST: tuple[Status, ...] = ("failed", "incorrect", "ok", "checked", "skipped")
 CLOCKS = ("kernel", "compute", "transfer", "preparation", "end_to_end")
 
 
 @dataclass
 class Result:
-    """One case on one device. Only an `ok` result has times."""
+    """One case on one device. Only an `ok` result has times: a `checked` one was right on an emulator."""
 
     case: str
     parameters: dict[str, Any]
@@ -78,6 +84,7 @@ class Record:
     devices: dict[str, dict[str, Any]] = field(default_factory=dict)  # name to kind, facts and ceilings
     results: list[Result] = field(default_factory=list)
     suite: str = ""  # for a KernelBench problem, the name of its folder
+    _was_read = False  # then its paths are relative to the folder that it was first written in, and stay so
 
     @property
     def worst(self) -> Result:
@@ -91,18 +98,32 @@ class Record:
     def is_failure(self) -> bool:
         return self.status in ("failed", "incorrect")
 
-    def to_json(self) -> str:
-        head = {"format_version": FORMAT_VERSION, "status": self.status, "reason": self.worst.reason}
+    def to_document(self) -> dict[str, Any]:
+        """As JSON holds it. Outside the sources, paths are relative to the working folder or the home folder."""
         body = asdict(self)
         for result in body["results"]:
             result |= {key: _spelt(result[key]) for key in ("parameters", "sizes", "sweep")}
             for score in (result["score"], *result["curve"]):
                 for name in [name for name, value in score.items() if not math.isfinite(value)]:
                     del score[name]
-        return json.dumps({**head, **body}, indent=1, allow_nan=False, default=str) + "\n"
+        head = {"format_version": SELF_CONTAINED_FORMAT, "status": self.status, "reason": self.worst.reason}
+        return {**map_texts(head | body, str if self._was_read else path_shortener()), "sources": self.sources}
+
+    def to_json(self) -> str:
+        return document_text(self.to_document())
 
     def save(self, path: Path) -> None:
         write_text(path, self.to_json())
+
+    def save_in_run(self, path: Path, run: Path) -> None:
+        """`path` is within `run`, whose records share one copy of each source."""
+        hashes = {name: _text_hash(text.encode()) for name, text in self.sources.items()}
+        for name, digest in hashes.items():
+            if not (file := run / SOURCES_FOLDER / f"{digest}.txt").exists():
+                write_text(file, self.sources[name])
+        write_text(
+            path, document_text(self.to_document() | {"format_version": SHARED_SOURCES_FORMAT, "sources": hashes})
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Record":
@@ -113,17 +134,22 @@ class Record:
 
     @classmethod
     def from_json(cls, text: str | bytes, source: str) -> "Record":
-        """Any released version. Keys that this release does not know are passed over."""
+        """Any released version. `source` is the file that it came from. Unknown keys are passed over."""
         from pydantic import ValidationError
 
         try:
             stored = json.loads(text)
             version = stored["format_version"]
-            if isinstance(version, int) and version > FORMAT_VERSION:
+            if isinstance(version, int) and version > SHARED_SOURCES_FORMAT:
                 raise InputError(f"{source}: record format {version} needs a newer kernel-ladder")
-            if version not in (1, FORMAT_VERSION):
+            if version == 1:
+                _upgrade_version_1(stored)
+            elif version == SHARED_SOURCES_FORMAT:
+                stored["sources"] = {name: _shared_source(Path(source), own) for name, own in stored["sources"].items()}
+            elif version != SELF_CONTAINED_FORMAT:
                 raise ValueError(f"there is no format {version!r}")
-            record: Record = _adapter().validate_python(_from_version_1(stored) if version == 1 else stored)
+            record: Record = _adapter().validate_python(stored)
+            record._was_read = True
             _require_times(record)
         except ValidationError as error:
             first = error.errors()[0]
@@ -132,6 +158,51 @@ class Record:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{source} is not a whole kernel-ladder record ({error})") from None
         return record
+
+
+def document_text(document: dict[str, Any]) -> str:
+    """JSON with a line for each key, and one for each result, so that a diff shows which results changed."""
+    dumps = partial(json.dumps, allow_nan=False)
+    lines = []
+    for key, value in document.items():
+        if isinstance(value, list) and value:
+            items = ",\n".join(f"  {dumps(item)}" for item in value)
+            lines.append(f" {dumps(key)}: [\n{items}\n ]")
+        else:
+            lines.append(f" {dumps(key)}: {dumps(value)}")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
+
+
+def map_texts(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of a JSON value with each text changed. What JSON has no type for, such as a Path, counts as text."""
+    if isinstance(value, dict):
+        return {key: map_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_texts(item, change) for item in value]
+    return value if isinstance(value, int | float | None) else change(str(value))
+
+
+def path_shortener() -> Callable[[str], str]:
+    """What spells the working folder as `.` and the home folder as `~`, wherever a text names them."""
+    home = os.path.expanduser("~")  # noqa: PTH111 (Path.home raises for a user who has none)
+    names = {home.rstrip("/"): "~", os.path.realpath(home): "~", str(Path.cwd()): "."}
+    folders = sorted(set(names) - {"", "/"}, key=len, reverse=True)
+    # Not in the middle of a longer path, but after a compiler's -I or -L.
+    pattern = re.compile(rf"(?:(?<![\w.~/])|(?<=-[IL]))(?:{'|'.join(map(re.escape, folders))})(?![\w-]|\.\w)")
+    return partial(pattern.sub, lambda found: names[found[0]]) if folders else str
+
+
+def _text_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _shared_source(record: Path, digest: str) -> str:
+    """A record lies one folder below its run, or two if it is of shapes or sweeps."""
+    for run in record.resolve().parents[1:3]:
+        file = run / SOURCES_FOLDER / f"{digest}.txt"
+        if file.is_file() and _text_hash(content := file.read_bytes()) == digest:
+            return content.decode()
+    raise ValueError(f"its run's {SOURCES_FOLDER}/{digest}.txt is missing or edited; copy a published run as a whole")
 
 
 def _spelt(values: Any) -> Any:
@@ -146,7 +217,7 @@ def _adapter() -> Any:
     return TypeAdapter(Record)
 
 
-def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
+def _upgrade_version_1(stored: dict[str, Any]) -> None:
     for result in stored["results"]:
         contention = (flag.partition(": ")[2] for flag in result["flags"] if flag.startswith("contention"))
         result |= {
@@ -156,7 +227,6 @@ def _from_version_1(stored: dict[str, Any]) -> dict[str, Any]:
             "disturbed": next(contention, ""),
             "unit": "epoch" if result["curve"] else "call",
         }
-    return stored
 
 
 def _require_times(record: Record) -> None:
@@ -167,6 +237,8 @@ def _require_times(record: Record) -> None:
             timing = getattr(result, clock)
             if timing is None and result.status == "ok" and clock != "preparation":
                 raise ValueError(f"case {result.case} is ok, but has no {clock} time")
+            if timing and result.status == "checked":
+                raise ValueError(f"case {result.case} was only checked, but has a {clock} time")
             times = [timing.low_ms, timing.median_ms, timing.high_ms, *timing.samples_ms] if timing else []
             may_be_zero = clock in ("transfer", "preparation")
             if bad := [ms for ms in times if not (0 < ms < math.inf or (may_be_zero and ms == 0))]:

@@ -31,8 +31,17 @@ class Change:
     def label(self) -> str:
         return f"{self.row.workload}/{self.row.name} ({self.row.result.case})"
 
+    @property
+    def is_decided(self) -> bool:
+        return self.verdict in ("faster", "slower", "tie")
+
+    @property
+    def is_inconclusive(self) -> bool:
+        """It was timed before, and may have become slower unseen."""
+        return bool(self.old and self.old.is_timed) and not (self.is_decided or self.is_regression(0))
+
     def is_regression(self, threshold: float) -> bool:
-        if self.old and self.new and self.old.ok and self.new.result.status in BROKEN:
+        if self.old and self.new and self.old.result.status in ("ok", "checked") and self.new.result.status in BROKEN:
             return True
         return self.verdict == "slower" and self.ratio is not None and self.ratio.value > 1 + threshold
 
@@ -61,7 +70,7 @@ def change_between(old: Row | None, new: Row | None, drift: float | None = None)
 
 def changed_parameters(old: Row, new: Row) -> list[str]:
     """One that only a later version of the records has is no change."""
-    before, after = old.result.parameters, new.result.parameters
+    before, after = old.parameters, new.parameters
     keys = before.keys() & after if old.result.older_rule != new.result.older_rule else before.keys() | after
     return sorted(key for key in keys if before.get(key) != after.get(key))
 
@@ -85,8 +94,10 @@ def changes_table(changes: Sequence[Change], threshold: float) -> TextTable:
         name = row.name + (f" on {row.result.device}" if len(several[_key(row)]) > 1 else "")
         sides = [side and (duration(side.ms) if side.ok else side.result.status) for side in (change.old, change.new)]
         figures = [f"{ratio.value:.3f}", f"{ratio.low:.3f}–{ratio.high:.3f}"] if ratio else [MISSING, MISSING]
-        word = change.verdict + (": REGRESSION" if change.is_regression(threshold) else "")
-        lines.append([row.workload, row.result.case, name, *(side or MISSING for side in sides), *figures, word])
+        mark = ": REGRESSION" if change.is_regression(threshold) else ": INCONCLUSIVE" if change.is_inconclusive else ""
+        lines.append(
+            [row.workload, row.result.case, name, *(side or MISSING for side in sides), *figures, change.verdict + mark]
+        )
     return TextTable(("Workload", "Case", "Variant", *numeric, "Verdict"), numeric, lines)
 
 
@@ -121,8 +132,8 @@ def _differences(change: Change) -> Iterator[str]:
     old, new = change.old, change.new
     if old is None or new is None:
         yield f"cases or variants differ, {change.verdict}"
-    elif old.ok and new.result.status == "skipped":
-        yield "timed in OLD but skipped in NEW"
+    elif old.ok and new.result.status in ("skipped", "checked"):
+        yield f"timed in OLD but {new.result.status} in NEW"
     elif old.ok and new.ok:
         if old.result.device != new.result.device:
             yield f"devices differ, {old.result.device} against {new.result.device}"

@@ -1,61 +1,80 @@
-"""Saving a run for keeps."""
+"""Saving a run for keeps, and taking local paths out of what leaves the machine."""
 
 import json
 import re
-import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
-from kernel_ladder.report.anonymity import Anonymiser
+from kernel_ladder.measure.record import Record, document_text, map_texts, path_shortener
 from kernel_ladder.report.runs import PARTS, PUBLISHED, Run, load_run
 from kernel_ladder.report.summary import write_summaries
 from kernel_ladder.spec.config import load_config
 from kernel_ladder.spec.sources import source_hash
 from kernel_ladder.spec.variants import list_variants
 
-NAME = re.compile(r"\w[\w.-]{0,63}")
+RUN_NAME = re.compile(r"\w[\w.-]{0,63}")
 REPLACED = Path("results/.replaced")
+# The folders of a path from the root or from a home, quoted or else without spaces. Not after a word, as in GB/s.
+FOLDERS = re.compile(r"""(?<=['"])~?/[^'"\n]+/|(?:(?<![\w./)\]*])|(?<=-[IL]))~?/(?:[^\s/'":;,()*]+/)+|~/""")
 
 
-def check_name(name: str) -> None:
-    if not NAME.fullmatch(name) or name == "index.html":
+def check_run_name(name: str) -> None:
+    if not RUN_NAME.fullmatch(name) or name == "index.html":
         raise InputError(
             f"{name!r} cannot name a run: use up to 64 letters, digits, '-', '_' and '.', such as rtx-4090"
         )
 
 
-def publish(run: Run, name: str, merges: bool = False) -> Path | None:
+def publish_run(run: Run, name: str, merges: bool = False) -> Path | None:
     """Write PUBLISHED/`name`, whole or not at all. Returns where the run that had this name went, if one did.
 
     With `merges`, that run keeps each part of each workload of which `run` has nothing.
     """
-    parts = {"cases": run.records, "shapes": run.shapes, "sweeps": run.sweeps}
-    documents = {part: [json.loads(record.to_json()) for record in records] for part, records in parts.items()}
-    documents["profiles"] = run.profiles
-    if not any(documents.values()):
+    if not (run.all_records or run.profiles):
         raise InputError("the run has nothing of what was chosen")
-    anonymiser = Anonymiser(document for each in documents.values() for document in each)
+    run = without_local_paths(run)
+    if merges and (PUBLISHED / name).exists():
+        run = _merged(run, load_run(PUBLISHED / name))
     PUBLISHED.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=PUBLISHED.parent) as scratch:
         folder = Path(scratch) / name
-        for part, each in documents.items():
-            for document in anonymiser.clean(each):
-                file = Path(f"{document['variant']}.json").name
-                path = folder / PARTS[part] / Path(document["workload"]).name / file
-                if path.exists():
-                    raise InputError(f"two records would be published as {path.relative_to(folder)}; rename a variant")
-                write_text(path, json.dumps(document, indent=1) + "\n")
-        if merges:
-            _copy_the_rest(PUBLISHED / name, folder)
+        for part, records in {"cases": run.records, "shapes": run.shapes, "sweeps": run.sweeps}.items():
+            for record in records:
+                record.save_in_run(_free_path(folder / PARTS[part], record.workload, record.variant), folder)
+        for profile in run.profiles:
+            path = _free_path(folder / PARTS["profiles"], profile["workload"], profile["variant"])
+            write_text(path, document_text(profile))
         write_summaries(load_run(folder), folder)
         earlier = _set_aside(PUBLISHED / name)
         folder.rename(PUBLISHED / name)
     return earlier
 
 
-def outdated(run: Run) -> list[str]:
+def without_local_paths(run: Run) -> Run:
+    """Paths outside the working folder keep only their last part. Sources lose only those that are known whole."""
+    cut_known = _known_path_cutter(run.all_records)
+
+    def cut(text: str) -> str:
+        return FOLDERS.sub("", cut_known(text))
+
+    def cleaned(record: Record) -> Record:
+        document = map_texts(record.to_document() | {"sources": {}}, cut)
+        return replace(Record.from_json(json.dumps(document), run.name), sources=map_texts(record.sources, cut_known))
+
+    return replace(
+        run,
+        records=[*map(cleaned, run.records)],
+        shapes=[*map(cleaned, run.shapes)],
+        sweeps=[*map(cleaned, run.sweeps)],
+        profiles=map_texts(run.profiles, cut),
+    )
+
+
+def changed_since(run: Run) -> list[str]:
     """The shipped variants whose source has changed since this run timed them."""
     timed = {(record.workload, record.variant) for record in run.all_records}
     specs = (spec for spec in list_variants(load_config()) if (spec.workload, spec.name) in timed)
@@ -68,10 +87,45 @@ def outdated(run: Run) -> list[str]:
     return list(dict.fromkeys(changed))
 
 
-def _copy_the_rest(old: Path, new: Path) -> None:
-    for place in {path.parent.relative_to(old) for path in old.rglob("*.json")}:
-        if not (new / place).exists():
-            shutil.copytree(old / place, new / place)
+def _known_path_cutter(records: Iterable[Record]) -> Callable[[str], str]:
+    """The paths and URLs that a run was given are found even where they hold spaces or a password."""
+    shorten = path_shortener()
+    last_parts: dict[str, str] = {}
+
+    def note(setting: str) -> str:
+        path = shorten(setting).rstrip("/")
+        if "://" in path:
+            last_parts[path] = "URL"
+        elif path.startswith(("/", "~/", "../")):
+            last_parts[path] = Path(path).name
+        return setting
+
+    map_texts([[record.config, *(result.parameters for result in record.results)] for record in records], note)
+    paths = "|".join(map(re.escape, sorted(last_parts, key=len, reverse=True)))
+    pattern = re.compile(rf"(?<![\w./])(?:{paths})(?![\w-])" if paths else "(?!)")
+    return lambda text: pattern.sub(lambda found: last_parts[found[0]], shorten(text))
+
+
+def _merged(new: Run, old: Run) -> Run:
+    def both(fresh: list[Record], kept: list[Record]) -> list[Record]:
+        workloads = {record.workload for record in fresh}
+        return fresh + [record for record in kept if record.workload not in workloads]
+
+    profiled = {profile["workload"] for profile in new.profiles}
+    return Run(
+        new.name,
+        records=both(new.records, old.records),
+        shapes=both(new.shapes, old.shapes),
+        sweeps=both(new.sweeps, old.sweeps),
+        profiles=new.profiles + [profile for profile in old.profiles if profile["workload"] not in profiled],
+    )
+
+
+def _free_path(folder: Path, workload: str, variant: str) -> Path:
+    path = folder / Path(workload).name / Path(f"{variant}.json").name
+    if path.exists():
+        raise InputError(f"two records would be published as {path.parent.name}/{path.name}; rename a variant")
+    return path
 
 
 def _set_aside(folder: Path) -> Path | None:

@@ -20,6 +20,12 @@ def heading(record: Record, result: Result) -> str:
 
 def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     kernel = result.kernel
+    if result.status == "checked":
+        error = (
+            [] if result.error is None else [("error", f"{result.error:.2g} ({result.precision or record.precision})")]
+        )
+        notes = [("note", note) for note in (result.reason, *result.flags) if note]
+        return [("kernel", "not timed: it gave the right answers on an emulator"), *error, *notes]
     if kernel is None:
         return [("reason", result.reason)]
     lines = [("kernel", _spread(kernel) + ("" if result.unit == "call" else f", for each {result.unit}"))]

@@ -1,5 +1,6 @@
 """A row for each result, set against the CPU baseline, the best peer and the rung below."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from kernel_ladder.files import content_key
-from kernel_ladder.measure.record import Record, Result
+from kernel_ladder.measure.record import Record, Result, map_texts
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import Clock, Verdict, is_evidence, time_ratio, verdict
 from kernel_ladder.spec.precision import PRECISIONS, satisfies
@@ -104,9 +105,14 @@ class Row:
         return self.result.limit_ms / self.ms if self.is_timed and self.result.limit_ms else None
 
     @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """With each file by its name alone: `data_sha256` tells its content, and its folder differs between runs."""
+        return dict(map_texts(self.result.parameters, os.path.basename if self.result.data_sha256 else str))
+
+    @cached_property
     def work(self) -> str:
         """The same for rows that had the same parameters and data, whatever their case is called."""
-        return content_key(self.workload, self.result.parameters, self.result.data_sha256)
+        return content_key(self.workload, self.parameters, self.result.data_sha256)
 
     @property
     def job(self) -> tuple[str, str]:

@@ -197,7 +197,7 @@ def _holds_records(folder: Path) -> bool:
 
 def _load_profile(path: Path) -> Profile:
     try:
-        profile = json.loads(path.read_bytes())
+        profile = json.loads(path.read_bytes(), parse_constant=lambda _: None)
         if profile["format_version"] != 1:
             raise InputError(f"{path}: profile format {profile['format_version']} needs a newer kernel-ladder")
         if missing := PROFILE_KEYS - set(profile):
