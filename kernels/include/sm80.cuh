@@ -27,6 +27,12 @@ __device__ inline uint32_t cvt_x2(float low, float high) {
     }
 }
 
+// 2ˣ in one instruction. A result below 2⁻¹²⁶ is 0.
+__device__ inline float ex2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 // Starts a copy of BYTES (4, 8 or 16) from global to shared memory. Only the first `read` are read; the rest are zeros.
 template <int BYTES = 16>
 __device__ inline void cp_async(void* shared, const void* global, int read = BYTES) {
@@ -110,6 +116,15 @@ __device__ inline void mma_m16n8k16(float (&sums)[4], const uint32_t (&a)[4], ui
         PTX_MMA("f16.f16");
 #undef PTX_MMA
 #endif
+}
+
+// The same for a (16×8) and b (8×8) in tf32, which is a float with its last 13 bits ignored. Not on 7.5.
+// With t = lane % 4, a lane holds a[g][t], a[g+8][t], a[g][t+4], a[g+8][t+4]; b[t][g], b[t+4][g].
+__device__ inline void mma_m16n8k8_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 }  // namespace ptx

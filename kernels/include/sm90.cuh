@@ -209,6 +209,13 @@ __device__ inline void cp_async_bulk_tensor(const TensorMap& map, int plane, int
                  : "memory");
 }
 
+// Starts to add consecutive floats of shared memory to global memory, each atomically. It is committed like a store.
+__device__ inline void cp_reduce_async_bulk_add(float* global, const void* shared, uint32_t bytes) {
+    asm volatile("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;" ::"l"(global),
+                 "r"(shared_address(shared)), "r"(bytes)
+                 : "memory");
+}
+
 __device__ inline void cp_async_bulk_commit_group() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's groups of stores still read shared memory.
