@@ -15,7 +15,7 @@ from kernel_ladder.measure.rounds import run_rounds
 from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import Verdict, verdict
-from kernel_ladder.report.result_lines import against_line, heading, result_lines
+from kernel_ladder.report.text import against_line, heading, result_lines
 from kernel_ladder.spec.cases import Case, find_case
 from kernel_ladder.spec.config import Config, load_config
 from kernel_ladder.spec.host import Arrays

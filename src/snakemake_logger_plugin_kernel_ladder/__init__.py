@@ -8,19 +8,25 @@ import logging
 import os
 import re
 import sys
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from threading import Event, Lock, Thread
-from typing import Any
+from time import monotonic
+from typing import Any, NamedTuple, TextIO
 
 from snakemake_interface_logger_plugins.base import LogHandlerBase
 from snakemake_interface_logger_plugins.common import LogEvent
-
-from snakemake_logger_plugin_kernel_ladder.progress import Bar, Lines, Progress
 
 CHATTER = re.compile(r"Assuming|Building DAG|Using shell|Conda environments|Complete log|Elapsed|Ignore corrupted")
 SYSTEM_ERROR = re.compile(r"\[Errno (?:13|28|30|122)\] [\w -]+(?:: '.*')?")  # no permission, space, writing or quota
 LOG_NOT_WRITTEN = f"exit status {os.EX_IOERR}."
 ENDING = re.compile(r"Exiting because a job|.*At least one job did not complete|.*CalledProcessError", re.DOTALL)
+
+BAR_WIDTH = 20
+SECONDS_BETWEEN_LINES = 10
+
+ERASE_BELOW, LINE_UP = "\x1b[J", "\x1b[A\r"
 
 
 class LogHandler(LogHandlerBase):
@@ -32,7 +38,7 @@ class LogHandler(LogHandlerBase):
         asked: Any = self.common_settings
         self._shows_all = asked.dryrun or asked.printshellcmds or asked.verbose or asked.debug_dag
         self._stream = sys.stdout if asked.stdout else sys.stderr
-        self._display = Bar(self._stream) if self._stream.isatty() else Lines(self._stream)
+        self._display = ProgressDisplay(self._stream)
         self._progress: Progress | None = None
         self._ended, self._drawing = Event(), Lock()
         self._faults: list[str] = []
@@ -101,6 +107,97 @@ class LogHandler(LogHandlerBase):
         if text and text != "None":
             self._display.clear()
             print(text, file=self._stream, flush=True)
+
+
+class _Running(NamedTuple):
+    rule: str
+    title: str
+    threads: int
+    begun: float
+
+
+class Progress:
+    def __init__(self, jobs_by_rule: Mapping[str, int]) -> None:
+        self._planned, self._done = Counter(jobs_by_rule), Counter[str]()
+        self._spent_s: dict[str, float] = dict.fromkeys(jobs_by_rule, 0.0)
+        self._running: dict[int, _Running] = {}
+        self._last_event = monotonic()
+
+    def start(self, job: int, rule: str, wildcards: Mapping[str, str], threads: int) -> None:
+        self._share_out_time()
+        words = [value for name, value in wildcards.items() if name not in ("key", "section")]
+        self._running[job] = _Running(rule, " ".join([rule, *words]), max(threads, 1), monotonic())
+
+    def finish(self, job: int) -> None:
+        self._share_out_time()
+        if job in self._running:
+            self._done[self._running.pop(job).rule] += 1
+
+    @property
+    def fraction(self) -> float:
+        return self._done.total() / self._planned.total()
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Each job left is taken to last as long as its rule's did, or else as long as the slowest rule's."""
+        each_s = {rule: self._spent_s.get(rule, 0) / count for rule, count in list(self._done.items())}
+        left = self._planned - self._done
+        usual_s = max(each_s.values(), default=None)
+        return None if usual_s is None else sum(each_s.get(rule, usual_s) * count for rule, count in left.items())
+
+    def __str__(self) -> str:
+        text = f"{self._done.total()} of {self._planned.total()} jobs"
+        if (left_s := self.seconds_left) is not None:
+            text += f", about {_duration(left_s)} left"
+        if running := list(self._running.values()):
+            others = f" and {len(running) - 1} more" if running[1:] else ""
+            text += f": {running[0].title} ({_duration(monotonic() - running[0].begun)}){others}"
+        return text
+
+    def _share_out_time(self) -> None:
+        """Jobs side by side share the clock, so the rules' times add up to the run's."""
+        now, threads = monotonic(), sum(job.threads for job in self._running.values())
+        for job in self._running.values():
+            share_s = (now - self._last_event) * job.threads / threads
+            self._spent_s[job.rule] = self._spent_s.get(job.rule, 0) + share_s
+        self._last_event = now
+
+
+class ProgressDisplay:
+    """A bar on a terminal, and elsewhere a plain line now and then."""
+
+    def __init__(self, stream: TextIO) -> None:
+        from rich.console import Console  # only a run that uses this logger waits for the import
+
+        self._console = Console(file=stream, markup=False, emoji=False, highlight=False)
+        self._is_drawn, self._next_line = False, 0.0
+
+    def show(self, progress: Progress) -> None:
+        if self._console.file.isatty() and self._console.is_interactive:
+            self._draw(progress)
+        elif monotonic() >= self._next_line:
+            self._console.print(str(progress), soft_wrap=True)
+            self._next_line = monotonic() + SECONDS_BETWEEN_LINES
+
+    def clear(self) -> None:
+        if self._is_drawn:
+            print(ERASE_BELOW, end="", file=self._console.file, flush=True)
+        self._is_drawn = False
+
+    def _draw(self, progress: Progress) -> None:
+        """Below the cursor, and not as Rich's live display: jobs print to this terminal from their own processes."""
+        from rich.progress_bar import ProgressBar
+
+        bar = ProgressBar(total=1, completed=progress.fraction, width=BAR_WIDTH)
+        with self._console.capture() as line:
+            room = max(self._console.width - BAR_WIDTH - 2, 0)
+            self._console.print(bar, f" {str(progress)[:room]}", end="", sep="", soft_wrap=True)
+        print(f"{ERASE_BELOW}\n{line.get()}{LINE_UP}", end="", file=self._console.file, flush=True)
+        self._is_drawn = True
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
 
 
 def _names_its_cause(log: Path) -> bool:

@@ -6,7 +6,7 @@ import pytest
 from support import make_case, quick_config, write_gemm_variant
 
 from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.report.result_lines import result_lines
+from kernel_ladder.report.text import result_lines
 from kernel_ladder.spec.variants import read_variant
 
 CASES = Path(__file__).with_name("cases")

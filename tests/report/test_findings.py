@@ -6,15 +6,13 @@ from dataclasses import replace
 import pytest
 from sample_records import CPU, disturbed, ladder, record, result, shape, sweep, timing, untimed
 
-from kernel_ladder.report.crossings import leads, sweep_text
-from kernel_ladder.report.findings import against_peers, losses, overview, scores
-from kernel_ladder.report.machines import histories, machines_table
+from kernel_ladder.report.comparison import histories, machines_table
+from kernel_ladder.report.findings import against_peers, leads, losses, overview, sweep_text
 from kernel_ladder.report.rows import make_rows
-from kernel_ladder.report.rungs import rungs_of
+from kernel_ladder.report.rungs import differences, rungs_of
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.sources import differences
-from kernel_ladder.report.suites import suites_table
-from kernel_ladder.report.tables import findings_table, loss_text, scores_table
+from kernel_ladder.report.summary import scores, scores_table, suites_table
+from kernel_ladder.report.tables import findings_table, loss_text
 from kernel_ladder.spec.config import load_config, split_assignments
 
 PEER = record("torch", 2.0, peer=True)
@@ -68,7 +66,7 @@ def test_a_disturbed_best_time_is_no_evidence_and_stays_out_of_the_mean():
     assert outcomes(fast, slow, PEER) == [("fp32", "fast", "no evidence")]
     assert outcomes(fast, record("twin", 1.01), PEER) == [("fp32", "twin", "faster")]
     assert outcomes(record("a", 1.0), record("jax", disturbed(0.5), peer=True), PEER) == [("fp32", "a", "no evidence")]
-    assert scores(against_peers(make_rows([fast, PEER])))["gemm"].mean is None
+    assert scores(against_peers(make_rows([fast, PEER]))).loc["gemm", "mean"] is None
 
 
 def test_a_headline_keeps_the_flags_of_either_side():
@@ -90,9 +88,9 @@ def test_a_workload_without_a_baseline_or_a_peer_on_its_device():
 def test_the_overview_has_every_case_and_shape_once():
     own = record("a", result(1.0, "again"), shape(8.0, 1), shape(2.0, 2))
     peer = record("torch", result(2.0, "again"), shape(2.0, 1), shape(2.0, 2), peer=True)
-    score = scores(overview(Run("", [record("a", 1.0), PEER], shapes=[own, peer])))["gemm"]
-    assert score.counts == {"faster": 1, "tie": 1, "slower": 1}
-    assert (score.mean, score.worst.row.result.case) == (pytest.approx(0.5 ** (1 / 3)), "1x64x64")
+    score = scores(overview(Run("", [record("a", 1.0), PEER], shapes=[own, peer]))).loc["gemm"]
+    assert score[["faster", "tie", "slower"]].tolist() == [1, 1, 1]
+    assert (score["mean"], score["worst"].row.result.case) == (pytest.approx(0.5 ** (1 / 3)), "1x64x64")
 
 
 def test_a_rung_loses_only_to_one_that_is_as_precise():

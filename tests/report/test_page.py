@@ -15,9 +15,8 @@ from kernel_ladder.cli.report import command as report_command
 from kernel_ladder.errors import InputError
 from kernel_ladder.report import provenance, runs
 from kernel_ladder.report.page import write_report
-from kernel_ladder.report.publishing import publish_run
+from kernel_ladder.report.publishing import build_site, publish_run
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.site import build_site
 from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.config import load_config
 

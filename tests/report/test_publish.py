@@ -9,9 +9,9 @@ from support import REPOSITORY, run_cli
 from kernel_ladder.errors import InputError
 from kernel_ladder.pipeline import jobs
 from kernel_ladder.report.headline import generated_files
-from kernel_ladder.report.publishing import check_run_name, publish_run, without_local_paths
-from kernel_ladder.report.runs import PUBLISHED, REFERENCE_RUN, Run, load_run
-from kernel_ladder.report.site import build_site
+from kernel_ladder.report.publishing import build_site, check_run_name, publish_run, without_local_paths
+from kernel_ladder.report.rows import PUBLISHED, REFERENCE_RUN
+from kernel_ladder.report.runs import Run, load_run
 from kernel_ladder.report.summary import summary_csv
 
 

@@ -5,14 +5,13 @@ import pytest
 from sample_records import CPU, EMULATOR, GPU, disturbed, ladder, record, result, save_run, timing, untimed
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.report import units
-from kernel_ladder.report.findings import against_peers
-from kernel_ladder.report.looks import assign_looks
-from kernel_ladder.report.roofs import CEILING_TEST, measured_roofs
+from kernel_ladder.report.canvas import assign_looks
+from kernel_ladder.report.findings import CEILING_TEST, against_peers, measured_roofs
 from kernel_ladder.report.rows import make_rows
 from kernel_ladder.report.runs import load_run, load_runs
 from kernel_ladder.report.summary import summary_csv
-from kernel_ladder.report.terminal import print_outcome
+from kernel_ladder.report.tables import print_outcome
+from kernel_ladder.report.text import duration, memory, percent, span, times
 
 PUBLIC_COLUMNS = (
     "workload,case,variant,peer,precision,device,status,reason,compute_ms,compute_low_ms,compute_high_ms,"
@@ -111,12 +110,12 @@ def test_the_variants_of_a_workload_all_look_different():
 
 
 def test_units():
-    assert [units.duration(ms) for ms in (0.00123, 0.99996, 12.345, 999.7, 61234)] == [
+    assert [duration(ms) for ms in (0.00123, 0.99996, 12.345, 999.7, 61234)] == [
         *("1.23 µs", "1.00 ms", "12.3 ms", "1.00 s", "61.2 s")
     ]
-    assert (units.span(1.2, 1.3), units.span(0.99, 1.01)) == ("1.20–1.30 ms", "990 µs–1.01 ms")
-    assert (units.times(12345.0), units.percent(1e-6)) == ("12,300×", "<0.01%")
-    assert [units.memory(count) for count in (1023, 1024, 2**41)] == ["1023 B", "1.00 KiB", "2,050 GiB"]
+    assert (span(1.2, 1.3), span(0.99, 1.01)) == ("1.20–1.30 ms", "990 µs–1.01 ms")
+    assert (times(12345.0), percent(1e-6)) == ("12,300×", "<0.01%")
+    assert [memory(count) for count in (1023, 1024, 2**41)] == ["1023 B", "1.00 KiB", "2,050 GiB"]
 
 
 def test_the_closing_table(tmp_path, capsys):

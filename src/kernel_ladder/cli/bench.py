@@ -21,7 +21,7 @@ from kernel_ladder.measure.runner import Options, over_budget, run_variant
 from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.report.result_lines import against_line, print_record
+from kernel_ladder.report.text import against_line, print_record
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.host import Arrays

@@ -10,9 +10,7 @@ import typer
 from kernel_ladder.errors import InputError
 from kernel_ladder.report.comparison import DEFAULT_THRESHOLD, Change, cautions, changes_table, compare_runs
 from kernel_ladder.report.runs import load_run
-from kernel_ladder.report.terminal import print_table
-from kernel_ladder.report.text_table import markdown_text
-from kernel_ladder.report.units import first_few
+from kernel_ladder.report.text import first_few, markdown_text, print_table
 
 
 def command(

@@ -25,7 +25,7 @@ from kernel_ladder.grading.marks import Sheet
 from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.report.units import duration, first_few
+from kernel_ladder.report.text import duration, first_few
 from kernel_ladder.spec.cases import Case
 from kernel_ladder.spec.config import Config
 from kernel_ladder.spec.precision import PRECISIONS

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from kernel_ladder.cli import options
-from kernel_ladder.report.terminal import print_table
-from kernel_ladder.report.text_table import TextTable
+from kernel_ladder.report.text import TextTable, print_table
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.ladders import find_ladder, list_ladders
 from kernel_ladder.spec.variants import list_variants

@@ -8,8 +8,9 @@ import typer
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.report.findings import tally
-from kernel_ladder.report.publishing import changed_since, check_run_name, publish_run
-from kernel_ladder.report.runs import PARTS, PUBLISHED, load_run
+from kernel_ladder.report.publishing import build_site, changed_since, check_run_name, publish_run
+from kernel_ladder.report.rows import PUBLISHED
+from kernel_ladder.report.runs import PARTS, load_run
 
 ONLY = f"A workload, or one of {', '.join(PARTS)}; may be repeated. The rest of the published run stays."
 
@@ -34,6 +35,4 @@ def command(
     elif only or not site:
         raise InputError("--only and --no-site need the NAME to publish under")
     if site:
-        from kernel_ladder.report.site import build_site
-
         print(f"Site: {build_site()}")

@@ -8,12 +8,17 @@ from pathlib import Path
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Record
-from kernel_ladder.report.rows import Row, make_rows
-from kernel_ladder.report.runs import REFERENCE_RUN, load_records
-from kernel_ladder.report.tables import FLAG, FLAG_NOTE, OLDER_RULE, time_cell
-from kernel_ladder.report.terminal import print_table
-from kernel_ladder.report.text_table import TextTable
-from kernel_ladder.report.units import times
+from kernel_ladder.report.rows import (
+    FLAG,
+    FLAG_NOTE,
+    OLDER_RULE,
+    REFERENCE_RUN,
+    Row,
+    load_records,
+    make_rows,
+    time_cell,
+)
+from kernel_ladder.report.text import TextTable, print_table, times
 from kernel_ladder.spec.cases import list_cases
 from kernel_ladder.spec.config import load_config
 from kernel_ladder.spec.ladders import Ladder, workload_names

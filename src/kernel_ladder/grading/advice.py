@@ -8,7 +8,7 @@ from kernel_ladder.grading.judge import Judge
 from kernel_ladder.measure.profiling.kernels import BUSY
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.verdict import is_evidence, time_ratio, verdict
-from kernel_ladder.report.units import figure, percent, times
+from kernel_ladder.report.text import figure, percent, times
 from kernel_ladder.spec.precision import satisfies
 from kernel_ladder.spec.variants import VariantSpec
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernel_ladder.files import content_key
-from kernel_ladder.report.units import first_few
+from kernel_ladder.report.text import first_few
 from kernel_ladder.spec.sources import INCLUDE, read_source
 from kernel_ladder.spec.variants import MANIFEST, VariantSpec
 

@@ -10,7 +10,7 @@ from kernel_ladder.grading.course import Outcome
 from kernel_ladder.grading.leaderboard import FOR_EXCEL, page_values
 from kernel_ladder.grading.marks import Sheet
 from kernel_ladder.report.markup import render
-from kernel_ladder.report.spreadsheet import csv_text
+from kernel_ladder.report.summary import csv_text
 
 PAGES = "students"
 BEFORE_PARTS = ("name", "id", "email", "submission", "status")

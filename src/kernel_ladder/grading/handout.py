@@ -20,7 +20,7 @@ from kernel_ladder.measure.task import Task
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.report.units import settings_text
+from kernel_ladder.report.text import settings_text
 from kernel_ladder.spec.backend_table import BACKENDS
 from kernel_ladder.spec.cases import Case, list_cases
 from kernel_ladder.spec.config import Config

@@ -15,7 +15,7 @@ from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import NO_TIME
 from kernel_ladder.measure.verdict import is_evidence
 from kernel_ladder.report.markup import render
-from kernel_ladder.report.spreadsheet import csv_text
+from kernel_ladder.report.summary import csv_text
 
 COLUMNS = (
     *("rank", "name", "status", "score", "kernel_ms", "kernel_low_ms", "kernel_high_ms", "preparation_ms"),

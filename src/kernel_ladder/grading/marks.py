@@ -24,7 +24,7 @@ from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.rounds import MOST_ROUNDS, in_doubt, pooled
 from kernel_ladder.measure.verdict import is_evidence, verdict
-from kernel_ladder.report.units import duration, times
+from kernel_ladder.report.text import duration, times
 from kernel_ladder.spec.variants import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."

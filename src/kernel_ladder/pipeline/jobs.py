@@ -140,8 +140,8 @@ def bitstream(config: Config, place: str, workload: str, variant: str, output: s
 
 
 def summary(config: Config, place: str, output: str, *records: str) -> None:
-    from kernel_ladder.report.rows import make_rows
-    from kernel_ladder.report.runs import CURRENT, load_records
+    from kernel_ladder.report.rows import load_records, make_rows
+    from kernel_ladder.report.runs import CURRENT
     from kernel_ladder.report.summary import summary_csv
 
     table, paths = Path(output), [*map(Path, records)]
@@ -158,7 +158,7 @@ def page(config: Config, place: str, output: str, *records: str) -> None:
 
 
 def verdict(config: Config, place: str, page: str, *records: str) -> None:
-    from kernel_ladder.report.terminal import print_outcome
+    from kernel_ladder.report.tables import print_outcome
 
     with redirect_stdout(StringIO()) as outcome:
         failures = print_outcome(records, Path(page))

@@ -10,14 +10,14 @@ from pathlib import Path
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.paths import ROOT
-from kernel_ladder.report.crossings import by_sweep, sweep_text
-from kernel_ladder.report.findings import against_peers, overview, scores
-from kernel_ladder.report.plots import verdicts
-from kernel_ladder.report.plots.gallery import render
-from kernel_ladder.report.rows import by_workload
-from kernel_ladder.report.runs import REFERENCE_RUN, Run, load_run
-from kernel_ladder.report.tables import FLAG, FLAG_NOTE, OLDER_RULE, findings_table, scores_table
-from kernel_ladder.report.text_table import markdown_text
+from kernel_ladder.report.canvas import render_plot
+from kernel_ladder.report.findings import against_peers, by_sweep, overview, sweep_text
+from kernel_ladder.report.plots import overview_plot
+from kernel_ladder.report.rows import FLAG, FLAG_NOTE, OLDER_RULE, REFERENCE_RUN, by_workload
+from kernel_ladder.report.runs import Run, load_run
+from kernel_ladder.report.summary import BY_PRECISION, scores, scores_table
+from kernel_ladder.report.tables import findings_table
+from kernel_ladder.report.text import markdown_text
 
 PLOT = "docs/headline.svg"
 
@@ -40,14 +40,14 @@ def generated_files(run: Run, root: Path) -> dict[Path, str]:
         "docs/performance.md": {
             "origin": f"{origin}\n",
             "cases": findings_table(against_peers(run.rows), whole_names=True).markdown(),
-            "shapes": scores_table(scores(shapes, by_precision=True)).markdown(),
+            "shapes": scores_table(scores(shapes, BY_PRECISION)).markdown(),
             "each-shape": findings_table(shapes, whole_names=True, sizes=False).markdown(),
             "transfers": findings_table(moved, whole_names=True, sizes=False).markdown(),
             "sweeps": "".join(sweeps),
         },
     }
     title = f"Against the libraries on {run.hardware[0]}"
-    files = {root / PLOT: render(partial(verdicts.overview, title, scores(found, by_precision=True)))[0].decode()}
+    files = {root / PLOT: render_plot(partial(overview_plot, title, scores(found, BY_PRECISION)))[0].decode()}
     for file, own in blocks.items():
         text = (root / file).read_text(encoding="utf-8")
         for name, block in own.items():

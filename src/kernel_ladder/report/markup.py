@@ -3,17 +3,20 @@
 import re
 from collections.abc import Callable
 from functools import cache
+from itertools import groupby
+from pathlib import PurePosixPath
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
+from pygments.lexers import CudaLexer, PythonLexer, TOMLLexer
 from pygments.token import Comment, Keyword, String
 
 from kernel_ladder import __version__
-from kernel_ladder.report import findings, provenance, suites, tables, units
-from kernel_ladder.report.sources import stretches
+from kernel_ladder.report.text import MISSING, duration, figure, first_few, listed, percent, sizes_text, span, times
 
-STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "keyword"), (String, "string"))
+LEXERS = {".py": PythonLexer, ".toml": TOMLLexer}
+TOKEN_STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "keyword"), (String, "string"))
 
 
 def render(template: str, **values: Any) -> str:
@@ -25,17 +28,23 @@ def anchor(*place: str) -> str:
     return "-".join(re.sub(r"\W", lambda found: f"~{ord(found[0]):x}~", part, flags=re.ASCII) for part in place)
 
 
+def language_of(name: str) -> Any:
+    return LEXERS.get(PurePosixPath(name).suffix, CudaLexer)  # CUDA's also reads C, C++ and OpenCL C.
+
+
 @cache
 def _style_of(token: Any) -> str:
-    return next((style for family, style in STYLES if token in family), "")
+    return next((style for family, style in TOKEN_STYLES if token in family), "")
 
 
 @cache
 def _highlighted(source: str, name: str) -> Markup:
     """Three classes only: Pygments' own formatter wraps every token, which makes a page several times larger."""
+    tokens = language_of(name)().get_tokens_unprocessed(source)
+    stretches = groupby(tokens, lambda token: _style_of(token[1]))
+    texts = ((style, "".join(text for _, _, text in stretch)) for style, stretch in stretches)
     return Markup().join(
-        Markup('<span class="{}">{}</span>').format(style, text) if style else text
-        for style, text in stretches(source, name, _style_of)
+        Markup('<span class="{}">{}</span>').format(style, text) if style else text for style, text in texts
     )
 
 
@@ -49,16 +58,15 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     filters: tuple[Callable[..., str], ...] = (
-        units.duration,
-        units.figure,
-        units.first_few,
-        units.listed,
-        units.percent,
-        units.sizes_text,
-        units.span,
-        units.times,
+        duration,
+        figure,
+        first_few,
+        listed,
+        percent,
+        sizes_text,
+        span,
+        times,
     )
     environment.filters.update({function.__name__: function for function in filters}, highlighted=_highlighted)
-    environment.globals.update(version=__version__, missing=units.MISSING, anchor=anchor)
-    environment.globals.update(findings=findings, provenance=provenance, suites=suites, tables=tables)
+    environment.globals.update(version=__version__, missing=MISSING, anchor=anchor)
     return environment

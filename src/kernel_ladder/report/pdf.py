@@ -18,18 +18,20 @@ from reportlab.platypus import CondPageBreak, Flowable, Image, Paragraph, Prefor
 
 from kernel_ladder.files import atomic_path
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.report import provenance, suites, tables
+from kernel_ladder.report.canvas import ALARM, FAINT, INK, Plot
 from kernel_ladder.report.findings import notices, tally
-from kernel_ladder.report.plots.canvas import ALARM, FAINT, INK
-from kernel_ladder.report.plots.gallery import Plot
+from kernel_ladder.report.page import Part, Sections
+from kernel_ladder.report.provenance import TERMS, device_facts, run_versions
+from kernel_ladder.report.rows import OLDER_RULE
 from kernel_ladder.report.rungs import Rung
-from kernel_ladder.report.sections import Part, Sections
-from kernel_ladder.report.text_table import TextTable, style_of
+from kernel_ladder.report.summary import SUITES_NOTE
+from kernel_ladder.report.tables import findings_table
+from kernel_ladder.report.text import TextTable, style_of
 
 FONTS = {"plain": "DejaVuSans", "bold": "DejaVuSans-Bold", "code": "DejaVuSansMono"}  # Matplotlib ships them.
 # In points.
 MARGIN, PADDING, GAP, TABLE_SIZE, WRAPPED_COLUMN = 36, 2, 4, 7, 105
-WIDTH = A4[0] - 2 * MARGIN - 12
+TEXT_WIDTH = A4[0] - 2 * MARGIN - 12
 CODE_COLUMNS = 124
 BODY = ParagraphStyle("body", fontName="plain", fontSize=8.5, leading=11.5, spaceAfter=3, textColor=HexColor(INK))
 NOTE = ParagraphStyle("note", BODY, fontSize=7, leading=9, textColor=HexColor(FAINT))
@@ -61,13 +63,13 @@ def _story(sections: Sections) -> Story:
         if section.failures:
             yield _text(f"Failed or wrong: {', '.join(section.failures)}.", WARNING)
         if run.uses_older_rule:
-            yield _text(tables.OLDER_RULE, WARNING)
+            yield _text(OLDER_RULE, WARNING)
         if section.suites.rows:
             yield from _table(section.suites)
-            yield _text(suites.NOTE, NOTE)
+            yield _text(SUITES_NOTE, NOTE)
         yield from _plots([section.plot], across=1)
         yield from _table(section.table)
-    yield from (_text(f"{term}: {meaning}", NOTE) for term, meaning in provenance.TERMS.items())
+    yield from (_text(f"{term}: {meaning}", NOTE) for term, meaning in TERMS.items())
     if len(runs) > 1:
         yield from _table(sections.machines)
     rungs = []
@@ -85,14 +87,14 @@ def _story(sections: Sections) -> Story:
         yield from _heading(1, f"Skips, failures, flags and machine: {run.label}")
         for notice in notices(run.all_rows):
             yield _text(f"{notice.status}: {', '.join(notice.places)}: {notice.text}", NOTE)
-        for device, facts in provenance.devices(run).items():
+        for device, facts in device_facts(run).items():
             yield _text(f"{device}. {'; '.join(f'{label} {text}' for label, text in facts.items())}.")
-        yield _text("; ".join(f"{name} {', '.join(found)}" for name, found in provenance.versions(run).items()))
+        yield _text("; ".join(f"{name} {', '.join(found)}" for name, found in run_versions(run).items()))
     yield from _sources(rungs)
 
 
 def _part(part: Part) -> Story:
-    yield from _table(tables.findings_table(part.findings))
+    yield from _table(findings_table(part.findings))
     for case in part.cases:
         yield from _heading(2, f"{case.label}: {case.sizes}", room=260 if case.plots else 80)
         yield from _plots(case.plots)
@@ -103,7 +105,7 @@ def _part(part: Part) -> Story:
         yield from _heading(2, "Shapes")
         yield from _table(part.shape_scores)
         yield from _plots([part.shape_plot])
-        yield from _table(tables.findings_table(part.shape_findings))
+        yield from _table(findings_table(part.shape_findings))
     if part.sweep_notes or part.sweep_plots:
         yield from _heading(2, "Sweeps")
         yield from map(_text, part.sweep_notes)
@@ -146,7 +148,7 @@ def _heading(level: int, text: str, room: float = 110) -> Story:
 
 
 def _plots(plots: Sequence[Plot | None], across: int = 2) -> Story:
-    width = WIDTH / 2 - 6 if across == 2 else 0.66 * WIDTH
+    width = TEXT_WIDTH / 2 - 6 if across == 2 else 0.66 * TEXT_WIDTH
     cells = []
     for plot in filter(None, plots):
         wide, high = ImageReader(BytesIO(plot.png)).getSize()
@@ -166,7 +168,7 @@ def _table(table: TextTable) -> Story:
     widths = [max(_width(word) for word in heading.split()) for heading in table.headings]
     for cells in (cells for cells in table.rows if len(cells) == count):
         widths = [max(width, min(_width(cell), WRAPPED_COLUMN)) for width, cell in zip(widths, cells, strict=True)]
-    scale = min(1.15, (WIDTH - 2 * PADDING * count - 3 * GAP) / sum(widths))
+    scale = min(1.15, (TEXT_WIDTH - 2 * PADDING * count - 3 * GAP) / sum(widths))
 
     def paragraph(cell: str, column: int, is_bold: bool) -> Paragraph:
         is_bad = style_of(cell) in ("slower", "failed")

@@ -8,7 +8,7 @@ import yaml
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import grouped
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.units import duration, figure, memory, settings_text
+from kernel_ladder.report.text import duration, figure, memory, settings_text
 
 # What belongs to a variant and not to its device.
 BUILD_FACTS = ("compiler", "runtime", "flags", "libraries", "defines", "threads", "pinned")
@@ -26,7 +26,7 @@ TERMS = {
 CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
 
 
-def devices(run: Run) -> dict[str, dict[str, str]]:
+def device_facts(run: Run) -> dict[str, dict[str, str]]:
     """Each device's facts as text. Of ceilings and timer floors that several variants measured, the best."""
     found = {}
     opened = [entry for record in run.all_records for entry in record.devices.items()]
@@ -43,7 +43,7 @@ def devices(run: Run) -> dict[str, dict[str, str]]:
     return found
 
 
-def versions(run: Run) -> dict[str, list[str]]:
+def run_versions(run: Run) -> dict[str, list[str]]:
     pairs: list[tuple[str, Any]] = []
     for record in run.all_records:
         pairs += record.environment.items()
@@ -87,7 +87,7 @@ def resolved_config(run: Run) -> str:
     return yaml.safe_dump(config, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
 
 
-def commands(run: Run) -> list[str]:
+def rerun_commands(run: Run) -> list[str]:
     """What runs it all again, once the resolved config is saved as again.yaml."""
     optional = [target for target in ("shapes", "sweeps") if getattr(run, target)]
     lines = ["kernel-ladder run --configfile again.yaml"] if run.records else []

@@ -1,7 +1,8 @@
-"""Saving a run for keeps, and taking local paths out of what leaves the machine."""
+"""Saving a run for keeps, without its local paths, and the site of all such runs."""
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,9 @@ from tempfile import TemporaryDirectory
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.record import Record, document_text, map_texts, path_shortener
-from kernel_ladder.report.runs import PARTS, PUBLISHED, Run, load_run
+from kernel_ladder.report.comparison import by_machine, histories, machines_table
+from kernel_ladder.report.rows import PUBLISHED
+from kernel_ladder.report.runs import PARTS, Run, load_run
 from kernel_ladder.report.summary import write_summaries
 from kernel_ladder.spec.config import load_config
 from kernel_ladder.spec.sources import source_hash
@@ -20,6 +23,8 @@ RUN_NAME = re.compile(r"\w[\w.-]{0,63}")
 REPLACED = Path("results/.replaced")
 # The folders of a path from the root or from a home, quoted or else without spaces. Not after a word, as in GB/s.
 FOLDERS = re.compile(r"""(?<=['"])~?/[^'"\n]+/|(?:(?<![\w./)\]*])|(?<=-[IL]))~?/(?:[^\s/'":;,()*]+/)+|~/""")
+
+SITE = Path("results/site")
 
 
 def check_run_name(name: str) -> None:
@@ -136,3 +141,25 @@ def _set_aside(folder: Path) -> Path | None:
     while (target := REPLACED / f"{folder.name}-{place}").exists():
         place += 1
     return folder.rename(target)
+
+
+def build_site() -> Path:
+    """A front page, and a report and summaries for each published run. Returns the front page's path."""
+    from kernel_ladder.report.page import Sections, render_page, write_page
+
+    runs = [load_run(folder) for folder in sorted(PUBLISHED.glob("[!.]*/"))]
+    if not runs:
+        raise InputError(f"{PUBLISHED} holds no run; save one with `kernel-ladder publish NAME`")
+    shutil.rmtree(SITE, ignore_errors=True)
+    overviews = []
+    for run in sorted(runs, key=lambda run: run.created, reverse=True):
+        sections = Sections([run])
+        write_page(sections, SITE / run.name, on_site=True)
+        write_summaries(run, SITE / run.name)
+        overviews += sections.overviews
+    newest = [own[-1] for own in by_machine(runs).values()]
+    front = render_page(
+        "site.html", overviews=overviews, newest=newest, machines=machines_table(newest), histories=histories(runs)
+    )
+    write_text(SITE / "index.html", front)
+    return SITE / "index.html"

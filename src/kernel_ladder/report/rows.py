@@ -5,17 +5,28 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, TypeVar
 
+from kernel_ladder.errors import InputError
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.record import Record, Result, map_texts
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import Clock, Verdict, is_evidence, time_ratio, verdict
+from kernel_ladder.paths import ROOT
+from kernel_ladder.report.text import MISSING, Cell, duration
+from kernel_ladder.spec.ladders import ladder_order
 from kernel_ladder.spec.precision import PRECISIONS, satisfies
 
 BASELINE = "cpu"
 Item = TypeVar("Item")
 Key = TypeVar("Key")
+
+PUBLISHED = Path("results/published")
+REFERENCE_RUN = ROOT / PUBLISHED / "h100"
+FLAG = "†"
+FLAG_NOTE = f"{FLAG} rests on a flagged time: throttled, disturbed or with few samples."
+OLDER_RULE = "Version 1 records are ranked by the older rule, which leaves packing and preparation out of the time."
 
 
 @dataclass(frozen=True)
@@ -190,3 +201,26 @@ def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
         key=lambda other: (other.precision == row.precision, other.record.rung),
         default=row.baseline,
     )
+
+
+def load_records(paths: Iterable[Path]) -> list[Record]:
+    """In the order of the ladder, with peers last."""
+    return sorted(
+        map(_load_record, paths),
+        key=lambda record: (ladder_order(record.workload), record.peer, record.rung, record.variant),
+    )
+
+
+def _load_record(path: Path) -> Record:
+    record = Record.load(path)
+    for precision in {record.precision, *(result.precision for result in record.results if result.precision)}:
+        if precision not in PRECISIONS:
+            raise InputError(f"{path} has the precision {precision!r}, which this kernel-ladder does not know")
+    return record
+
+
+def time_cell(row: Row | None, clock: Clock = "kernel", style: str = "") -> Cell:
+    if row is None:
+        return Cell(MISSING)
+    text = duration(row.timing(clock).median_ms) + (f" {FLAG}" if row.result.flags else "")
+    return Cell(text, style, note="; ".join(row.result.flags))

@@ -1,20 +1,31 @@
 """What a page teaches about one variant: its gain over the rung below, what changed, and the profile's reason."""
 
+import difflib
 import json
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePosixPath
 
 from kernel_ladder.measure.record import Record
-from kernel_ladder.report.plots.gallery import Plot
-from kernel_ladder.report.rows import Row, grouped
+from kernel_ladder.report.canvas import Plot
+from kernel_ladder.report.markup import language_of
+from kernel_ladder.report.rows import FLAG, Row, grouped, time_cell
 from kernel_ladder.report.runs import Profile, Run
-from kernel_ladder.report.sources import Difference, differences
-from kernel_ladder.report.tables import FLAG, case_label, profile_table, rival_cell, speedup_cell, time_cell
-from kernel_ladder.report.text_table import TextTable
-from kernel_ladder.report.units import MISSING, duration, percent, times
+from kernel_ladder.report.tables import case_label, profile_table, rival_cell, speedup_cell
+from kernel_ladder.report.text import MISSING, TextTable, duration, percent, times
+
+# A difference of more lines than this, that also keeps less than this share of the file, teaches nothing.
+LONG_DIFFERENCE, KEPT_SHARE = 250, 0.25
+
+
+@dataclass(frozen=True)
+class Difference:
+    file: str
+    change: str  # such as `new` or `+12 −3 lines`
+    lines: list[str]  # of a unified diff
 
 
 @dataclass
@@ -135,3 +146,42 @@ def _reason(record: Record, profile: Profile) -> str:
     stale = " Stale: this profile is of other source than was timed."
     is_stale = profile["source_sha256"] != record.source_sha256
     return text + (f" ({', '.join(shares)})." if shares else ".") + (stale if is_stale else "")
+
+
+def overlap_text(row: Row) -> str:
+    spans = row.result.timeline
+    kinds = grouped(spans, lambda span: span["kind"])
+    busy = {kind: sum(span["end_ms"] - span["start_ms"] for span in own) for kind, own in kinds.items()}
+    whole = max(span["end_ms"] for span in spans) - min(span["start_ms"] for span in spans)
+    parts = ", ".join(f"{kind}s {duration(ms)}" for kind, ms in busy.items())
+    return (
+        f"One pass, from the device's events: {parts}. They add up to {duration(sum(busy.values()))}, "
+        f"and took {duration(whole)} from first to last."
+    )
+
+
+def differences(below: Mapping[str, str], own: Mapping[str, str]) -> list[Difference]:
+    """Files pair up by name, then by stem, as kernel.c with kernel.cu. Those that are the same are left out.
+
+    Each side's first file is its main source, so these pair up under any names, if they are in one language.
+    """
+    left = {name: text for name, text in below.items() if name not in own}
+    found = []
+    for place, (name, text) in enumerate(own.items()):
+        alike = [other for other in left if language_of(other) == language_of(name)]
+        same_stem = [other for other in alike if PurePosixPath(other).stem == PurePosixPath(name).stem]
+        main = [other for other in alike if not place and other == next(iter(below))]
+        match = name if name in below else next(iter(same_stem or main), None)
+        if match is None:
+            found.append(Difference(name, "new", []))
+        elif text != (before := left.pop(match, below[match])):
+            found.append(_difference(name, before.splitlines(), text.splitlines()))
+    return found + [Difference(name, "no longer used", []) for name in left]
+
+
+def _difference(name: str, before: list[str], after: list[str]) -> Difference:
+    lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
+    added, removed = (sum(line.startswith(sign) for line in lines) for sign in "+-")
+    if len(lines) > LONG_DIFFERENCE and len(after) - added < KEPT_SHARE * len(after):
+        return Difference(name, "written anew", [])
+    return Difference(name, f"+{added} −{removed} lines", lines)

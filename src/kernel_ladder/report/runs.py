@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,13 +10,10 @@ from typing import Any
 
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.record import Record
-from kernel_ladder.paths import KERNELS, ROOT
-from kernel_ladder.report.rows import Row, grouped, make_rows
+from kernel_ladder.paths import KERNELS
+from kernel_ladder.report.rows import REFERENCE_RUN, Row, grouped, load_records, make_rows
 from kernel_ladder.spec.ladders import ladder_order
-from kernel_ladder.spec.precision import PRECISIONS
 
-PUBLISHED = Path("results/published")
-REFERENCE_RUN = ROOT / PUBLISHED / "h100"
 # The pipeline's list of the records that are up to date. Earlier runs may have left others beside them.
 CURRENT = ".current"
 # Each part of a run by the name that `--only` takes, with its folder.
@@ -147,28 +144,12 @@ def load_runs(folders: Sequence[Path]) -> list[Run]:
     return [replace(run, name=f"{run.name} {place}") for place, run in enumerate(runs, 1)]
 
 
-def load_records(paths: Iterable[Path]) -> list[Record]:
-    """In the order of the ladder, with peers last."""
-    return sorted(
-        map(_load_record, paths),
-        key=lambda record: (ladder_order(record.workload), record.peer, record.rung, record.variant),
-    )
-
-
 def with_reference(run: Run) -> list[Run]:
     """A run without a GPU is shown beside the published results of its workloads, so that it has whole ladders."""
     shared = [name for name in run.workloads if (REFERENCE_RUN / name).is_dir() and name not in PARTS]
     if run.has_gpu or not shared:
         return [run]
     return [replace(run, name="this run"), replace(load_run(REFERENCE_RUN).only(shared), is_reference=True)]
-
-
-def _load_record(path: Path) -> Record:
-    record = Record.load(path)
-    for precision in {record.precision, *(result.precision for result in record.results if result.precision)}:
-        if precision not in PRECISIONS:
-            raise InputError(f"{path} has the precision {precision!r}, which this kernel-ladder does not know")
-    return record
 
 
 def _current_files(folder: Path) -> list[Path]:

@@ -1,18 +1,32 @@
-"""The report's tables."""
+"""The report's tables, and the short one that ends a run."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from textwrap import shorten
 
-from kernel_ladder.measure.verdict import Clock
-from kernel_ladder.report.findings import Finding, Loss, Score
-from kernel_ladder.report.rows import Row, Speedup, by_device, fastest
+from kernel_ladder.report.findings import Finding, Loss, against_peers, notices
+from kernel_ladder.report.rows import FLAG, Row, Speedup, by_device, fastest, load_records, make_rows, time_cell
 from kernel_ladder.report.runs import Profile
-from kernel_ladder.report.text_table import Cell, TextTable
-from kernel_ladder.report.units import MISSING, duration, memory, opening, percent, sizes_text, span, times
+from kernel_ladder.report.text import (
+    MISSING,
+    Cell,
+    TextTable,
+    duration,
+    first_few,
+    memory,
+    opening,
+    percent,
+    print_table,
+    sizes_text,
+    span,
+    times,
+)
 
-FLAG = "†"
-FLAG_NOTE = f"{FLAG} rests on a flagged time: throttled, disturbed or with few samples."
-OLDER_RULE = "Version 1 records are ranked by the older rule, which leaves packing and preparation out of the time."
 WORDS = {"faster": "win", "slower": "loss", "tie": "tie", "no evidence": "no evidence"}
+
+NAMES_SHOWN = 4
+REASON_CHARACTERS = 300
 
 
 def speedup_cell(speedup: Speedup | None, in_words: bool = False) -> Cell:
@@ -34,38 +48,8 @@ def rival_cell(row: Row | None, precision: str) -> Cell:
     return variant_cell(row, f" ({row.precision})" if row and row.precision != precision else "")
 
 
-def time_cell(row: Row | None, clock: Clock = "kernel", style: str = "") -> Cell:
-    if row is None:
-        return Cell(MISSING)
-    text = duration(row.timing(clock).median_ms) + (f" {FLAG}" if row.result.flags else "")
-    return Cell(text, style, note="; ".join(row.result.flags))
-
-
 def case_label(row: Row) -> str:
     return row.result.case + ("" if row.result.unit == "call" else f" (one {row.result.unit})")
-
-
-def scores_table(scores: Mapping[str, Score]) -> TextTable:
-    lines = []
-    for label, score in scores.items():
-        counts, worst = score.counts, score.worst
-        workloads = {found.row.workload for found in score.findings}
-        where = f"{worst.row.result.case}, {worst.precision}" if worst else MISSING
-        flagged = f" {FLAG}" if any(speedup.flags for speedup in score.decided.values()) else ""
-        undecided = [f"{counts[word]} {word}" for word in ("no variant", "no peer", "no evidence") if counts[word]]
-        lines.append(
-            {
-                "Workload": Cell(label, place=("workload", *workloads) if len(workloads) == 1 else ()),
-                "Wins": str(counts["faster"]),
-                "Ties": str(counts["tie"]),
-                "Losses": Cell(str(counts["slower"]), "slower" if counts["slower"] else ""),
-                "Geometric mean": times(score.mean) + flagged,
-                "Worst": speedup_cell(worst.speedup if worst else None),
-                "Worst at": Cell(f"{worst.row.workload} {where}" if worst and len(workloads) > 1 else where, "text"),
-                "No verdict": Cell(", ".join(undecided), "text"),
-            }
-        )
-    return TextTable.of(lines, ("Wins", "Ties", "Losses", "Geometric mean", "Worst"))
 
 
 def findings_table(findings: Sequence[Finding], whole_names: bool = False, sizes: bool = True) -> TextTable:
@@ -175,3 +159,34 @@ def _measured(row: Row, best: Row | None, best_with_transfers: Row | None) -> di
 
 def _against(row: Row, other: Row | None) -> str:
     return "1×" if other is row else speedup_cell(row.speedup_over(other) if other else None)
+
+
+def print_outcome(record_paths: Iterable[Path | str], page: Path) -> int:
+    """Print the best kernel times, the failures and the skips. Returns how many variants failed or were wrong."""
+    records = load_records(map(Path, record_paths))
+    rows = make_rows(records)
+    print_table(findings_table(against_peers(rows), whole_names=True, sizes=False))
+    for line in _trouble(rows):
+        print(line)
+    if any(record.suite for record in records):
+        from kernel_ladder.report.summary import suites_table
+
+        print_table(suites_table(rows))
+    counts = Counter(record.status for record in records)
+    print(f"Variants: {', '.join(f'{count} {status}' for status, count in counts.most_common())}. Report: {page}")
+    return sum(record.is_failure for record in records)
+
+
+def _trouble(rows: Sequence[Row]) -> list[str]:
+    lines = []
+    for notice in notices(rows):
+        if notice.status not in ("flagged", "declined"):
+            places = first_few(notice.places, NAMES_SHOWN)
+            lines.append(f"{notice.status}: {places}: {shorten(notice.text, REASON_CHARACTERS, placeholder=' …')}")
+    if declining := list(dict.fromkeys(f"{row.workload}/{row.name}" for row in rows if row.result.declined)):
+        lines.append(f"declined some check shapes: {first_few(declining, NAMES_SHOWN)}")
+    if causes := Counter(cause for row in rows for cause in row.flag_causes):
+        lines.append(
+            f"flagged results ({FLAG}): {', '.join(f'{count} for {cause}' for cause, count in causes.items())}"
+        )
+    return lines

@@ -1,11 +1,19 @@
-"""What all plots share: theme, margins, axes and marks."""
+"""What all plots share: each variant's look, the theme, axes and marks, and drawing them on every core."""
 
+import base64
+import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache, partial
+from io import BytesIO
 from math import ceil, floor, log10
+from pathlib import Path
 from textwrap import shorten
 from typing import Any, Literal
 
+import matplotlib
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,14 +22,59 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, NullLocator
 
-from kernel_ladder.report.looks import Look, Looks
-from kernel_ladder.report.rows import Row, by_device
+from kernel_ladder.backends.cpu import thread_count
+from kernel_ladder.measure.record import Record
+from kernel_ladder.report.rows import Row, by_device, grouped
+
+# Paul Tol's "muted" scheme and four colours of his other ones, all made for colour-blind readers.
+COLOURS = (
+    *("#332288", "#88CCEE", "#CC6677", "#DDCC77", "#117733", "#882255"),
+    *("#44AA99", "#EE7733", "#AA4499", "#999933", "#0077BB", "#FFAABB", "#225555"),
+)
+PEER_COLOURS = ("#111111", "#555555", "#888888")
+# Colour never stands alone. The counts share no factor, so a repeated colour gets another marker.
+MARKERS = ("o", "s", "D", "^", "v", "P", "X", "p")
 
 # In inches. Margins are fixed because a layout engine doubles the time to draw.
 WIDTH, TOP, BOTTOM, RIGHT, LINE = 5.2, 0.34, 0.5, 0.25, 0.215
 PLOT_HEIGHT = 2.9
 INK, FAINT, ALARM = "#222222", "#666666", "#B3261E"
 LONGEST_NAME = 26
+
+PNG_DPI = 150
+MOST_PROCESSES = 12
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str
+    marker: str
+    hollow: bool  # a peer
+
+    @property
+    def fill(self) -> str:
+        return "white" if self.hollow else self.colour
+
+
+Looks = dict[str, Look]
+
+
+def assign_looks(records: Iterable[Record]) -> Looks:
+    """Variants that meet in a workload get different looks; others may share one."""
+    by_name = grouped(sorted(records, key=lambda record: (record.rung, record.variant)), lambda record: record.variant)
+    taken: dict[tuple[str, bool], set[int]] = {}
+    looks = {}
+    for name, own in by_name.items():
+        peer = own[0].peer
+        neighbours = [taken.setdefault((record.workload, peer), set()) for record in own]
+        place = min(set(range(len(by_name))).difference(*neighbours))
+        for places in neighbours:
+            places.add(place)
+        colours = PEER_COLOURS if peer else COLOURS
+        looks[name] = Look(colours[place % len(colours)], MARKERS[place % len(MARKERS)], peer)
+    return looks
+
+
 THEME = {
     **sns.axes_style("whitegrid"),
     **dict.fromkeys(("font.size", "xtick.labelsize", "ytick.labelsize", "axes.labelsize"), 9),
@@ -171,3 +224,70 @@ def variant_keys(rows: Iterable[Row], looks: Looks) -> list[Line2D]:
 @cache
 def _inches(text: str) -> float:
     return float(text_to_path.get_text_width_height_descent(text, FontProperties(size=9), ismath=False)[0]) / 72
+
+
+@dataclass
+class Plot:
+    name: str  # of its files
+    title: str
+    caption: str
+    draw: Callable[[], Axes]
+    svg: bytes = b""
+    png: bytes = b""
+
+    @property
+    def data_url(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+
+
+class Gallery:
+    def __init__(self) -> None:
+        self.plots: dict[str, Plot] = {}
+
+    def add(self, name: str, title: str, caption: str, draw: Callable[..., Axes], *arguments: Any) -> Plot:
+        """`draw(title, *arguments)` is called later, in another process."""
+        name = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-")[:100]
+        if name in self.plots:
+            name += f"-{len(self.plots)}"
+        self.plots[name] = Plot(name, title, caption, partial(draw, title, *arguments))
+        return self.plots[name]
+
+    def draw(self) -> None:
+        """Each process gets the plots once, since their rows lead to whole records."""
+        plots = list(self.plots.values())
+        count = min(thread_count({"cpu_threads": None}), MOST_PROCESSES, len(plots))
+        if not count:
+            return
+        with ProcessPoolExecutor(count, initializer=_take, initargs=(plots,)) as pool:
+            for plot, files in zip(plots, pool.map(_render_waiting, range(len(plots))), strict=True):
+                plot.svg, plot.png = files
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        for plot in self.plots.values():
+            (folder / f"{plot.name}.svg").write_bytes(plot.svg)
+            (folder / f"{plot.name}.png").write_bytes(plot.png)
+
+
+_waiting: list[Plot] = []
+
+
+def _take(plots: list[Plot]) -> None:
+    _waiting.extend(plots)
+
+
+def _render_waiting(place: int) -> tuple[bytes, bytes]:
+    return render_plot(_waiting[place].draw)
+
+
+def render_plot(draw: Callable[[], Axes]) -> tuple[bytes, bytes]:
+    """The plot as SVG and as PNG."""
+    svg, png = BytesIO(), BytesIO()
+    with matplotlib.rc_context(THEME), warnings.catch_warnings():
+        # The SVG keeps such a character as text, for the reader's own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure = draw().figure
+        assert isinstance(figure, Figure)
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+        figure.savefig(png, format="png", dpi=PNG_DPI, pil_kwargs={"compress_level": 3})
+    return svg.getvalue(), png.getvalue()

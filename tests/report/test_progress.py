@@ -2,7 +2,7 @@ import io
 import os
 import pty
 
-from snakemake_logger_plugin_kernel_ladder import progress
+import snakemake_logger_plugin_kernel_ladder as progress
 
 
 def halfway(monkeypatch):
@@ -28,17 +28,18 @@ def test_a_terminal_gets_a_bar_with_the_count_the_job_and_the_time_left(monkeypa
     assert run.seconds_left == 2 + 2 * 60
     screen, device = pty.openpty()
     with os.fdopen(screen, "rb", buffering=0) as shown, os.fdopen(device, "w") as terminal:
-        monkeypatch.setattr(os, "get_terminal_size", lambda descriptor: os.terminal_size((120, 40)))
-        progress.Bar(terminal).show(run)
+        for name, value in {"COLUMNS": "120", "TERM": "xterm", "NO_COLOR": "1"}.items():
+            monkeypatch.setenv(name, value)
+        progress.ProgressDisplay(terminal).show(run)
         text = b""
         while b"\x1b[A" not in text:
             text += shown.read(200)
-    assert b"[##########----------] 3 of 6 jobs, about 2 min left: benchmark gemm/naive (5 s)" in text
+    assert f"\n{'━' * 10} 3 of 6 jobs, about 2 min left: benchmark gemm/naive (5 s)\x1b[A" in text.decode()
 
 
 def test_a_file_gets_a_plain_line_now_and_then(monkeypatch):
     run, clock = halfway(monkeypatch)
-    lines = progress.Lines(file := io.StringIO())
+    lines = progress.ProgressDisplay(file := io.StringIO())
     for clock[0] in range(69, 80):
         lines.show(run)
     assert file.getvalue().splitlines() == [
