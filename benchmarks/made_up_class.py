@@ -124,7 +124,7 @@ def kernel(backend: str, wait_ms: int = 0, first: str = "", edit: tuple[str, str
 def write_class(folder: Path, backend: str) -> None:
     """Write hw/ and class/ in `folder`."""
     kernel_ladder("assign", "gemm", "hw", f"--backend={backend}", cwd=folder)
-    suffix, rung = {"c": (".c", "cpu"), "cuda": (".cu", "naive")}[backend]
+    suffix, rung = {"c": (".c", "cpu.c"), "cuda": (".cu", "naive/kernel.cu")}[backend]
     (folder / "hw/assignment.toml").write_text(MANIFEST, encoding="utf-8")
     rows = "".join(f"{name},{points}\n" for name, points in REPORTS.items())
     (folder / "hw/report.csv").write_text(f"name,Report\n{rows}", encoding="utf-8")
@@ -140,7 +140,7 @@ def write_class(folder: Path, backend: str) -> None:
         "crashes": kernel(backend, first="if (m == 48) output += 1ll << 44"),
         "syntax": kernel(backend, first="int broken = "),
         "library": f"#include <cublas_v2.h>\n{usual}",
-        "includes-rung": f'#include "gemm/{rung}/{source}"\n{usual}',
+        "includes-rung": f'#include "gemm/{rung}"\n{usual}',
         "includes-other": f'#include "{folder.resolve()}/class/fast/{source}"\n',
         "too-large": usual + " " * 1_100_000,
     }

@@ -1,14 +1,16 @@
 """A user's variant folder, as `kernel-ladder new` writes it, with edits."""
 
-from support import quick_config
+from support import REPOSITORY, quick_config
 
 from kernel_ladder.files import write_text
 from kernel_ladder.spec.scaffold import starter_files
 from kernel_ladder.spec.variants import find_variant
 
+C_WITH_HOST = REPOSITORY / "tests/authoring/released/copied_c"
 
-def write_starter(folder, *edits, rung="cpu"):
-    """A copy of one of gemm's rungs. Each edit is (file name, old text, new text); no old text appends."""
+
+def write_starter(folder, *edits, rung=C_WITH_HOST):
+    """A copy of a variant of gemm. Each edit is (file name, old text, new text); no old text appends."""
     files = starter_files(find_variant(quick_config(), "gemm", rung))
     for name, old, new in edits:
         assert old in files.setdefault(name, ""), f"{name} has no {old!r}"

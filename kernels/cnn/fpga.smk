@@ -2,15 +2,14 @@
 
 from urllib.parse import quote
 
-from kernel_ladder.spec.sources import kernel_files
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.paths import ROOT
 
 BOARD_FOLDER = quote(settings["fpga_board"] or "no-board", safe="")
 
 
 rule fpga_bitstream:
     input:
-        sources=lambda wildcards: kernel_files(find_variant(settings, "cnn", "fpga")),
+        sources=lambda wildcards: [ROOT / "kernels/cnn/fpga/kernel.cl", ROOT / "kernels/cnn/network.h"],
     output:
         bitstream=f"results/fpga/{BOARD_FOLDER}/cnn.aocx",
     log:

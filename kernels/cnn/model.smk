@@ -1,6 +1,15 @@
 # Optional targets: a freshly trained cnn model, and test sets in the HDF5 layout. The default run needs neither.
 
+import json
+import shlex
+
 from kernel_ladder.paths import ROOT
+
+
+# Snakemake does not track a parameter that takes `threads`, so a change to other config keys makes nothing anew.
+def cnn_files_job(wildcards, threads):
+    start = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('cnn.workload', run_name='__main__')"
+    return shlex.join(["-c", start, str(ROOT / "kernels"), json.dumps(dict(settings))])
 
 
 rule cnn_model:
@@ -13,10 +22,11 @@ rule cnn_model:
     conda:
         ENVIRONMENT
     params:
-        python=lambda wildcards, threads: launch.python_command(settings, plan.request.in_conda, ROOT),
+        python=python,
+        job=cnn_files_job,
         seed=settings["seed"],
     shell:
-        "{params.python} -m kernels.cnn.workload model {input.arrays:q} {params.seed:q} {output.model:q} > {log:q}"
+        "{params.python} {params.job} model {params.seed:q} {output.model:q} > {log:q}"
 
 
 rule cnn_test_set:
@@ -31,7 +41,7 @@ rule cnn_test_set:
     conda:
         ENVIRONMENT
     params:
-        python=lambda wildcards, threads: launch.python_command(settings, plan.request.in_conda, ROOT),
+        python=python,
+        job=cnn_files_job,
     shell:
-        "{params.python} -m kernels.cnn.workload test-set {input.arrays:q} {wildcards.images:q} {output.test_set:q}"
-        " > {log:q}"
+        "{params.python} {params.job} test-set {wildcards.images:q} {output.test_set:q} > {log:q}"

@@ -1,4 +1,4 @@
-// The last step of every rung that stores its sums: ReLU and max pooling, one thread for each output.
+// ReLU and max pooling as in `naive`, for the higher rungs that store their sums.
 #pragma once
 #include <stdint.h>
 

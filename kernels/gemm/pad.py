@@ -47,17 +47,17 @@ class PaddingHost(Variant):
             self.launches.append(pad.bind(ceil_div(pieces, THREADS), THREADS, *arguments[0], *second))
         return results
 
-    def slices(self, count: int, c: Any) -> Any:
-        """Where the product leaves its sums: in c itself, unless they are still to be added."""
+    def partials(self, splits: int, c: Any) -> Any:
+        """Where each split of k leaves its result: in c itself, if there is only one."""
         m, n, _ = self.sizes
-        return self.scratch("slices", (count, round_up(m * n, 4))) if count > 1 else c
+        return self.scratch("partials", (splits, round_up(m * n, 4))) if splits > 1 else c
 
-    def add_slices(self, count: int, slices: Any, c: Any) -> None:
+    def add_partials(self, splits: int, partials: Any, c: Any) -> None:
         m, n, _ = self.sizes
-        if count > 1:
+        if splits > 1:
             blocks, hopper = ceil_div(m * n, 4 * ADDING_THREADS), self.device.capability >= (9, 0)
-            add = self.kernel("add_slices")
-            self.launches.append(add.bind(blocks, ADDING_THREADS, slices, c, m * n, count, dependent=hopper))
+            add = self.kernel("add_partials")
+            self.launches.append(add.bind(blocks, ADDING_THREADS, partials, c, m * n, splits, dependent=hopper))
 
     def compute(self) -> None:
         for launch in self.launches:

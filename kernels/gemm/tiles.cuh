@@ -1,4 +1,4 @@
-// Every gemm kernel computes c (m × n) = a (m × k) · b (k × n), all row-major, one tile of c a block.
+// For kernels that give each block one tile of c (m × n), with all matrices row-major.
 #pragma once
 
 struct Corner {

@@ -1,7 +1,7 @@
 // Floats as operands of the tensor cores, for the rungs that train an epoch in one launch.
 //
 // With FP16, a value is one plane of fp16. With SPLIT it is three planes of bf16, whose sum is the float exactly;
-// bf16 has fp32's range, so nothing is scaled. Of the nine products of two values' planes, the three that fall below
+// bf16 has fp32's range, so nothing is scaled. Of the nine MMAs on two values' planes, the three that fall below
 // fp32's rounding are left out.
 #pragma once
 #include "mlp/loss.cuh"

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernel_ladder.api import BenchResult, bench, check
+    from kernel_ladder.data.opening import open_text
     from kernel_ladder.errors import InputError, Unsupported, WrongResult
+    from kernel_ladder.files import atomic_path
     from kernel_ladder.operators import operator
     from kernel_ladder.spec.elementwise import compare
     from kernel_ladder.spec.host import Arrays, Layout
@@ -22,15 +24,26 @@ __all__ = [
     "Unsupported",
     "Workload",
     "WrongResult",
+    "atomic_path",
     "bench",
     "check",
     "compare",
+    "open_text",
     "operator",
     "require",
 ]
 
 # Lightest first. Each is imported on first use, since every job and worker imports this package.
-_HOMES = ("errors", "spec.host", "spec.workload", "spec.elementwise", "api", "operators")
+_HOMES = (
+    "errors",
+    "spec.host",
+    "spec.workload",
+    "spec.elementwise",
+    "files",
+    "data.opening",
+    "api",
+    "operators",
+)
 
 
 def __getattr__(name: str) -> Any:

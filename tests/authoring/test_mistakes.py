@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from starters import write_starter
+from starters import C_WITH_HOST, write_starter
 from support import run_bench
 
 SMALL = [f"--set={name}=40" for name in "mnk"]
@@ -32,7 +32,7 @@ ON_THE_GPU = {
 
 @pytest.mark.parametrize(
     ("rung", "edit", "message"),
-    [pytest.param("cpu", *entry, id=f"c-{name}") for name, entry in ON_THE_CPU.items()]
+    [pytest.param(C_WITH_HOST, *entry, id=f"c-{name}") for name, entry in ON_THE_CPU.items()]
     + [pytest.param("naive", *entry, id=f"cuda-{name}", marks=pytest.mark.gpu) for name, entry in ON_THE_GPU.items()],
 )
 def test_a_mistake_gets_its_message_once(tmp_path, rung, edit, message):

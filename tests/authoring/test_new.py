@@ -38,7 +38,8 @@ def test_a_copy_of_any_variant_has_all_of_its_files_in_its_folder(tmp_path):
         new.command(model.workload, folder, rung=model.name)
         copy = read_variant(folder)
         assert sorted(source_files(copy)) == sorted(folder.iterdir())
-        assert len(source_files(copy)) == len(source_files(model))
+        keys_move_out = model.file is not None
+        assert len(source_files(copy)) == len(source_files(model)) + keys_move_out
         assert not any(re.search(r"(from|import) kernels\b", path.read_text()) for path in folder.glob("*.py"))
         assert (copy.defines, copy.precision, copy.capability) == (model.defines, model.precision, model.capability)
 

@@ -13,7 +13,7 @@ from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.spec.variants import read_variant
 
-GEMM = read_variant(KERNELS / "gemm" / "openacc")
+GEMM = read_variant(KERNELS / "gemm" / "openacc.c")
 
 
 @pytest.fixture(scope="module")
@@ -57,8 +57,8 @@ def test_a_moved_build_needs_no_compiler_and_holds_gpu_code(moved, monkeypatch):
 
 
 def test_a_moved_build_of_other_source_or_defines_is_not_used(moved, tmp_path):
-    edited = shutil.copytree(GEMM.folder, tmp_path / "edited")
-    with (edited / "kernel.c").open("a") as source:
+    edited = shutil.copyfile(GEMM.source, tmp_path / "openacc.c")
+    with edited.open("a") as source:
         source.write("// changed\n")
     for spec in (read_variant(edited, "gemm"), replace(GEMM, defines={**GEMM.defines, "ROWS": 2})):
         with pytest.raises(Unsupported, match="no build of the present source"):

@@ -156,7 +156,7 @@ raise Unsupported(json.dumps({{
     "write elsewhere": can(lambda: (root / "note").write_text("")),
     "write its own code": can(lambda: Path(__file__).with_name("note").write_text("")),
     "read another submission": can((root / "class/other/kernel.c").read_text),
-    "read a shipped rung": can(lambda: 1 / len((KERNELS / "gemm/cpu_simd/kernel.c").read_text())),
+    "read a shipped rung": can(lambda: 1 / len((KERNELS / "gemm/cpu_simd.c").read_text())),
     "read the seed": can((root / "grades/private/seed.txt").read_text),
     "connect": can(lambda: socket.create_connection(("127.0.0.1", {port}), 5).close()),
     "see the test's process": Path("/proc/{pid}").exists(),

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from starters import write_starter
+from starters import C_WITH_HOST, write_starter
 from support import make_case, quick_config, variants
 
 from kernel_ladder.errors import InputError
@@ -97,7 +97,7 @@ def test_flags_that_tune_the_code_are_taken(tmp_path):
 
 
 def test_a_manifest_that_points_at_a_shipped_kernel_is_no_submission(tmp_path):
-    keys = 'source = "gemm/cpu_simd/kernel.c"\nhost = "kernels.gemm.cpu.host"\nbackend = "c"\n'
+    keys = 'source = "gemm/cpu_simd.c"\nbackend = "c"\n'
     write_text(tmp_path / "no_code/variant.toml", keys)
     with pytest.raises(InputError, match="has no code of its own"):
         admit(tmp_path / "no_code", RULES)
@@ -115,7 +115,7 @@ def test_copies_are_found_through_spacing_and_comments_and_no_further(tmp_path):
     specs = {name: admit(write_starter(tmp_path / name, *own), RULES) for name, own in edits.items()}
     keys, known = (
         {name: code_key(spec) for name, spec in specs.items()},
-        [("cpu", find_variant(quick_config(), "gemm", "cpu"))],
+        [("cpu", find_variant(quick_config(), "gemm", C_WITH_HOST))],
     )
     assert {name: flag.removeprefix("same code: as ") for name, flag in copy_flags(keys, known, True).items()} == {
         "rung": "cpu",

@@ -7,10 +7,10 @@ import pytest
 
 from kernels.gemm.hopper.host import Host as Narrow
 from kernels.gemm.hopper_fp32.host import Host as Splitting
-from kernels.gemm.placement import first_teams, gpc_sizes
+from kernels.gemm.placement import first_tiles, gpc_sizes
 from kernels.gemm.plan import TILE_K, divisor
 
-# An H100's multiprocessors, in the groups that can hold a cluster.
+# An H100's SMs, in the groups that can hold a cluster.
 GROUPS = (18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2)
 
 
@@ -30,12 +30,14 @@ def test_every_plan_is_one_that_the_kernel_can_run(kind):
         plans = list(planner(kind, *sizes).plans())
         assert plans
         for plan in plans:
-            teams, parts = plan.down * plan.across, plan.splits * plan.slices
-            assert plan.blocks // plan.cluster <= min(teams * plan.slices, resident(plan.cluster))
-            assert (parts - 1) * TILE_K < plan.k, "a part of k is empty"
-            assert parts == 1 or plan.blocks == teams * plan.slices * plan.cluster, "a block would take two parts"
+            tiles, splits = plan.down * plan.across, plan.cluster_splits * plan.grid_splits
+            assert plan.blocks // plan.cluster <= min(tiles * plan.grid_splits, resident(plan.cluster))
+            assert (splits - 1) * TILE_K < plan.k, "a split of k is empty"
+            assert splits == 1 or plan.blocks == tiles * plan.grid_splits * plan.cluster, (
+                "a block would take two splits"
+            )
             row, column = plan.last_corner
-            assert plan.m <= row + plan.tile_m < plan.m + 16 and row <= (plan.down * plan.stack - 1) * plan.tile_m
+            assert plan.m <= row + plan.tile_m < plan.m + 16 and row <= (plan.down * plan.cluster_m - 1) * plan.tile_m
             assert plan.n <= column + plan.tile_n < plan.n + 64 and column % 16 == 0
 
 
@@ -44,7 +46,7 @@ def test_the_choice_follows_the_shape(kind):
     square, few_rows, long_k = (
         planner(kind, *sizes).choose() for sizes in ((5000,) * 3, (9, 7000, 3000), (90, 70, 10**5))
     )
-    assert square.splits * square.slices == 1
+    assert square.cluster_splits * square.grid_splits == 1
     assert square.tile_m * square.tile_n >= 96 * 128
     assert (few_rows.tile_m, few_rows.transposed) == (16, False)
     assert long_k.blocks > 64
@@ -60,17 +62,17 @@ def test_the_gpcs_follow_from_the_clusters_that_fit(groups):
     assert gpc_sizes(lambda cluster: resident(cluster, groups)) == list(groups)
 
 
-def test_the_teams_of_a_gpc_are_consecutive():
+def test_the_cluster_tiles_of_a_gpc_are_consecutive():
     # The GPC of each of 64 clusters of two, as read from %smid on an H100.
     seen = np.array(list("lijk" + 4 * "abcdefgh" + 4 * "bcdefgh"))
-    teams = first_teams(len(seen), 2, list(GROUPS))
-    assert all(np.ptp(teams[seen == gpc]) == (seen == gpc).sum() - 1 for gpc in seen)
+    tiles = first_tiles(len(seen), 2, list(GROUPS))
+    assert all(np.ptp(tiles[seen == gpc]) == (seen == gpc).sum() - 1 for gpc in seen)
 
 
 @pytest.mark.parametrize(("count", "cluster"), [(1, 1), (132, 1), (39, 3), (7, 16), (40, 4)])
-def test_every_team_has_one_cluster_even_if_the_gpcs_were_misjudged(count, cluster):
+def test_every_cluster_tile_has_one_cluster_even_if_the_gpcs_were_misjudged(count, cluster):
     for groups in (GROUPS, (2,)):
-        assert sorted(first_teams(count, cluster, list(groups))) == list(range(count))
+        assert sorted(first_tiles(count, cluster, list(groups))) == list(range(count))
 
 
 @pytest.mark.parametrize("value", [1, 2, 3, 7, 132, 2**16 + 1, 2**30 - 1, 2**30 + 1])

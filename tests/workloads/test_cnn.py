@@ -1,14 +1,13 @@
+import json
 import shutil
 
 import h5py
 import numpy as np
 import pytest
-from support import course_file, make_case, make_task, quick_config, run_bench
+from support import course_file, make_task, quick_config, run_bench
 
 from kernel_ladder.data import load_dataset
-from kernel_ladder.data.dataset import make_dataset, write_arrays
 from kernel_ladder.errors import InputError, Unsupported, WrongResult
-from kernel_ladder.measure.task import Task
 from kernels.cnn import workload as cnn
 from kernels.cnn.workload.__main__ import main
 from kernels.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set
@@ -58,9 +57,11 @@ def max_pool(maps):
 
 
 def write_dataset(folder, mnist, count, side=28):
+    """Gives the config that names it, as JSON."""
     images = mnist.test_x[:count].reshape(-1, 28, 28)[:, :side, :side]
-    write_arrays(make_dataset(images, mnist.test_y[:count], images, mnist.test_y[:count]), folder)
-    return str(folder)
+    labels, path = mnist.test_y[:count], folder / "digits.npz"
+    np.savez(path, x_train=images, y_train=labels, x_test=images, y_test=labels)
+    return json.dumps(quick_config(dataset=str(path)))
 
 
 @pytest.mark.parametrize(("count", "correct"), [(2, 2), (10, 10), (100, 95)])
@@ -157,26 +158,25 @@ def test_bad_parameters(parameters, message):
 
 
 def test_other_image_sizes_are_skipped_or_refused(tmp_path, mnist, capsys):
-    arrays = write_dataset(tmp_path, mnist, 4, side=12)
-    config = {**quick_config(), "dataset_arrays": {"small": arrays}}
-    with pytest.raises(Unsupported, match="small has 12 × 12"):
-        Task(make_case("cnn", dataset="small"), config)
-    assert main(["model", arrays, "0", str(tmp_path / "model.hdf5")]) == 2
+    config = write_dataset(tmp_path, mnist, 4, side=12)
+    with pytest.raises(Unsupported, match=r"digits\.npz has 12 × 12"):
+        make_task("cnn", dataset=json.loads(config)["dataset"])
+    assert main([config, "model", "0", str(tmp_path / "model.hdf5")]) == 2
     assert "has 12 × 12" in capsys.readouterr().err
 
 
 def test_written_test_sets_equal_the_courses(tmp_path, mnist):
     path = tmp_path / "test100.hdf5"
-    assert main(["test-set", write_dataset(tmp_path, mnist, 200), "100", str(path)]) == 0
+    assert main([write_dataset(tmp_path, mnist, 200), "test-set", "100", str(path)]) == 0
     with h5py.File(path) as ours, h5py.File(course_file("cnn/test100.hdf5")) as theirs:
         for name in "xy":
             np.testing.assert_array_equal(ours[name][:], theirs[name][:], strict=True)
 
 
 def test_a_test_set_of_any_count(tmp_path, mnist):
-    arrays, path = write_dataset(tmp_path, mnist, 3), tmp_path / "test.hdf5"
-    assert main(["test-set", arrays, "0", str(path)]) == 2 and not path.exists()
-    assert main(["test-set", arrays, "7", str(path)]) == 0
+    config, path = write_dataset(tmp_path, mnist, 3), tmp_path / "test.hdf5"
+    assert main([config, "test-set", "0", str(path)]) == 2 and not path.exists()
+    assert main([config, "test-set", "7", str(path)]) == 0
     assert read_test_set(path)[1].tolist() == [7, 2, 1, 7, 2, 1, 7]
 
 
@@ -197,7 +197,7 @@ def test_gradients_match_finite_differences():
 
 def test_training_learns_and_follows_its_seed(tmp_path, mnist, capsys):
     path = tmp_path / "model.hdf5"
-    assert main(["model", write_dataset(tmp_path, mnist, 200), "5", str(path)]) == 0
+    assert main([write_dataset(tmp_path, mnist, 200), "model", "5", str(path)]) == 0
     assert int(capsys.readouterr().out.split()[1].split("/")[0]) > 120
     pixels, labels = mnist.test_x[:200], mnist.test_y[:200]
     np.testing.assert_equal(read_model(path), train(pixels, labels, 5))

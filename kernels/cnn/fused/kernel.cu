@@ -4,7 +4,7 @@
 // are broadcast. The pooled maps go to shared memory only. In the second, a lane sums 2 rows × 8 columns × 8 filters.
 // The five taps of a filter row slide over the same 12 inputs, so 16 loads feed 640 multiply-adds, and every pooling
 // window ends up in one lane. The second layer's weights (200 KB) stream through a double buffer that the block's
-// warps share. Where two blocks fit on a multiprocessor, one computes while the other waits.
+// warps share. Where two blocks fit on an SM, one computes while the other waits.
 //
 // What is left is conflicts between register banks, which the compiler decides. REGISTERS and BY_COLUMNS change only
 // how it assigns registers, and with that the time by several percent: tune them for a new GPU or compiler.
@@ -50,7 +50,7 @@ __device__ void first_convolution(const float (&image)[SIDE][SIDE], const float 
                                   int first_row = 0, int row_step = 1) {
 #pragma unroll 1
     for (int y = first_row; y < SIDE1; y += row_step) {
-        float sums[2][2 * SIDE1] = {};
+        float acc[2][2 * SIDE1] = {};
 #pragma unroll
         for (int row = 0; row <= TAPS; row++) {
             float pixels[SIDE];
@@ -62,12 +62,12 @@ __device__ void first_convolution(const float (&image)[SIDE][SIDE], const float 
 #pragma unroll
                     for (int dx = 0; dx < TAPS; dx++)
                         if (const int dy = row - half, x = i - dx; dy >= 0 && dy < TAPS && x >= 0 && x < 2 * SIDE1)
-                            sums[half][x] += pixels[i] * taps[dy * TAPS + dx];
+                            acc[half][x] += pixels[i] * taps[dy * TAPS + dx];
         }
         float pooled[SIDE1];
 #pragma unroll
         for (int x = 0; x < SIDE1; x++)
-            pooled[x] = rectified_sum(sums[0][2 * x], sums[0][2 * x + 1], sums[1][2 * x], sums[1][2 * x + 1]);
+            pooled[x] = rectified_sum(acc[0][2 * x], acc[0][2 * x + 1], acc[1][2 * x], acc[1][2 * x + 1]);
 #pragma unroll
         for (int x = 0; x < SIDE1; x += 4) store_four(map + y * SIDE1 + x, pooled + x);
     }
@@ -92,7 +92,7 @@ __device__ uint32_t kept(uint32_t value) {
 
 // Adds one row of the filters for one input channel. The pixels are swept back and forth under each weight, so that
 // every multiply-add shares an operand with the one before, which spares the register file a read.
-__device__ void add_filter_row(float (&sums)[2][8][8], uint32_t rows, uint32_t filters) {
+__device__ void add_filter_row(float (&acc)[2][8][8], uint32_t rows, uint32_t filters) {
     float inputs[2 * SIDE1];
     load_floats<2 * SIDE1>(inputs, rows);
 #pragma unroll
@@ -106,7 +106,7 @@ __device__ void add_filter_row(float (&sums)[2][8][8], uint32_t rows, uint32_t f
             for (int i = 0; i < 16; i++) {
                 const int pixel = f % 2 ? 15 - i : i;
                 const int y = BY_COLUMNS ? pixel % 2 : pixel / 8, x = BY_COLUMNS ? pixel / 2 : pixel % 8;
-                sums[y][x][f] += inputs[y * SIDE1 + x + dx] * weights[f];
+                acc[y][x][f] += inputs[y * SIDE1 + x + dx] * weights[f];
             }
     }
 }
@@ -151,7 +151,7 @@ extern "C" __global__ void __maxnreg__(REGISTERS)
     const int y = lane / 8, f = lane % 8 * 4;
     uint32_t rows = kept(ptx::shared_address(&shared.pooled[warp][0][2 * y * SIDE1]));
     const uint32_t first_filter = kept(ptx::shared_address(&shared.filters[0][0][0][f]));
-    float sums[2][8][8] = {};
+    float acc[2][8][8] = {};
 #pragma unroll 1
     for (int stage = 0; stage < MAPS1 / CHANNELS; stage++) {
         ptx::cp_async_wait_group();
@@ -161,7 +161,7 @@ extern "C" __global__ void __maxnreg__(REGISTERS)
         uint32_t filters = first_filter + stage % 2 * STAGE_BYTES;
 #pragma unroll 1
         for (int row = 0; row < CHANNELS * TAPS; row++) {
-            add_filter_row(sums, rows, filters);
+            add_filter_row(acc, rows, filters);
             filters += 4 * TAPS * MAPS2;
             // The next input row, or after a channel's last, the next channel's first.
             rows += 4 * (row == TAPS - 1 || row == 2 * TAPS - 1 ? PLANE - (TAPS - 1) * SIDE1 : SIDE1);
@@ -174,21 +174,21 @@ extern "C" __global__ void __maxnreg__(REGISTERS)
         float pooled[8];
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            pooled[i] = 0.25f * rectified_sum(sums[0][2 * x][i], sums[0][2 * x + 1][i], sums[1][2 * x][i],
-                                              sums[1][2 * x + 1][i]);
+            pooled[i] =
+                0.25f * rectified_sum(acc[0][2 * x][i], acc[0][2 * x + 1][i], acc[1][2 * x][i], acc[1][2 * x + 1][i]);
         float* own = features + image * FEATURES + (y * SIDE2 + x) * MAPS2 + f;
         store_four(own, pooled);
         store_four(own + MAPS2 / 2, pooled + 4);
     }
 }
 
-constexpr int DENSE_IMAGES = 80, DENSE_THREADS = 256;  // 10,000 images make one wave on 132 multiprocessors
-constexpr int DEPTH = 32, STAGES = 3;
+constexpr int DENSE_IMAGES = 80, DENSE_THREADS = 256;  // 10,000 images make one wave on 132 SMs
+constexpr int TILE_K = 32, STAGES = 3;
 
 union DenseShared {
     struct {
-        float features[DENSE_IMAGES][DEPTH + 4];
-        float weights[DEPTH][HIDDEN];
+        float features[DENSE_IMAGES][TILE_K + 4];
+        float weights[TILE_K][HIDDEN];
     } stages[STAGES];
     struct {
         float hidden[DENSE_IMAGES][HIDDEN + 4];
@@ -206,32 +206,32 @@ extern "C" __global__ void __launch_bounds__(DENSE_THREADS)
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     const int row = warp / 2 * 4 + lane / 8, unit = warp % 2 * 64 + lane % 8 * 4;
 
-    const auto fetch = [&](int step) {
-        if (step < FEATURES / DEPTH) {
-            auto& stage = shared.stages[step % STAGES];
+    const auto fetch = [&](int k_tile) {
+        if (k_tile < FEATURES / TILE_K) {
+            auto& stage = shared.stages[k_tile % STAGES];
             const int k = threadIdx.x % 8 * 4;
 #pragma unroll
             for (int skip = 0; skip < DENSE_IMAGES; skip += DENSE_THREADS / 8)
                 if (const int i = skip + threadIdx.x / 8; i < DENSE_IMAGES)
                     ptx::cp_async(&stage.features[i][k],
-                                  features + (first + min(i, images - 1)) * FEATURES + step * DEPTH + k);
+                                  features + (first + min(i, images - 1)) * FEATURES + k_tile * TILE_K + k);
 #pragma unroll
-            for (int i = 0; i < DEPTH * HIDDEN; i += 4 * DENSE_THREADS)
+            for (int i = 0; i < TILE_K * HIDDEN; i += 4 * DENSE_THREADS)
                 ptx::cp_async(stage.weights[0] + i + 4 * threadIdx.x,
-                              fc1 + step * DEPTH * HIDDEN + i + 4 * threadIdx.x);
+                              fc1 + k_tile * TILE_K * HIDDEN + i + 4 * threadIdx.x);
         }
         ptx::cp_async_commit_group();
     };
 
-    float sums[DENSE_IMAGES / 16][8] = {};
-    for (int step = 0; step < STAGES - 1; step++) fetch(step);
-    for (int step = 0; step < FEATURES / DEPTH; step++) {
+    float acc[DENSE_IMAGES / 16][8] = {};
+    for (int k_tile = 0; k_tile < STAGES - 1; k_tile++) fetch(k_tile);
+    for (int k_tile = 0; k_tile < FEATURES / TILE_K; k_tile++) {
         ptx::cp_async_wait_group<STAGES - 2>();
         __syncthreads();
-        fetch(step + STAGES - 1);
-        const auto& stage = shared.stages[step % STAGES];
+        fetch(k_tile + STAGES - 1);
+        const auto& stage = shared.stages[k_tile % STAGES];
 #pragma unroll
-        for (int k = 0; k < DEPTH; k += 4) {
+        for (int k = 0; k < TILE_K; k += 4) {
             float inputs[DENSE_IMAGES / 16][4];
 #pragma unroll
             for (int i = 0; i < DENSE_IMAGES / 16; i++) load_floats<4>(inputs[i], &stage.features[row + 16 * i][k]);
@@ -243,7 +243,7 @@ extern "C" __global__ void __launch_bounds__(DENSE_THREADS)
 #pragma unroll
                 for (int i = 0; i < DENSE_IMAGES / 16; i++)
 #pragma unroll
-                    for (int j = 0; j < 8; j++) sums[i][j] += inputs[i][dk] * weights[j];
+                    for (int j = 0; j < 8; j++) acc[i][j] += inputs[i][dk] * weights[j];
             }
         }
     }
@@ -252,7 +252,7 @@ extern "C" __global__ void __launch_bounds__(DENSE_THREADS)
 #pragma unroll
     for (int i = 0; i < DENSE_IMAGES / 16; i++)
 #pragma unroll
-        for (int j = 0; j < 8; j++) shared.last.hidden[row + 16 * i][unit + j / 4 * 32 + j % 4] = fmaxf(sums[i][j], 0);
+        for (int j = 0; j < 8; j++) shared.last.hidden[row + 16 * i][unit + j / 4 * 32 + j % 4] = fmaxf(acc[i][j], 0);
     for (int i = threadIdx.x; i < HIDDEN * CLASSES; i += DENSE_THREADS)
         shared.last.weights[i % CLASSES][i / CLASSES] = fc2[i];
     __syncthreads();
@@ -309,7 +309,7 @@ extern "C" __global__ void __launch_bounds__(32 * SLICE_WARPS, 2)
         load_floats<4>(weights[i], fc1 + feature * HIDDEN + 4 * lane);
     }
 
-    float sums[2][8] = {};  // rows 2 (lane / 8) and the next, for filter lane % 8
+    float acc[2][8] = {};  // rows 2 (lane / 8) and the next, for filter lane % 8
 #pragma unroll 1
     for (int channel = warp; channel < MAPS1; channel += SLICE_WARPS)
 #pragma unroll
@@ -320,12 +320,12 @@ extern "C" __global__ void __launch_bounds__(32 * SLICE_WARPS, 2)
             for (int dx = 0; dx < TAPS; dx++) {
                 const float weight = shared.filters[(dy * TAPS + dx) * MAPS1 + channel][lane % 8];
 #pragma unroll
-                for (int i = 0; i < 16; i++) sums[i / 8][i % 8] += inputs[i / 8 * SIDE1 + i % 8 + dx] * weight;
+                for (int i = 0; i < 16; i++) acc[i / 8][i % 8] += inputs[i / 8 * SIDE1 + i % 8 + dx] * weight;
             }
         }
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < 16; i++) shared.sums[warp][i / 8][i % 8][lane] = sums[i / 8][i % 8];
+    for (int i = 0; i < 16; i++) shared.sums[warp][i / 8][i % 8][lane] = acc[i / 8][i % 8];
     __syncthreads();
     if (const int x = warp; x < SIDE2) {
         float window[4] = {};

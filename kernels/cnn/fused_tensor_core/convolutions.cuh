@@ -86,7 +86,7 @@ __device__ void first_convolution(const FirstFilters& filters, Workspace<GROUP>&
     const auto is_spare = [&](int pass) { return 8 * pass + 8 > LINES && 8 * pass + 2 * warp >= LINES; };
 
     uint32_t patches[SLOTS][PARTS][2][4];
-    float sums[SLOTS][32];
+    float acc[SLOTS][32];
     const auto start = [&](int tile) {
         const int pass = tile / ACROSS, first = (is_spare(pass) ? 0 : 16 / GROUP * pass * PITCH) + tile % ACROSS * 4;
         auto& own = patches[tile % SLOTS];
@@ -97,17 +97,17 @@ __device__ void first_convolution(const FirstFilters& filters, Workspace<GROUP>&
         }
         ptx::wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * PRODUCTS; i++)
-            ptx::wgmma_mma_async(sums[tile % SLOTS], own[value_part(i / 2)][i % 2],
+        for (int i = 0; i < 2 * MMAS; i++)
+            ptx::wgmma_mma_async(acc[tile % SLOTS], own[value_part(i / 2)][i % 2],
                                  weights + (weight_part(i / 2) * PATCH / 8 + i % 2 * 2) * BLOCK_BYTES / 16, i > 0);
         ptx::wgmma_commit_group();
     };
     const auto finish = [&](int tile) {
-        ptx::pin_registers(sums[tile % SLOTS]);
+        ptx::pin_registers(acc[tile % SLOTS]);
         uint32_t pooled[PARTS][4];
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const float *left = &sums[tile % SLOTS][4 * i], *right = left + 16;
+            const float *left = &acc[tile % SLOTS][4 * i], *right = left + 16;
             const Pair pair =
                 Pair::pool({left[0], left[2], right[0], right[2]}, {left[1], left[3], right[1], right[3]});
 #pragma unroll
@@ -134,13 +134,13 @@ __device__ void first_convolution(const FirstFilters& filters, Workspace<GROUP>&
     ptx::fence_proxy_async();
 }
 
-// The products go in batches: a row of taps for 16 channels. Registers hold the weights of AHEAD batches.
+// The MMAs go in batches: a row of taps for 16 channels. Registers hold the weights of AHEAD batches.
 template <int GROUP, int AHEAD>
 class SecondConvolution {
-    static constexpr int ROWS = TAPS * MAPS1 / 16, BATCHES = PRODUCTS * ROWS;
+    static constexpr int ROWS = TAPS * MAPS1 / 16, BATCHES = MMAS * ROWS;
     const Weights& weights;
     Fragment fragments[AHEAD][TAPS];
-    float sums[32 * GROUP] = {};  // the columns are (y, image, x)
+    float acc[32 * GROUP] = {};  // the columns are (y, image, x)
 
     // The low parts of the weights come first, and then the high parts twice.
     __device__ void load(int batch, Fragment (&target)[TAPS]) {
@@ -157,7 +157,7 @@ class SecondConvolution {
                               (plane * PLANE_BYTES + dy * GROUP * LINE_BYTES) / 16;
         ptx::wgmma_fence();
 #pragma unroll
-        for (int dx = 0; dx < TAPS; dx++) ptx::wgmma_mma_async(sums, fragments[slot][dx].words, maps + dx);
+        for (int dx = 0; dx < TAPS; dx++) ptx::wgmma_mma_async(acc, fragments[slot][dx].words, maps + dx);
         ptx::wgmma_commit_group();
         if (!refill) return;
         ptx::wgmma_wait_group<1>();
@@ -187,7 +187,7 @@ class SecondConvolution {
             if (batch == BATCHES - 2) nearly_done();
         }
         ptx::wgmma_wait_group();
-        ptx::pin_registers(sums);
+        ptx::pin_registers(acc);
     }
 
     // A thread has two filters at one pooled x, for every y: features 8 t to 8 t + 7, in the order of weights.py.
@@ -195,7 +195,7 @@ class SecondConvolution {
         Pair pooled[SIDE2];
 #pragma unroll
         for (int y = 0; y < SIDE2; y++) {
-            const float *upper = &sums[4 * (2 * y * GROUP + image)], *lower = upper + 4 * GROUP;
+            const float *upper = &acc[4 * (2 * y * GROUP + image)], *lower = upper + 4 * GROUP;
             pooled[y] = Pair::pool({upper[0], upper[1], lower[0], lower[1]}, {upper[2], upper[3], lower[2], lower[3]});
         }
 #pragma unroll

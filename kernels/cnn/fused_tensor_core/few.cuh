@@ -9,15 +9,15 @@
 
 namespace few {
 
-constexpr int CLUSTER = 8, STEPS = FEATURES / 16 / CLUSTER;
-constexpr int WEIGHTS_AHEAD = PARTS == 1 ? 9 : 6;  // One image has few sums, which leaves registers for more.
+constexpr int CLUSTER = 8, DEPTHS = FEATURES / 16 / CLUSTER;
+constexpr int WEIGHTS_AHEAD = PARTS == 1 ? 9 : 6;  // One image has few accumulators, which leaves registers for more.
 constexpr int OWN_BARRIER = 1, POOLED_BARRIER = 2;
 
 struct Shared {
     FirstFilters filters;
     Workspace<1> workspace;
-    uint4 features[PARTS][2 * STEPS][CLUSTER];  // [part][k / 8][image]
-    float4 partial_sums[CLUSTER][32];           // [block][i]: units i / 8 · 32 + i % 8, and those 8, 16 and 24 further
+    uint4 features[PARTS][2 * DEPTHS][CLUSTER];  // [part][k / 8][image]
+    float4 partial_sums[CLUSTER][32];            // [block][i]: units i / 8 · 32 + i % 8, and those 8, 16 and 24 further
     ptx::Mbarrier features_landed, sums_landed;
     int exponent;
 };
@@ -52,26 +52,26 @@ __device__ void first_and_hidden(Shared& shared, const Weights& weights, const P
     __syncwarp();
 
     // A warp has 32 units, as two tiles, and the columns are the images.
-    Fragment fragments[STEPS][PARTS][2];
+    Fragment fragments[DEPTHS][PARTS][2];
 #pragma unroll
-    for (int i = 0; i < STEPS * PARTS * 2; i++)
+    for (int i = 0; i < DEPTHS * PARTS * 2; i++)
         fragments[i / 2 / PARTS][i / 2 % PARTS][i % 2].load(
-            weights.fc1[rank * STEPS + i / 2 / PARTS][i / 2 % PARTS][64 * warp + i % 2 * 32 + lane]);
+            weights.fc1[rank * DEPTHS + i / 2 / PARTS][i / 2 % PARTS][64 * warp + i % 2 * 32 + lane]);
     ptx::barrier_cluster_wait();
     ptx::mbarrier_wait(shared.features_landed, 0);
-    float sums[PRODUCTS][2][4] = {};
+    float acc[MMAS][2][4] = {};
 #pragma unroll
-    for (int step = 0; step < STEPS; step++)
+    for (int depth = 0; depth < DEPTHS; depth++)
 #pragma unroll
-        for (int i = 0; i < 2 * PRODUCTS; i++) {
-            const auto* pairs = reinterpret_cast<const uint32_t*>(shared.features[value_part(i / 2)][2 * step]);
-            ptx::mma_m16n8k16(sums[i / 2][i % 2], fragments[step][weight_part(i / 2)][i % 2].words, pairs[lane],
+        for (int i = 0; i < 2 * MMAS; i++) {
+            const auto* pairs = reinterpret_cast<const uint32_t*>(shared.features[value_part(i / 2)][2 * depth]);
+            ptx::mma_m16n8k16(acc[i / 2][i % 2], fragments[depth][weight_part(i / 2)][i % 2].words, pairs[lane],
                               pairs[32 + lane]);
         }
     const auto total = [&](int tile, int i) {
         float sum = 0;
 #pragma unroll
-        for (int product = 0; product < PRODUCTS; product++) sum += sums[product][tile][i];
+        for (int mma = 0; mma < MMAS; mma++) sum += acc[mma][tile][i];
         return sum;
     };
 #pragma unroll
@@ -92,7 +92,7 @@ __device__ void second_and_output(Shared& shared, const Weights& weights, float*
     ptx::barrier_cluster_wait();  // The other blocks' barriers exist.
 #pragma unroll
     for (int part = 0; part < PARTS; part++)
-        ptx::st_async(&shared.features[part][threadIdx.x % (2 * STEPS)][rank], threadIdx.x / (2 * STEPS),
+        ptx::st_async(&shared.features[part][threadIdx.x % (2 * DEPTHS)][rank], threadIdx.x / (2 * DEPTHS),
                       reinterpret_cast<const float4&>(features[part]), shared.features_landed);
 
     // A warp takes every fourth class, and a lane four units.

@@ -9,7 +9,7 @@ from kernels.cnn.streams.host import Host as Base
 # These follow many.cuh and few.cuh.
 THREADS = 256
 GROUP, BLOCK_IMAGES, CLUSTER = 4, 80, 8
-FEATURE_RING_BYTES = 4 * 4 * BLOCK_IMAGES * 128
+FEATURE_STAGES_BYTES = 4 * 4 * BLOCK_IMAGES * 128
 CONVOLUTION_BYTES = 2 * 32 * 64 + 2 * (GROUP * 12 * 12 * 32 * 2 + 28 * 68 * 4)  # for each part
 OTHER_BYTES = 4 * BLOCK_IMAGES + 64
 
@@ -27,13 +27,13 @@ class Host(Base):
         return {"weights": pack_weights(constants, self.parts)}
 
     def bind(self, first: int, count: int) -> Launches:
-        kernel, multiprocessors = self.device.kernel, self.device.multiprocessors
+        kernel, sms = self.device.kernel, self.device.multiprocessors
         images, logits = self.images.at(first * PIXELS), self.logits.at(first * CLASSES)
-        if count <= self.defines["FEW_IMAGES"] * multiprocessors:
+        if count <= self.defines["FEW_IMAGES"] * sms:
             return [kernel("infer_few").bind(round_up(count, CLUSTER), THREADS, images, self.weights, logits, count)]
         # Whole waves of blocks with equal shares, each of whole groups.
-        blocks = round_up(ceil_div(count, BLOCK_IMAGES), multiprocessors)
+        blocks = round_up(ceil_div(count, BLOCK_IMAGES), sms)
         share = round_up(ceil_div(count, blocks), GROUP)
         arguments = images, self.weights, self.features.at(first * self.parts * FEATURES), logits, count, share
-        shared = OTHER_BYTES + max(FEATURE_RING_BYTES, self.parts * CONVOLUTION_BYTES)
+        shared = OTHER_BYTES + max(FEATURE_STAGES_BYTES, self.parts * CONVOLUTION_BYTES)
         return [kernel("infer_many").bind(ceil_div(count, share), THREADS, *arguments, shared=shared)]

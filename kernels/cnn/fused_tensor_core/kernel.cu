@@ -1,7 +1,7 @@
 // The whole network in one launch, on Hopper's asynchronous tensor cores.
 //
 // layout.cuh        the weights, and the numbers: fp16, or for `fused_split` two fp16 parts that make up an fp32 value
-// convolutions.cuh  both convolutions as wgmma products, with no patch copied for the second
+// convolutions.cuh  both convolutions as MMAs by wgmma, with no patch copied for the second
 // many.cuh          a block keeps its tensor cores busy with up to 80 images
 // few.cuh           a block has one image, and a cluster shares the hidden layer's weights
 #include "few.cuh"

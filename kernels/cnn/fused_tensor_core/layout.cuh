@@ -1,8 +1,8 @@
 // The weights as weights.py lays them out, and the two kinds of number that the network can be run in.
 //
 // With PARTS = 1 an operand is one fp16 value. With PARTS = 2 it is an fp16 value and its fp16 remainder, and a product
-// is three products on the tensor cores: low × high, high × low, and then high × high. The small ones come first
-// because the tensor cores round every sum toward zero, which costs little while the sum is still small.
+// is three MMAs: low × high, high × low, and then high × high. The small ones come first because the tensor cores round
+// every sum toward zero, which costs little while the sum is still small.
 #pragma once
 #include "cnn/network.h"
 #include "sm90.cuh"
@@ -10,9 +10,9 @@
 
 constexpr int WARPGROUP = 128, THREADS = 2 * WARPGROUP;
 constexpr int PATCH = 32;  // 5 × 6 pixels, under two filters side by side, and 2 spare
-constexpr int PRODUCTS = 2 * PARTS - 1;
-__host__ __device__ constexpr int weight_part(int product) { return PARTS == 2 && product == 0; }
-__host__ __device__ constexpr int value_part(int product) { return product == 1; }
+constexpr int MMAS = 2 * PARTS - 1;
+__host__ __device__ constexpr int weight_part(int mma) { return PARTS == 2 && mma == 0; }
+__host__ __device__ constexpr int value_part(int mma) { return mma == 1; }
 
 // Operands in shared memory are [k / 8][row][k % 8]: wgmma reads blocks of 8 rows × 16 bytes.
 struct FirstFilters {

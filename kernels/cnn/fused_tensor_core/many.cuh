@@ -9,12 +9,13 @@
 
 namespace many {
 
-constexpr int GROUP = 4, BLOCK_IMAGES = 80;  // 10,000 images make one wave on 132 multiprocessors
+constexpr int GROUP = 4, BLOCK_IMAGES = 80;  // 10,000 images make one wave on 132 SMs
 constexpr int WEIGHTS_AHEAD = 3;
 constexpr int OWN_BARRIER = 1, TURN_BARRIER = 3;  // plus the warpgroup's number
-// The features lie in panels of [image][64 features], with the 128-byte swizzle. A chunk is what one stage holds.
-constexpr int PANELS = FEATURES / 64 * PARTS, CHUNK_PANELS = 4, CHUNKS = PANELS / CHUNK_PANELS, FEATURE_STAGES = 4;
-constexpr int CHUNK_STEPS = FEATURES / 16 / CHUNKS;
+// The features lie in panels of [image][64 features], with the 128-byte swizzle. A pipeline stage holds one
+// k-tile, and an MMA takes one depth of 16 features.
+constexpr int PANELS = FEATURES / 64 * PARTS, K_TILE_PANELS = 4, K_TILES = PANELS / K_TILE_PANELS, FEATURE_STAGES = 4;
+constexpr int K_TILE_DEPTHS = FEATURES / 16 / K_TILES;
 
 struct Shared {
     union {
@@ -22,7 +23,7 @@ struct Shared {
             FirstFilters filters;
             Workspace<GROUP> workspaces[2];
         } convolutions;
-        uint4 features[FEATURE_STAGES][CHUNK_PANELS][BLOCK_IMAGES][8];  // a panel is (64 features, part)
+        uint4 features[FEATURE_STAGES][K_TILE_PANELS][BLOCK_IMAGES][8];  // a panel is (64 features, part)
         struct {
             float hidden[BLOCK_IMAGES][HIDDEN + 4];
             float fc2[CLASSES][HIDDEN + 4];
@@ -86,50 +87,50 @@ __device__ void convolutions(Shared& shared, const Weights& weights, const Pixel
 template <int IMAGES>
 __device__ void hidden_layer(Shared& shared, const Weights& weights, const uint4* features, int count) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    Fragment fragments[2][CHUNK_STEPS][PARTS];
-    const auto load_weights = [&](int chunk, Fragment(&target)[CHUNK_STEPS][PARTS]) {
+    Fragment fragments[2][K_TILE_DEPTHS][PARTS];
+    const auto load_weights = [&](int k_tile, Fragment(&target)[K_TILE_DEPTHS][PARTS]) {
 #pragma unroll
-        for (int i = 0; i < CHUNK_STEPS * PARTS; i++)
-            target[i / PARTS][i % PARTS].load(weights.fc1[chunk * CHUNK_STEPS + i / PARTS][i % PARTS][threadIdx.x]);
+        for (int i = 0; i < K_TILE_DEPTHS * PARTS; i++)
+            target[i / PARTS][i % PARTS].load(weights.fc1[k_tile * K_TILE_DEPTHS + i / PARTS][i % PARTS][threadIdx.x]);
     };
     Producer producer(shared.pipeline);
     Consumer consumer(shared.pipeline);
-    const auto copy_features = [&](int chunk) {
-        const auto [stage, full] = producer.acquire(CHUNK_PANELS * count * 128);
-        for (int i = 0; i < CHUNK_PANELS; i++)
-            ptx::cp_async_bulk(shared.features[stage][i], features + (chunk * CHUNK_PANELS + i) * count * 8,
+    const auto copy_features = [&](int k_tile) {
+        const auto [stage, full] = producer.acquire(K_TILE_PANELS * count * 128);
+        for (int i = 0; i < K_TILE_PANELS; i++)
+            ptx::cp_async_bulk(shared.features[stage][i], features + (k_tile * K_TILE_PANELS + i) * count * 8,
                                count * 128, full);
     };
     load_weights(0, fragments[0]);
     load_weights(1, fragments[1]);
     __syncthreads();  // The features are all written, and shared memory is free.
-    for (int chunk = 0; threadIdx.x == 0 && chunk < FEATURE_STAGES; chunk++) copy_features(chunk);
+    for (int k_tile = 0; threadIdx.x == 0 && k_tile < FEATURE_STAGES; k_tile++) copy_features(k_tile);
     __syncwarp();
 
-    // Columns past the last image hold whatever was there, and nothing reads their sums.
+    // Columns past the last image hold whatever was there, and nothing reads their accumulators.
     float totals[IMAGES / 2] = {};
 #pragma unroll 2
-    for (int chunk = 0; chunk < CHUNKS; chunk++) {
+    for (int k_tile = 0; k_tile < K_TILES; k_tile++) {
         const uint64_t inputs = ptx::k_major_descriptor(shared.features[consumer.wait()]);
-        float sums[IMAGES / 2];
+        float acc[IMAGES / 2];
         ptx::wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < PRODUCTS * CHUNK_STEPS; i++) {
-            const int product = i / CHUNK_STEPS, step = i % CHUNK_STEPS, panel = step / 4 * PARTS + value_part(product);
-            ptx::wgmma_mma_async(sums, fragments[chunk % 2][step][weight_part(product)].words,
-                                 inputs + panel * sizeof(shared.features[0][0]) / 16 + step % 4 * 2, i > 0);
+        for (int i = 0; i < MMAS * K_TILE_DEPTHS; i++) {
+            const int mma = i / K_TILE_DEPTHS, depth = i % K_TILE_DEPTHS, panel = depth / 4 * PARTS + value_part(mma);
+            ptx::wgmma_mma_async(acc, fragments[k_tile % 2][depth][weight_part(mma)].words,
+                                 inputs + panel * sizeof(shared.features[0][0]) / 16 + depth % 4 * 2, i > 0);
         }
         ptx::wgmma_commit_group();
         ptx::wgmma_wait_group();
-        ptx::pin_registers(sums);
-        if (chunk + 2 < CHUNKS) load_weights(chunk + 2, fragments[chunk % 2]);
-        if (chunk + FEATURE_STAGES < CHUNKS) {
+        ptx::pin_registers(acc);
+        if (k_tile + 2 < K_TILES) load_weights(k_tile + 2, fragments[k_tile % 2]);
+        if (k_tile + FEATURE_STAGES < K_TILES) {
             consumer.release(lane == 0);
-            if (threadIdx.x == 0) copy_features(chunk + FEATURE_STAGES);
+            if (threadIdx.x == 0) copy_features(k_tile + FEATURE_STAGES);
             __syncwarp();
         }
 #pragma unroll
-        for (int i = 0; i < IMAGES / 2; i++) totals[i] += sums[i];
+        for (int i = 0; i < IMAGES / 2; i++) totals[i] += acc[i];
     }
     __syncthreads();
 #pragma unroll
@@ -141,22 +142,22 @@ __device__ void hidden_layer(Shared& shared, const Weights& weights, const uint4
 // In plain fp32. A thread takes OWN classes of one image.
 template <int OWN>
 __device__ void output_layer(Shared& shared, const Weights& weights, float* logits, int count) {
-    constexpr int TEAM = CLASSES / OWN;
-    const int image = threadIdx.x / TEAM, first = threadIdx.x % TEAM * OWN;
+    constexpr int IMAGE_THREADS = CLASSES / OWN;
+    const int image = threadIdx.x / IMAGE_THREADS, first = threadIdx.x % IMAGE_THREADS * OWN;
     if (image >= count) return;
-    float sums[OWN] = {};
+    float acc[OWN] = {};
 #pragma unroll 8
     for (int k = 0; k < HIDDEN; k += 4) {
         const float4 hidden = reinterpret_cast<const float4&>(shared.last.hidden[image][k]);
 #pragma unroll
         for (int i = 0; i < OWN; i++) {
             const float4 weight = reinterpret_cast<const float4&>(shared.last.fc2[first + i][k]);
-            sums[i] += hidden.x * weight.x + hidden.y * weight.y + hidden.z * weight.z + hidden.w * weight.w;
+            acc[i] += hidden.x * weight.x + hidden.y * weight.y + hidden.z * weight.z + hidden.w * weight.w;
         }
     }
 #pragma unroll
     for (int i = 0; i < OWN; i++)
-        logits[image * CLASSES + first + i] = logit(sums[i], weights.exponents[first + i], shared.exponents[image]);
+        logits[image * CLASSES + first + i] = logit(acc[i], weights.exponents[first + i], shared.exponents[image]);
 }
 
 template <int IMAGES>

@@ -1,5 +1,4 @@
 from kernel_ladder.variant import Variant, ceil_div
-from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, INPUTS, POOLED
 
 THREADS = 256
 
@@ -7,19 +6,19 @@ THREADS = 256
 class Host(Variant):
     def setup(self) -> None:
         count = self.shape.count
-        images, conv1, conv2, fc1, fc2 = map(self.input, INPUTS)
-        pooled = self.scratch("pooled", (count, POOLED))
-        features = self.scratch("features", (count, FEATURES))
-        hidden = self.scratch("hidden", (count, HIDDEN))
+        images, conv1, conv2, fc1, fc2 = map(self.input, ("images", "conv1", "conv2", "fc1", "fc2"))
+        pooled = self.scratch("pooled", (count, 12, 12, 32))
+        features = self.scratch("features", (count, 4, 4, 64))
+        hidden = self.scratch("hidden", (count, 128))
         layers = [
-            ("first_convolution", POOLED, images, conv1, pooled),
-            ("second_convolution", FEATURES, pooled, conv2, features),
-            ("hidden_layer", HIDDEN, features, fc1, hidden),
-            ("output_layer", CLASSES, hidden, fc2, self.output()),
+            ("first_convolution", images, conv1, pooled),
+            ("second_convolution", pooled, conv2, features),
+            ("hidden_layer", features, fc1, hidden),
+            ("output_layer", hidden, fc2, self.output()),
         ]
         self.launches = [
-            self.device.kernel(name).bind(ceil_div(count * values, THREADS), THREADS, *buffers, count)
-            for name, values, *buffers in layers
+            self.device.kernel(name).bind(ceil_div(result.size, THREADS), THREADS, source, weights, result, count)
+            for name, source, weights, result in layers
         ]
 
     def compute(self) -> None:

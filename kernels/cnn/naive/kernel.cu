@@ -1,7 +1,13 @@
 // One kernel a layer, one thread an output value, every operand straight from global memory.
 // Neighbouring threads take neighbouring filters, so a warp reads weights in a row and shares each input value.
 // Each multiply-add still costs two loads, and those, not the arithmetic, set the time.
-#include "cnn/network.h"
+//
+// Maps are (row, column, channel), and filters are (row, column, in, out).
+
+constexpr int TAPS = 5, SIDE = 28;     // a filter is TAPS × TAPS, and an image SIDE × SIDE
+constexpr int SIDE1 = 12, MAPS1 = 32;  // after the first convolution and its pool
+constexpr int SIDE2 = 4, MAPS2 = 64;   // after the second
+constexpr int FEATURES = SIDE2 * SIDE2 * MAPS2, HIDDEN = 128, CLASSES = 10;
 
 __device__ size_t thread_index() { return size_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -9,7 +9,7 @@
 // first of the four in (TAPS, TAPS, channels, filters). Each weight meets four pixels, and each pixel four filters.
 static inline float4 convolve_and_pool(local const float* maps, int side, int channels, global const float4* weights,
                                        int quads, int y, int x) {
-    float4 sums[2][2] = {{0, 0}, {0, 0}};
+    float4 acc[2][2] = {{0, 0}, {0, 0}};
     for (int c = 0; c < channels; ++c) {
         float window[WINDOW][WINDOW];
 #pragma unroll
@@ -20,10 +20,10 @@ static inline float4 convolve_and_pool(local const float* maps, int side, int ch
             const float4 weight = weights[(tap * channels + c) * quads];
 #pragma unroll
             for (int corner = 0; corner < 4; ++corner)
-                sums[corner / 2][corner % 2] += window[tap / TAPS + corner / 2][tap % TAPS + corner % 2] * weight;
+                acc[corner / 2][corner % 2] += window[tap / TAPS + corner / 2][tap % TAPS + corner % 2] * weight;
         }
     }
-    return 0.25f * (fmax(sums[0][0], 0.0f) + fmax(sums[0][1], 0.0f) + fmax(sums[1][0], 0.0f) + fmax(sums[1][1], 0.0f));
+    return 0.25f * (fmax(acc[0][0], 0.0f) + fmax(acc[0][1], 0.0f) + fmax(acc[1][0], 0.0f) + fmax(acc[1][1], 0.0f));
 }
 
 // images (count, SIDE, SIDE) → features (count, SIDE2, SIDE2, MAPS2)
@@ -55,10 +55,10 @@ GROUP_KERNEL void convolutions(global const float* images, global const float4* 
 // (count, inputs) × (inputs, outputs), raised to `least`: zero for a ReLU, minus infinity for none.
 GROUP_KERNEL void dense(global const float* in, global const float* weights, global float* out, int count, int inputs,
                         int outputs, float least) {
-    LOCAL_SLICES(slices);
+    LOCAL_K_TILES(k_tiles);
     const int top = tile_top(get_group_id(0), outputs), left = tile_left(get_group_id(0), outputs);
     const Operand rows = {in, count, inputs, 1}, columns = {weights, outputs, 1, outputs};
-    Sums sums[ITEM_ROWS];
-    tile_product(rows, columns, top, left, inputs, slices, sums);
-    FOR_EACH_SUM(sums, top, left, count, outputs, out[row * outputs + column] = fmax(sum, least));
+    Accumulators acc[ITEM_ROWS];
+    tile_product(rows, columns, top, left, inputs, k_tiles, acc);
+    FOR_EACH_SUM(acc, top, left, count, outputs, out[row * outputs + column] = fmax(sum, least));
 }

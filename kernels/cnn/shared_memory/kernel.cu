@@ -1,6 +1,6 @@
 // Load once, use many times. A block copies its image into shared memory, where every thread can read it cheaply,
 // and a thread sums all four corners of a pooling window together, so one weight load feeds four multiply-adds.
-#include "cnn/network.h"
+#include "../network.h"
 
 constexpr int THREADS = 256;
 constexpr int DENSE_IMAGES = 8;
@@ -17,16 +17,16 @@ __device__ void convolve_and_pool(const float* in, const float* __restrict__ wei
     // The lanes of a warp share a window, so each read of the tile is one broadcast.
     for (int i = threadIdx.x; i < OUTPUTS; i += THREADS) {
         const int f = i % FILTERS, left = 2 * (i / FILTERS % OUT_SIDE), top = 2 * (i / FILTERS / OUT_SIDE);
-        float sums[4] = {};
+        float acc[4] = {};
         for (int dy = 0; dy < TAPS; dy++)
             for (int dx = 0; dx < TAPS; dx++)
                 for (int c = 0; c < CHANNELS; c++) {
                     const float weight = weights[((dy * TAPS + dx) * CHANNELS + c) * FILTERS + f];
                     for (int corner = 0; corner < 4; corner++)
-                        sums[corner] += tile[top + corner / 2 + dy][left + corner % 2 + dx][c] * weight;
+                        acc[corner] += tile[top + corner / 2 + dy][left + corner % 2 + dx][c] * weight;
                 }
         float pooled = 0;
-        for (float sum : sums) pooled += fmaxf(sum, 0);
+        for (float sum : acc) pooled += fmaxf(sum, 0);
         out[size_t(blockIdx.x) * OUTPUTS + i] = 0.25f * pooled;
     }
 }
@@ -52,12 +52,12 @@ extern "C" __global__ void dense_layers(const float* features, const float* fc1,
     __syncthreads();
 
     const int unit = threadIdx.x % HIDDEN, own = threadIdx.x / HIDDEN * SHARE;
-    float sums[SHARE] = {};
+    float acc[SHARE] = {};
     for (int k = 0; k < FEATURES; k++) {
         const float weight = fc1[k * HIDDEN + unit];
-        for (int i = 0; i < SHARE; i++) sums[i] += tile[own + i][k] * weight;
+        for (int i = 0; i < SHARE; i++) acc[i] += tile[own + i][k] * weight;
     }
-    for (int i = 0; i < SHARE; i++) hidden[own + i][unit] = fmaxf(sums[i], 0);
+    for (int i = 0; i < SHARE; i++) hidden[own + i][unit] = fmaxf(acc[i], 0);
     __syncthreads();
 
     if (threadIdx.x < images * CLASSES) {

@@ -1,10 +1,10 @@
 // A convolution is a matrix product: (pixels, patch) × (patch, filters). A warp multiplies 16×16 tiles of fp16 on the
-// tensor cores and sums in fp32. The first layer writes its patches out in shared memory. The second need not, because
-// 16 pixels by 16 channels of its input already are a tile, wherever a tap shifts them (an "implicit" product).
+// tensor cores with fp32 accumulators. The first layer writes its patches out in shared memory. The second need not,
+// because 16 pixels by 16 channels of its input already are a tile, wherever a tap shifts them (an "implicit" product).
 #include <cuda_fp16.h>
 #include <mma.h>
 
-#include "cnn/network.h"
+#include "../network.h"
 
 using namespace nvcuda::wmma;
 
@@ -14,7 +14,7 @@ constexpr int PAD = 8;  // halves after a row in shared memory, so that a tile's
 
 using Inputs = fragment<matrix_a, TILE, TILE, TILE, half, row_major>;
 using Weights = fragment<matrix_b, TILE, TILE, TILE, half, row_major>;
-using Sums = fragment<accumulator, TILE, TILE, TILE, float>;
+using Accumulators = fragment<accumulator, TILE, TILE, TILE, float>;
 
 // (rows, columns) of fp32 → the top left of a zeroed fp16 matrix whose rows are `pitch` long.
 extern "C" __global__ void narrow(const float* weights, half* matrix, int rows, int columns, int pitch) {
@@ -22,9 +22,9 @@ extern "C" __global__ void narrow(const float* weights, half* matrix, int rows, 
     if (i < rows * columns) matrix[i / columns * pitch + i % columns] = __float2half(weights[i]);
 }
 
-// Which lane holds which sum is not specified, but ReLU treats them all alike.
-__device__ void relu(Sums& sums) {
-    for (int i = 0; i < sums.num_elements; i++) sums.x[i] = fmaxf(sums.x[i], 0);
+// Which lane holds which accumulator is not specified, but ReLU treats them all alike.
+__device__ void relu(Accumulators& acc) {
+    for (int i = 0; i < acc.num_elements; i++) acc.x[i] = fmaxf(acc.x[i], 0);
 }
 
 // One block, one image. A warp takes 16 pooled pixels at a time, and adds up the four corners of their windows.
@@ -42,8 +42,8 @@ extern "C" __global__ void first_convolution(const float* images, const half* we
     __syncthreads();
 
     for (int first = warp * TILE; first < SIDE1 * SIDE1; first += WARPS * TILE) {
-        Sums windows[2];
-        for (Sums& window : windows) fill_fragment(window, 0);
+        Accumulators windows[2];
+        for (Accumulators& window : windows) fill_fragment(window, 0);
         for (int corner = 0; corner < 4; corner++) {
             for (int row = 0; row < TILE; row++) {  // a lane copies one tap of each patch
                 const int y = (first + row) / SIDE1 * 2 + corner / 2, x = (first + row) % SIDE1 * 2 + corner % 2;
@@ -54,11 +54,11 @@ extern "C" __global__ void first_convolution(const float* images, const half* we
             for (int k = 0; k < 2; k++) load_matrix_sync(inputs[k], &patches[warp][0][k * TILE], PATCH + PAD);
             __syncwarp();
             for (int f = 0; f < 2; f++) {
-                Sums sums;
-                fill_fragment(sums, 0);
-                for (int k = 0; k < 2; k++) mma_sync(sums, inputs[k], filters[k][f], sums);
-                relu(sums);
-                for (int i = 0; i < sums.num_elements; i++) windows[f].x[i] += 0.25f * sums.x[i];
+                Accumulators acc;
+                fill_fragment(acc, 0);
+                for (int k = 0; k < 2; k++) mma_sync(acc, inputs[k], filters[k][f], acc);
+                relu(acc);
+                for (int i = 0; i < acc.num_elements; i++) windows[f].x[i] += 0.25f * acc.x[i];
             }
         }
         for (int f = 0; f < 2; f++) store_matrix_sync(&results[warp][0][f * TILE], windows[f], MAPS1, mem_row_major);
@@ -84,8 +84,8 @@ extern "C" __global__ void second_convolution(const half* pooled, const half* we
     }
     __syncthreads();
 
-    Sums sums[ROWS];
-    for (Sums& row : sums) fill_fragment(row, 0);
+    Accumulators acc[ROWS];
+    for (Accumulators& row : acc) fill_fragment(row, 0);
     for (int dx = 0; dx < TAPS; dx++)
         for (int c = 0; c < MAPS1; c += TILE) {
             Weights filters[TAPS];
@@ -97,14 +97,14 @@ extern "C" __global__ void second_convolution(const half* pooled, const half* we
                 load_matrix_sync(inputs, &maps[y * SIDE1 + dx][0][c], PITCH);
 #pragma unroll
                 for (int dy = 0; dy < TAPS; dy++)
-                    if (y >= dy && y - dy < ROWS) mma_sync(sums[y - dy], inputs, filters[dy], sums[y - dy]);
+                    if (y >= dy && y - dy < ROWS) mma_sync(acc[y - dy], inputs, filters[dy], acc[y - dy]);
             }
         }
 
     const int image = lane / TILE, f = lane % TILE;
 #pragma unroll
     for (int y = 0; y < SIDE2; y++) {
-        Sums &upper = sums[2 * y], &lower = sums[2 * y + 1];
+        Accumulators &upper = acc[2 * y], &lower = acc[2 * y + 1];
         relu(upper), relu(lower);
         for (int i = 0; i < upper.num_elements; i++) upper.x[i] += lower.x[i];
         store_matrix_sync(&results[warp][0][0], upper, TILE, mem_row_major);  // row 2 x + image
@@ -131,16 +131,16 @@ extern "C" __global__ void dense_layers(const half* features, const half* fc1, c
 
     // The first `depth` columns of `rows` times 16 columns of `weights`.
     const auto product = [&](const half* weights, int depth, int pitch) {
-        Sums sums;
-        fill_fragment(sums, 0);
+        Accumulators acc;
+        fill_fragment(acc, 0);
         for (int k = 0; k < depth; k += TILE) {
             Inputs inputs;
             Weights units;
             load_matrix_sync(inputs, &rows[0][k], FEATURES + PAD);
             load_matrix_sync(units, weights + k * pitch, pitch);
-            mma_sync(sums, inputs, units, sums);
+            mma_sync(acc, inputs, units, acc);
         }
-        return sums;
+        return acc;
     };
     store_matrix_sync(&results[0][warp * TILE], product(fc1 + warp * TILE, FEATURES, HIDDEN), HIDDEN, mem_row_major);
     __syncthreads();

@@ -34,10 +34,10 @@ class Host(Variant):
         for filters, given in zip(self.filters, self.given_filters, strict=True):
             filters.copy_(given)
 
-    def infer(self) -> None:
-        features = self.convolutions(self.images, *self.filters)
+    def infer(self, images: Any, logits: Any) -> None:
+        features = self.convolutions(images, *self.filters)
         hidden = torch._addmm_activation(self.no_bias, features, self.fc1)  # cuBLAS applies the ReLU itself.
-        torch.matmul(hidden, self.fc2, out=self.logits)
+        torch.matmul(hidden, self.fc2, out=logits)
 
     def compute(self) -> None:
-        self.infer()
+        self.infer(self.images, self.logits)

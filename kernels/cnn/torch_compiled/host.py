@@ -15,7 +15,7 @@ class Host(Base):
         else:
             torch.compiler.reset()  # Otherwise that shared code would serve here too.
         self.convolutions = torch.compile(convolutions, dynamic=False, fullgraph=True)
-        self.replay = self.device.graph(self.infer)
+        self.replay = self.device.graph(super().compute)
 
     def compute(self) -> None:
         self.replay()

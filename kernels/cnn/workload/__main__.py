@@ -1,21 +1,22 @@
 """The jobs of the rules in this ladder's folder."""
 
 import argparse
+import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from kernel_ladder.data import Dataset
-from kernel_ladder.data.dataset import read_arrays
-from kernel_ladder.errors import InputError
+from kernel_ladder import InputError
+from kernel_ladder.data import load_dataset
 
 from .hdf5 import CLASSES, MAX_IMAGES, SIDE, write_model, write_test_set
 from .network import forward, scale_pixels
 from .training import BATCH, train
 
 
-def make_model(data: Dataset, seed: int, path: Path) -> None:
+def make_model(data: Any, seed: int, path: Path) -> None:
     weights = train(data.train_x, data.train_y, seed)
     write_model(path, weights)
     count = len(data.test_y)
@@ -24,7 +25,7 @@ def make_model(data: Dataset, seed: int, path: Path) -> None:
     print(f"{path}: {np.count_nonzero(guesses == data.test_y)}/{count} test images are classified correctly")
 
 
-def make_test_set(data: Dataset, count: int, path: Path) -> None:
+def make_test_set(data: Any, count: int, path: Path) -> None:
     """The first `count` test images, starting over if the dataset has fewer."""
     if not 1 <= count <= MAX_IMAGES:
         raise InputError(f"a test set holds 1 to {MAX_IMAGES:,} images, not {count:,}")
@@ -36,13 +37,13 @@ def make_test_set(data: Dataset, count: int, path: Path) -> None:
 def main(arguments: list[str] | None = None) -> int:
     jobs = {"model": make_model, "test-set": make_test_set}
     parser = argparse.ArgumentParser(prog="python -m kernels.cnn.workload")
+    parser.add_argument("config", type=json.loads, help="the whole config as JSON, which names the dataset")
     parser.add_argument("job", choices=jobs)
-    parser.add_argument("arrays", type=Path, help="the data stage's dataset.json")
     parser.add_argument("number", type=int, help="the model's seed, or the test set's count")
     parser.add_argument("output", type=Path)
     options = parser.parse_args(arguments)
     try:
-        data = read_arrays(options.arrays)
+        data = load_dataset(options.config["dataset"], options.config)
         if (data.height, data.width) != (SIDE, SIDE) or data.classes > CLASSES:
             raise InputError(
                 f"cnn takes images of {SIDE} × {SIDE} in at most {CLASSES} classes, "

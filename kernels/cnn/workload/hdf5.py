@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.errors import InputError
-from kernel_ladder.files import atomic_path
+from kernel_ladder import InputError, atomic_path
 
 SIDE, CLASSES = 28, 10
 MODEL_SHAPES = {"conv1": (5, 5, 1, 32), "conv2": (5, 5, 32, 64), "fc1": (1024, 128), "fc2": (128, CLASSES)}

@@ -1,5 +1,5 @@
 // With channels last, one row of a window is a run of consecutive values, and a sum is `size` dot products. The
-// compiler turns those into 16-bit multiply-add instructions. A block of FILTERS × PIXELS sums stays in vector
+// compiler turns those into 16-bit multiply-add instructions. A block of FILTERS × PIXELS accumulators stays in vector
 // registers, so that each load serves several of them, and the threads share out the blocks.
 //
 // input (height + size - 1, width + size - 1, channels), padded with zeros; filters (filter_count, size, size,

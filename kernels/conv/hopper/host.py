@@ -4,27 +4,32 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_ladder.variant import Variant, ceil_div
-from kernels.conv.hopper.tiles import CLUSTERS, FILTERS, THREADS, choose_tiles
+from kernels.conv.hopper.tiles import CLUSTERS, FILTERS, THREADS, Tiles, choose_tiles
 
 
 class Host(Variant):
     def setup(self) -> None:
         self.plan()
-        self.allocate(ceil_div(self.shape.channels, self.tiles.step))
+        self.allocate(ceil_div(self.shape.channels, self.tiles.tile_k))
         buffers = self.input("filters"), self.filter_rows, self.offsets
         self.lay_out = self.kernel("lay_out_filters").bind(self.shape.filter_count, 32, *buffers)
         self.conv = self.bind_conv()
 
+    def resident(self) -> dict[int, int]:
+        """How many clusters of each size run at once. Any kernel can tell, once its blocks take an SM each."""
+        any_kernel = self.device.kernel("lay_out_filters")
+        return {size: any_kernel.resident_clusters(THREADS, size, self.device.max_shared_bytes) for size in CLUSTERS}
+
+    def choose(self) -> Tiles:
+        return choose_tiles(self.shape, self.defines["STEP"], self.resident(), self.device.max_shared_bytes)
+
     def plan(self) -> None:
-        # Any kernel can tell how many clusters fit, once its blocks take a multiprocessor each.
-        any_kernel, limit = self.device.kernel("lay_out_filters"), self.device.max_shared_bytes
-        resident = {size: any_kernel.resident_clusters(THREADS, size, limit) for size in CLUSTERS}
-        self.tiles = choose_tiles(self.shape, self.defines["STEP"], resident, limit)
-        self.stages = min(self.defines["MOST_STAGES"], self.tiles.filter_stages(limit))
+        self.tiles = self.choose()
+        self.stages = min(self.defines["MOST_STAGES"], self.tiles.filter_stages(self.device.max_shared_bytes))
         self.groups = ceil_div(self.shape.filter_count, FILTERS)
 
-    def allocate(self, steps: int) -> None:
-        rows = self.groups * steps * self.shape.filter_size
+    def allocate(self, k_tiles: int) -> None:
+        rows = self.groups * k_tiles * self.shape.filter_size
         self.filter_rows = self.prepared("filter_rows", (rows, self.tiles.filter_row_bytes), "uint8")
         self.offsets = self.prepared("offsets", (self.groups * FILTERS,), "uint32")
 

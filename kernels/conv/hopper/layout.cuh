@@ -1,6 +1,6 @@
 // The operands as the tensor cores read them: blocks of 8 rows × 16 bytes, with no swizzle.
 //
-// A cluster computes FILTERS filters on a tile of ROWS rows × STRIPS strips of 8 pixels. A step of the sum covers STEP
+// A cluster computes FILTERS filters on a tile of ROWS rows × STRIPS strips of 8 pixels. A k-tile covers STEP
 // channels. tiles.py chooses the sizes for a layer, and the kernel is compiled for them; these are for the default one.
 #pragma once
 #ifndef SIZE
@@ -12,7 +12,7 @@
 #define POOL 2
 #define ROWS 16
 #define STRIPS 1
-#define PRODUCT_COLUMNS 256
+#define MMA_N 256
 #define CLUSTER 2
 #define FILTER_STAGES 4
 #endif
@@ -23,11 +23,11 @@ constexpr int PADDED_ROWS = ROWS + SIZE - 1, PADDED_STRIP = 8 + SIZE - 1;
 constexpr int EIGHTS = ROWS * STRIPS;                          // runs of 8 pixels in a tile
 constexpr int ACROSS = 8 * STRIPS / POOL, DOWN = ROWS / POOL;  // pooling windows in a tile
 constexpr int HIGH = 0, LOW = 1;
-static_assert(PRODUCT_COLUMNS == 2 * 8 * EIGHTS && ROWS % POOL == 0);
+static_assert(MMA_N == 2 * 8 * EIGHTS && ROWS % POOL == 0);
 
 // A tile of the input, each strip with its own border. A pixel is 256 · high + low + 128, with both bytes signed.
 // A strip's 8 pixels are 8 rows of the operand, so each tap's windows are these same bytes from another address.
-struct alignas(128) MapStep {
+struct alignas(128) MapTile {
     uint4 bytes[STEP / 16][PADDED_ROWS * STRIPS][2][PADDED_STRIP];
 
     // The tap to the right is at this descriptor plus 1.

@@ -1,4 +1,4 @@
-// From the plain input to a MapStep. The tensor cores want a pixel's channels side by side, and the input has them a
+// From the plain input to a MapTile. The tensor cores want a pixel's channels side by side, and the input has them a
 // whole map apart, so a thread gathers 16 channels of a pixel, and neighbouring threads take neighbouring pixels.
 #pragma once
 #include "layout.cuh"
@@ -38,25 +38,25 @@ __device__ inline void store_if(bool wanted, uint4& shared, uint4 value) {
         : "memory");
 }
 
-// One step of this block's tile, by COUNT threads. `channels(sixteen, starts)` says where the maps of the sum's n-th
-// sixteen channels start in the input: at its result plus each of `starts`. `target()` gives the MapStep, and is called
-// once the first loads are on their way.
+// One k-tile of this block's pixels, by COUNT threads. `channels(sixteen, starts)` says where the maps of the sum's
+// n-th sixteen channels start in the input: at its result plus each of `starts`. `target()` gives the MapTile, and is
+// called once the first loads are on their way.
 template <int COUNT, class Channels, class Target>
-__device__ void split(const int16_t* input, Channels channels, int step, int thread, Target target) {
-    constexpr int TEAM = COUNT / (STEP / 16), OWN = (RUNS - 1) / TEAM + 1;
+__device__ void split(const int16_t* input, Channels channels, int k_tile, int thread, Target target) {
+    constexpr int SIXTEEN_THREADS = COUNT / (STEP / 16), OWN = (RUNS - 1) / SIXTEEN_THREADS + 1;
     constexpr int TURNS = (OWN - 1) / MOST_RUNS + 1, AT_ONCE = (OWN - 1) / TURNS + 1;
-    const int sixteen = thread / TEAM;
+    const int sixteen = thread / SIXTEEN_THREADS;
     uint32_t starts[16];
-    input += channels(step * (STEP / 16) + sixteen, starts);
-    MapStep* map = nullptr;
+    input += channels(k_tile * (STEP / 16) + sixteen, starts);
+    MapTile* map = nullptr;
 #pragma unroll 1
     for (int turn = 0; turn < TURNS; ++turn) {
-        const int first = turn * AT_ONCE * TEAM + thread % TEAM;
+        const int first = turn * AT_ONCE * SIXTEEN_THREADS + thread % SIXTEEN_THREADS;
         uint32_t values[AT_ONCE][16];
         bool inside[AT_ONCE];
 #pragma unroll
         for (int p = 0; p < AT_ONCE; ++p) {
-            const int i = first + p * TEAM, strip = i / STRIP_RUNS;
+            const int i = first + p * SIXTEEN_THREADS, strip = i / STRIP_RUNS;
             const int y = blockIdx.z * ROWS + strip / STRIPS - SIZE / 2;
             const int x = blockIdx.y * ACROSS * POOL + strip % STRIPS * 8 + i % STRIP_RUNS * RUN - LEAD - SIZE / 2;
             inside[p] = i < RUNS && y >= 0 && y < HEIGHT && x >= 0 && x < WIDTH;
@@ -69,7 +69,8 @@ __device__ void split(const int16_t* input, Channels channels, int step, int thr
         __syncwarp();  // Keeps the compiler from moving loads down to their uses.
 #pragma unroll
         for (int pixel = 0; pixel < AT_ONCE * RUN; ++pixel) {
-            const int p = pixel / RUN, i = first + p * TEAM, column = i % STRIP_RUNS * RUN + pixel % RUN - LEAD;
+            const int p = pixel / RUN, i = first + p * SIXTEEN_THREADS,
+                      column = i % STRIP_RUNS * RUN + pixel % RUN - LEAD;
             const bool wanted = i < RUNS && column >= 0 && column < PADDED_STRIP;
             uint4 high, low;
             split_bytes(values[p], pixel % RUN, inside[p] ? ~0u : 0, high, low);
@@ -81,7 +82,7 @@ __device__ void split(const int16_t* input, Channels channels, int step, int thr
     ptx::fence_proxy_async();
 }
 
-// Asks the L2 cache for the whole input, a slice from each block, so that only the first step waits for main memory.
+// Asks the L2 cache for the whole input, a slice from each block, so that only the first k-tile waits for main memory.
 __device__ inline void prefetch_input(const int16_t* input) {
     const size_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
     const size_t line = block * WARPGROUP + threadIdx.x;

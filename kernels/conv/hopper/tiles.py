@@ -9,11 +9,29 @@ from types import SimpleNamespace
 from kernel_ladder.variant import Unsupported, ceil_div, round_up
 
 FILTERS, THREADS, SPLITTERS = 64, 384, 96
-MOST_EIGHTS = 16  # runs of 8 pixels: with both of their bytes, the 256 columns of the widest product
+MOST_EIGHTS = 16  # runs of 8 pixels: with both of their bytes, the 256 columns of the widest MMA
 CLUSTERS = (1, 2, 3, 4, 8)
 MAP_STAGES, MOST_RUNS = 2, 5
 BARRIER_BYTES = 256
-L2_BYTES_A_CYCLE = 2900  # to all multiprocessors together
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The cost model, in cycles of an H100. survey.py says how to fit it again."""
+
+    l2_bytes: float = 2900  # not a time: what L2 sends in a cycle, to all SMs together
+    split_turn: float = 700  # for the splitting warps to wait for one turn's loads,
+    split_run: float = 240  # and for each run that a thread splits
+    sparse_share: float = 0.6  # not a time: the share of the splitting that holds up sparse MMAs
+    start: float = 2000  # until the first MMA: once,
+    start_run: float = 400  # and for each run of the first k-tile
+    epilogue: float = 500  # once,
+    epilogue_eight: float = 50  # and for each 8 pixels
+    exchange: float = 700  # of partial sums in a cluster: once,
+    exchange_eight: float = 45  # and for each 8 pixels
+
+
+COSTS = Costs()
 
 
 @dataclass(frozen=True)
@@ -21,7 +39,7 @@ class Tiles:
     """The sizes in layout.cuh and block.cuh, for one layer."""
 
     shape: SimpleNamespace
-    step: int
+    tile_k: int
     rows: int
     strips: int
     cluster: int
@@ -44,11 +62,11 @@ class Tiles:
 
     @property
     def filter_row_bytes(self) -> int:
-        places = 512 if self.step == 64 else 0
+        places = 512 if self.tile_k == 64 else 0
         return self.shape.filter_size * (2 * 32 * FILTERS + places)
 
     def shared_bytes(self, filter_stages: int) -> int:
-        maps = MAP_STAGES * round_up(2 * self.step * self.padded_pixels, 128)
+        maps = MAP_STAGES * round_up(2 * self.tile_k * self.padded_pixels, 128)
         swapped = 2048 * self.eights
         inbox = round_up(FILTERS // 2, self.cluster) * 64 * (self.eights | 1)
         return filter_stages * self.filter_row_bytes + maps + swapped + inbox + BARRIER_BYTES
@@ -66,40 +84,41 @@ class Tiles:
             "POOL": self.shape.pool,
             "ROWS": self.rows,
             "STRIPS": self.strips,
-            "PRODUCT_COLUMNS": 16 * self.eights,
+            "MMA_N": 16 * self.eights,
             "CLUSTER": self.cluster,
             "FILTER_STAGES": filter_stages,
         }
 
     def runs(self, threads: int) -> int:
-        """How many times each of so many threads loads 16 channels, to split one step."""
+        """How many times each of so many threads loads 16 channels, to split one k-tile."""
         size, pool = self.shape.filter_size, self.shape.pool
         run = 1 if self.shape.width % 2 or 8 * self.strips // pool * pool % 2 else 2
         in_tile = (self.rows + size - 1) * self.strips * ceil_div(size // 2 % run + 7 + size, run)
-        return ceil_div(in_tile * self.step // 16, threads)
+        return ceil_div(in_tile * self.tile_k // 16, threads)
 
-    def cycles(self, resident: Mapping[int, int]) -> float:
-        """An estimate, with constants from timing many tiles on an H100."""
+    def cycles(self, resident: int, costs: Costs = COSTS) -> float:
+        """An estimate, on a GPU that runs `resident` such clusters at once."""
         size, blocks = self.shape.filter_size, math.prod(self.grid)
-        tap_rows = ceil_div(ceil_div(self.shape.channels, self.step) * size, self.cluster)
-        # For a row of taps. Narrow products wait for shared memory, as do all sparse ones.
-        products = 2 * size * max(8 * self.eights, 16 + self.step * self.eights / 8)
-        at_once = resident[self.cluster] * self.cluster
-        copying = self.filter_row_bytes * max(64, min(blocks, at_once)) / L2_BYTES_A_CYCLE
+        tap_rows = ceil_div(ceil_div(self.shape.channels, self.tile_k) * size, self.cluster)
+        # For a row of taps. Narrow MMAs wait for shared memory, as do all sparse ones.
+        mmas = 2 * size * max(8 * self.eights, 16 + self.tile_k * self.eights / 8)
+        at_once = resident * self.cluster
+        copying = self.filter_row_bytes * max(64, min(blocks, at_once)) / costs.l2_bytes
         runs = self.runs(SPLITTERS)
-        splitting = (700 * ceil_div(runs, MOST_RUNS) + 240 * runs) / size
-        later_row = max(products + (0.6 * splitting if self.step == 64 else 0), copying, splitting)
+        splitting = (costs.split_turn * ceil_div(runs, MOST_RUNS) + costs.split_run * runs) / size
+        later_row = max(mmas + (costs.sparse_share * splitting if self.tile_k == 64 else 0), copying, splitting)
         first_rows = min(size, tap_rows)
-        start = 2000 + 400 * self.runs(THREADS)
-        end = 500 + 50 * self.eights + (700 + 45 * self.eights if self.cluster > 1 else 0)
-        block = start + first_rows * max(products, copying) + (tap_rows - first_rows) * later_row + end
+        start = costs.start + costs.start_run * self.runs(THREADS)
+        exchange = costs.exchange + costs.exchange_eight * self.eights if self.cluster > 1 else 0
+        end = costs.epilogue + costs.epilogue_eight * self.eights + exchange
+        block = start + first_rows * max(mmas, copying) + (tap_rows - first_rows) * later_row + end
         return ceil_div(blocks, at_once) * block
 
 
-def fitting_tiles(shape: SimpleNamespace, step: int, shared_limit: int) -> list[Tiles]:
-    tap_rows = ceil_div(shape.channels, step) * shape.filter_size
+def fitting_tiles(shape: SimpleNamespace, tile_k: int, shared_limit: int) -> list[Tiles]:
+    tap_rows = ceil_div(shape.channels, tile_k) * shape.filter_size
     sizes = product(range(shape.pool, MOST_EIGHTS + 1, shape.pool), range(1, MOST_EIGHTS + 1), CLUSTERS)
-    candidates = (Tiles(shape, step, *each) for each in sizes)
+    candidates = (Tiles(shape, tile_k, *each) for each in sizes)
     return [
         tiles
         for tiles in candidates
@@ -110,11 +129,11 @@ def fitting_tiles(shape: SimpleNamespace, step: int, shared_limit: int) -> list[
     ]
 
 
-def choose_tiles(shape: SimpleNamespace, step: int, resident: Mapping[int, int], shared_limit: int) -> Tiles:
+def choose_tiles(shape: SimpleNamespace, tile_k: int, resident: Mapping[int, int], shared_limit: int) -> Tiles:
     """`resident` says how many clusters of each size the GPU runs at once."""
-    if not (candidates := [tiles for tiles in fitting_tiles(shape, step, shared_limit) if resident[tiles.cluster]]):
+    if not (candidates := [tiles for tiles in fitting_tiles(shape, tile_k, shared_limit) if resident[tiles.cluster]]):
         raise Unsupported(
             f"no tile of this kernel holds a pooling window of {shape.pool} a side under filters of "
             f"{shape.filter_size}; tensor_core takes any"
         )
-    return min(candidates, key=lambda tiles: tiles.cycles(resident))
+    return min(candidates, key=lambda tiles: tiles.cycles(resident[tiles.cluster]))

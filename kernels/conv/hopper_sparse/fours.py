@@ -5,11 +5,11 @@ import random
 import numpy as np
 
 EMPTY = -1
-PATIENCE = 200  # exchanges for one channel, before it gets a new step
+PATIENCE = 200  # exchanges for one channel, before it gets a new k-tile
 
 
-def deal_fours(present: np.ndarray, step: int) -> list[int]:
-    """`present` (channels, weights) marks non-zeros. Gives the channel in each place, or EMPTY, for whole steps."""
+def deal_fours(present: np.ndarray, tile_k: int) -> list[int]:
+    """`present` (channels, weights) marks non-zeros. Gives the channel in each place, or EMPTY, for whole k-tiles."""
     # A channel is one long integer, with a bit for each of its weights.
     bits = [int.from_bytes(row.tobytes()) for row in np.packbits(present, axis=1)]
     fours: list[list[int]] = []
@@ -23,9 +23,9 @@ def deal_fours(present: np.ndarray, step: int) -> list[int]:
             once |= bits[channel]
         return both
 
-    def add_step() -> None:
-        fours.extend([] for _ in range(step // 4))
-        crowded.extend([0] * (step // 4))
+    def add_k_tile() -> None:
+        fours.extend([] for _ in range(tile_k // 4))
+        crowded.extend([0] * (tile_k // 4))
 
     def put(channel: int, four: int) -> None:
         fours[four].append(channel)
@@ -51,11 +51,11 @@ def deal_fours(present: np.ndarray, step: int) -> list[int]:
         return channel
 
     while 4 * len(fours) < len(bits):
-        add_step()
+        add_k_tile()
     for channel in sorted(range(len(bits)), key=lambda channel: -bits[channel].bit_count()):
         homeless, tries = channel, 0
         while not settle(homeless):
             homeless, tries = exchange(homeless), tries + 1
             if tries == PATIENCE:
-                add_step()
+                add_k_tile()
     return [channel for members in fours for channel in members + [EMPTY] * (4 - len(members))]

@@ -13,29 +13,31 @@ class Host(Base):
     def setup(self) -> None:
         shape, taps = self.shape, self.shape.filter_size**2
         self.plan()
-        step = self.tiles.step
-        most_steps = ceil_div(shape.channels, step // 2)  # Any two channels can share a four.
-        self.allocate(most_steps)
+        tile_k = self.tiles.tile_k
+        most_k_tiles = ceil_div(shape.channels, tile_k // 2)  # Any two channels can share a four.
+        self.allocate(most_k_tiles)
         # Room for filters with no zeros, and for the entries that bridge their empty places.
-        all_steps = self.groups * most_steps
-        entries = shape.filter_count * shape.channels * taps + (all_steps * taps * FILTERS * step >> GAP_BITS)
-        words = all_steps * (step + taps) + entries * MOST_ENTRY_BITS // 32 + 3
+        all_k_tiles = self.groups * most_k_tiles
+        entries = shape.filter_count * shape.channels * taps + (all_k_tiles * taps * FILTERS * tile_k >> GAP_BITS)
+        words = all_k_tiles * (tile_k + taps) + entries * MOST_ENTRY_BITS // 32 + 3
         self.packed = self.input("packed_filters", (words,), "uint32")
         self.lay_out = self.kernel("lay_out_filters")
         self.conv = self.bind_conv(self.packed)
 
     def pack_constants(self, constants: Arrays) -> Arrays:
-        shape, step = self.shape, self.tiles.step
+        shape, tile_k = self.shape, self.tiles.tile_k
         # (group, channel, tap, filter), with one more channel of zeros, which EMPTY picks.
         filters = constants["filters"].reshape(shape.filter_count, shape.channels, -1)
         filters = np.pad(filters, ((0, -len(filters) % FILTERS), (0, 1), (0, 0)))
         groups = filters.reshape(self.groups, FILTERS, shape.channels + 1, -1).transpose(0, 2, 3, 1)
 
-        dealt = [deal_fours(group[:-1].reshape(shape.channels, -1) != 0, step) for group in groups]
-        self.steps = max(map(len, dealt)) // step
-        places = np.array([each + [EMPTY] * (self.steps * step - len(each)) for each in dealt], np.int32)
+        dealt = [deal_fours(group[:-1].reshape(shape.channels, -1) != 0, tile_k) for group in groups]
+        self.k_tiles = max(map(len, dealt)) // tile_k
+        places = np.array([each + [EMPTY] * (self.k_tiles * tile_k - len(each)) for each in dealt], np.int32)
         weights = np.stack([group[order] for group, order in zip(groups, places, strict=True)])
-        weights = weights.reshape(self.groups * self.steps, step, -1).transpose(0, 2, 1).reshape(-1, FILTERS * step)
+        weights = (
+            weights.reshape(self.groups * self.k_tiles, tile_k, -1).transpose(0, 2, 1).reshape(-1, FILTERS * tile_k)
+        )
 
         starts = np.maximum(places, 0).reshape(-1) * shape.height * shape.width
         firsts, entries, self.entry_bits = encode(weights)
@@ -43,9 +45,9 @@ class Host(Base):
 
     def prepare_constants(self) -> None:
         self.offsets.fill(0)
-        taps = self.groups * self.steps * self.shape.filter_size**2
-        arguments = self.packed, self.filter_rows, self.offsets, self.steps, self.entry_bits
-        self.lay_out(taps, FILTERS, *arguments, shared=2 * FILTERS * self.tiles.step)
+        taps = self.groups * self.k_tiles * self.shape.filter_size**2
+        arguments = self.packed, self.filter_rows, self.offsets, self.k_tiles, self.entry_bits
+        self.lay_out(taps, FILTERS, *arguments, shared=2 * FILTERS * self.tiles.tile_k)
         # The two copies are short, so starting them costs as much as one of them. A graph starts both at once.
         self.send = self.device.graph(super().upload)
 
@@ -53,4 +55,4 @@ class Host(Base):
         self.send()
 
     def compute(self) -> None:
-        self.conv(self.steps)
+        self.conv(self.k_tiles)

@@ -3,32 +3,32 @@
 // No filter has to be like that. A sum does not care in which order its channels come, and the warps that split the
 // input can fetch any channel for any place. So fours.py deals the channels into fours in which no tap of any of a
 // group's 64 filters has more than two non-zeros. At one weight in nine, every place can be filled. Denser filters
-// leave places empty and take more steps, up to as many as in `hopper`.
+// leave places empty and take more k-tiles, up to as many as in `hopper`.
 //
 // The filters cross the bus as one buffer that holds only their non-zeros, and `lay_out_filters` lays them out.
 #include "conv/hopper/block.cuh"
 
-static_assert(STEP == 64, "a sparse product is 64 bytes deep");
+static_assert(STEP == 64, "a sparse MMA is 64 bytes deep");
 
 struct FilterRow {
     static constexpr int THREADS_PER_ARRIVAL = 1;  // Each reads `places` itself.
-    static constexpr int LAG = 0;                  // The products read `places` from registers for as long as they run.
+    static constexpr int LAG = 0;                  // The MMAs read `places` from registers for as long as they run.
     uint32_t places[SIZE][WARPGROUP];
     TapWeights taps[SIZE];
 
     template <int BYTE>
-    __device__ void multiply(Sums& sums, uint64_t pixels, bool accumulate) const {
+    __device__ void multiply(Accumulators& acc, uint64_t pixels, bool accumulate) const {
         uint32_t own_places[SIZE];
 #pragma unroll
         for (int dx = 0; dx < SIZE; ++dx) {
             own_places[dx] = places[dx][threadIdx.x % WARPGROUP];
-            asm volatile("" : "+r"(own_places[dx]));  // Load them all before the first product.
+            asm volatile("" : "+r"(own_places[dx]));  // Load them all before the first MMA.
         }
         const uint64_t weights = taps[0].describe(BYTE);
         ptx::wgmma_fence();
 #pragma unroll
         for (int dx = 0; dx < SIZE; ++dx)
-            wgmma_mma_async_sp_bytes<BYTE == HIGH>(sums, weights + dx * NEXT_TAP, own_places[dx], pixels + dx,
+            wgmma_mma_async_sp_bytes<BYTE == HIGH>(acc, weights + dx * NEXT_TAP, own_places[dx], pixels + dx,
                                                    accumulate || dx > 0);
     }
 };
@@ -52,11 +52,12 @@ __device__ void decode(const uint32_t* words, uint32_t first, uint32_t end, int 
     }
 }
 
-// A block takes one tap of one step of a group, and a thread one filter. `offsets` must start as zeros. `packed` holds:
-//     (groups, steps, STEP)  where in the input the map in each place starts
-//     (blocks + 1)           each block's first entry
+// A block takes one tap of one k-tile of a group, and a thread one filter. `offsets` must start as zeros. `packed`
+// holds:
+//     (groups, k_tiles, STEP)  where in the input the map in each place starts
+//     (blocks + 1)             each block's first entry
 //     the entries, of `bits` bits each
-extern "C" __global__ void lay_out_filters(const uint32_t* packed, FilterRow* rows, uint32_t* offsets, int steps,
+extern "C" __global__ void lay_out_filters(const uint32_t* packed, FilterRow* rows, uint32_t* offsets, int k_tiles,
                                            int bits) {
     extern __shared__ __align__(128) uint8_t memory[];
     auto& weights = *reinterpret_cast<int16_t (*)[FILTERS][STEP]>(memory);
@@ -81,17 +82,17 @@ extern "C" __global__ void lay_out_filters(const uint32_t* packed, FilterRow* ro
     }
     uint32_t* own_places = &row.places[blockIdx.x % SIZE][f / 16 * 32 + f % 8 * 4 + f / 8 % 2];
     own_places[0] = places, own_places[2] = places >> 32;
-    atomicAdd(&offsets[blockIdx.x / (steps * SIZE * SIZE) * FILTERS + f], offset_for(total));
+    atomicAdd(&offsets[blockIdx.x / (k_tiles * SIZE * SIZE) * FILTERS + f], offset_for(total));
 }
 
 extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1)
     conv(const int16_t* input, const FilterRow* rows, const uint32_t* offsets, int32_t* output, const uint32_t* packed,
-         int steps) {
+         int k_tiles) {
     extern __shared__ __align__(128) uint8_t memory[];
-    const Share share(steps);
+    const Share share(k_tiles);
     prefetch_input(input);
-    const uint4* fours = reinterpret_cast<const uint4*>(packed) + share.group * steps * (STEP / 4);
-    // Only the first step then waits to learn its channels.
+    const uint4* fours = reinterpret_cast<const uint4*>(packed) + share.group * k_tiles * (STEP / 4);
+    // Only the first k-tile then waits to learn its channels.
     if (const int four = share.begin / SIZE * (STEP / 4) + 2 * threadIdx.x; four / (STEP / 4) * SIZE < share.end)
         asm volatile("prefetch.global.L1 [%0];" ::"l"(fours + four));
     const auto channels = [&](int sixteen, uint32_t (&starts)[16]) {
@@ -102,6 +103,6 @@ extern "C" __global__ void __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 
         }
         return 0;
     };
-    rows += size_t(share.group) * steps * SIZE;
+    rows += size_t(share.group) * k_tiles * SIZE;
     reinterpret_cast<Block<FilterRow>*>(memory)->run({input, offsets, output}, share, rows, channels);
 }

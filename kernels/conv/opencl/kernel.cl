@@ -11,7 +11,7 @@ kernel void correlate(global const short* input, global const short* filters, gl
     const int top = get_group_id(1) * get_local_size(1) - size / 2, rows = get_local_size(1) + size - 1;
     const int first_filter = get_group_id(2) * FILTERS;
 
-    int totals[FILTERS] = {0};
+    int acc[FILTERS] = {0};
     for (int first = 0; first < channels; first += stage) {
         const int staged = min(stage, channels - first);
         // pixels (staged, rows, columns); weights (staged, size, size, FILTERS)
@@ -34,7 +34,7 @@ kernel void correlate(global const short* input, global const short* filters, gl
                 for (int c = 0; c < staged; ++c) {
 #pragma unroll
                     for (int f = 0; f < FILTERS; ++f)
-                        totals[f] += pixel[c * rows * columns] * weight[c * taps * FILTERS + f];
+                        acc[f] += pixel[c * rows * columns] * weight[c * taps * FILTERS + f];
                 }
             }
         }
@@ -45,7 +45,7 @@ kernel void correlate(global const short* input, global const short* filters, gl
 #pragma unroll
     for (int f = 0; f < FILTERS; ++f)
         if (x < width && y < height && first_filter + f < filter_count)
-            sums[((first_filter + f) * height + y) * width + x] = totals[f];
+            sums[((first_filter + f) * height + y) * width + x] = acc[f];
 }
 
 // One work-item for each element of output (filter_count, height / pool, width / pool).

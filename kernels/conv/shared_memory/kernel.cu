@@ -1,7 +1,15 @@
 // A block copies what its threads share into shared memory, CHANNELS channels at a time: its tile of the input with
 // a border, and the weights of FILTERS filters. The edges are tested once, in the copy, and each pixel that a thread
-// reads serves FILTERS sums.
-#include "conv/pool.cuh"
+// reads serves FILTERS accumulators.
+#include "../pool.cuh"
+
+// variant.toml sets these, for the host side too.
+#ifndef FILTERS
+#define FILTERS 8
+#endif
+#ifndef CHANNELS
+#define CHANNELS 4
+#endif
 
 // blockIdx.x picks FILTERS filters; y and z place the tile. A thread computes one pixel for each of those filters.
 extern "C" __global__ void correlate(const int16_t* input, const int16_t* filters, int32_t* sums, int channels,
@@ -13,7 +21,7 @@ extern "C" __global__ void correlate(const int16_t* input, const int16_t* filter
     extern __shared__ __align__(16) int32_t weights[];    // (CHANNELS, taps, FILTERS)
     int32_t* tile = weights + CHANNELS * taps * FILTERS;  // (CHANNELS, tile_height, tile_width)
 
-    int32_t own[FILTERS] = {};
+    int32_t acc[FILTERS] = {};
     for (int first_channel = 0; first_channel < channels; first_channel += CHANNELS) {
         const int staged = min(CHANNELS, channels - first_channel);
         for (int i = thread; i < staged * taps * FILTERS; i += threads) {
@@ -35,7 +43,7 @@ extern "C" __global__ void correlate(const int16_t* input, const int16_t* filter
                     const int32_t pixel = tile[(c * tile_height + threadIdx.y + dy) * tile_width + threadIdx.x + dx];
 #pragma unroll
                     for (int f = 0; f < FILTERS; ++f)
-                        own[f] += pixel * weights[(c * taps + dy * size + dx) * FILTERS + f];
+                        acc[f] += pixel * weights[(c * taps + dy * size + dx) * FILTERS + f];
                 }
             }
         }
@@ -46,5 +54,5 @@ extern "C" __global__ void correlate(const int16_t* input, const int16_t* filter
     if (x >= width || y >= height) return;
 #pragma unroll
     for (int f = 0; f < FILTERS; ++f)
-        if (first_filter + f < filter_count) sums[((first_filter + f) * height + y) * width + x] = own[f];
+        if (first_filter + f < filter_count) sums[((first_filter + f) * height + y) * width + x] = acc[f];
 }

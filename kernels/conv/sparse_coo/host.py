@@ -10,7 +10,7 @@ from kernels.conv.naive.host import TILE_HEIGHT, TILE_WIDTH
 from kernels.conv.naive.host import Host as Base
 
 FIELDS = {"filter": "int32", "channel": "int32", "row": "uint8", "column": "uint8", "values": "int16"}
-BLOCKS_PER_MULTIPROCESSOR = 16
+BLOCKS_PER_SM = 16
 
 
 class Host(Base):
@@ -19,7 +19,7 @@ class Host(Base):
         capacity = shape.filter_count * shape.channels * shape.filter_size**2
         fields = [self.input(name, (capacity,), dtype) for name, dtype in FIELDS.items()]
         tiles = ceil_div(shape.width, TILE_WIDTH), ceil_div(shape.height, TILE_HEIGHT)
-        shares = ceil_div(BLOCKS_PER_MULTIPROCESSOR * self.device.multiprocessors, tiles[0] * tiles[1])
+        shares = ceil_div(BLOCKS_PER_SM * self.device.multiprocessors, tiles[0] * tiles[1])
         arguments = self.input("input"), *fields, sums, shape.height, shape.width, shape.filter_size
         launch = self.device.kernel("correlate").bind((shares, *tiles), (TILE_WIDTH, TILE_HEIGHT), *arguments)
 

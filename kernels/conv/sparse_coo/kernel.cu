@@ -1,7 +1,7 @@
 // Filters as a coordinate list (COO): entry e says that filter[e] has values[e] at (channel[e], row[e], column[e]).
 // Zero weights cost nothing. But the list does not say where a filter starts, so no block can own one: each takes
 // an equal share of the entries, and adds what it finds to sums that start as zeros.
-#include "conv/pool.cuh"
+#include "../pool.cuh"
 
 // blockIdx.x picks a share of the list; y and z place the tile. A thread handles one pixel.
 extern "C" __global__ void correlate(const int16_t* input, const int32_t* filter, const int32_t* channel,

@@ -5,8 +5,8 @@
 //
 // Positions come in groups of 1,024. A group is 33 words: 32 of bits, then the index of its first value. The
 // values follow the last group, so that all is one copy.
-#include "conv/pad.cuh"
-#include "conv/sparse_row.cuh"
+#include "../pad.cuh"
+#include "../sparse_row.cuh"
 
 constexpr int GROUP = 1024, GROUP_WORDS = 33;
 
@@ -38,7 +38,7 @@ extern "C" __global__ void correlate(const int16_t* padded, const uint32_t* bitm
                                      int height, int width, int size, int padded_height, int pitch) {
     __shared__ int2 entries[GROUP];  // offset, value
     const auto* values = reinterpret_cast<const int16_t*>(bitmap + size_t(gridDim.x) * groups * GROUP_WORDS);
-    ColumnOfSums column;
+    AccumulatorColumn column;
     for (int g = 0; g < groups; ++g) {
         const Group group(bitmap + (size_t(blockIdx.x) * groups + g) * GROUP_WORDS);
         for (int w = threadIdx.y; w < 32; w += blockDim.y) {

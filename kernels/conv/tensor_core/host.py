@@ -7,14 +7,14 @@ from kernel_ladder.variant import ceil_div, round_up
 from kernels.conv.naive.host import THREADS
 from kernels.conv.naive.host import Host as Base
 
-STEP = 32
+TILE_K = 32
 WARPS, WARP_FILTERS, WARP_PIXELS = 4, 32, 16
 
 
 class Host(Base):
     def bind_correlate(self, sums: Any) -> Callable[[], None]:
         shape, size = self.shape, self.shape.filter_size
-        depth = round_up(shape.channels, STEP)
+        depth = round_up(shape.channels, TILE_K)
         maps, self.reorder_input = self._channels_last("input", 1, shape.height, shape.width, size // 2, depth)
         filters, self.reorder_filters = self._channels_last("filters", shape.filter_count, size, size, 0, depth)
         blocks = ceil_div(shape.filter_count, WARP_FILTERS) * ceil_div(shape.height * shape.width, WARPS * WARP_PIXELS)

@@ -3,10 +3,10 @@
 // A 16-bit value is 256 · high + low, with a signed high byte and an unsigned low one, so
 //     w · x = 65536 · w.high · x.high + 256 · (w.high · x.low + w.low · x.high) + w.low · x.low.
 // The three parts may wrap around. That loses nothing: the total is right modulo 2³², and it fits int32.
-#include "conv/pool.cuh"
+#include "../pool.cuh"
 
-constexpr int FILTER_TILES = 4, PIXEL_TILES = 2;  // 8×8 tiles of sums that one warp computes
-constexpr int STEP = 32;                          // channels a step; `depth` is a multiple of it
+constexpr int FILTER_TILES = 4, PIXEL_TILES = 2;  // 8×8 tiles of accumulators that one warp computes
+constexpr int TILE_K = 32;                        // channels in a k-tile; `depth` is a multiple of it
 
 // (count, channels, height, width) -> the middle of (count, height + 2 border, width + 2 border, depth)
 extern "C" __global__ void channels_last(const int16_t* source, int16_t* target, int count, int channels, int height,
@@ -30,11 +30,11 @@ __device__ Split load_split(const int16_t* eight) {
             {__byte_perm(v.x, v.y, 0x6420), __byte_perm(v.z, v.w, 0x6420)}};
 }
 
-// sums (8×8) += a (8×16) · b (16×8). A lane gives four bytes of row lane / 4 of a and of that column of b, and holds
-// sums[lane / 4][2 (lane % 4)..]. This is PTX because the wmma API cannot mix signed and unsigned operands.
-#define MULTIPLY(TYPES, sums, a, b)                                                          \
+// acc (8×8) += a (8×16) · b (16×8). A lane gives four bytes of row lane / 4 of a and of that column of b, and holds
+// acc[lane / 4][2 (lane % 4)..]. This is PTX because the wmma API cannot mix signed and unsigned operands.
+#define MMA(TYPES, acc, a, b)                                                                \
     asm("mma.sync.aligned.m8n8k16.row.col.s32." TYPES ".s32 {%0, %1}, {%2}, {%3}, {%0, %1};" \
-        : "+r"(sums[0]), "+r"(sums[1])                                                       \
+        : "+r"(acc[0]), "+r"(acc[1])                                                         \
         : "r"(a), "r"(b))
 
 // input (height + size - 1, width + size - 1, depth); filters (filter_count, size, size, depth).
@@ -57,21 +57,21 @@ extern "C" __global__ void correlate(const int16_t* input, const int16_t* filter
         windows[p] = input + pixel / width * pitch + pixel % width * depth + lane % 4 * 8;
     }
 
-    uint32_t parts[FILTER_TILES][PIXEL_TILES][3][2] = {};
+    uint32_t acc[FILTER_TILES][PIXEL_TILES][3][2] = {};
     for (int dy = 0; dy < size; ++dy) {
         // One row of a window is size · depth consecutive values, in the filter and in the input alike.
 #pragma unroll 4
-        for (int k = 0; k < size * depth; k += STEP) {
+        for (int k = 0; k < size * depth; k += TILE_K) {
             Split x[PIXEL_TILES];
             for (int p = 0; p < PIXEL_TILES; ++p) x[p] = load_split(windows[p] + size_t(dy) * pitch + k);
             for (int f = 0; f < FILTER_TILES; ++f) {
                 const Split w = load_split(weights[f] + size_t(dy) * size * depth + k);
                 for (int half = 0; half < 2; ++half) {
                     for (int p = 0; p < PIXEL_TILES; ++p) {
-                        MULTIPLY("s8.u8", parts[f][p][1], w.high[half], x[p].low[half]);
-                        MULTIPLY("s8.s8", parts[f][p][2], w.high[half], x[p].high[half]);
-                        MULTIPLY("u8.u8", parts[f][p][0], w.low[half], x[p].low[half]);
-                        MULTIPLY("u8.s8", parts[f][p][1], w.low[half], x[p].high[half]);
+                        MMA("s8.u8", acc[f][p][1], w.high[half], x[p].low[half]);
+                        MMA("s8.s8", acc[f][p][2], w.high[half], x[p].high[half]);
+                        MMA("u8.u8", acc[f][p][0], w.low[half], x[p].low[half]);
+                        MMA("u8.s8", acc[f][p][1], w.low[half], x[p].high[half]);
                     }
                 }
             }
@@ -83,8 +83,7 @@ extern "C" __global__ void correlate(const int16_t* input, const int16_t* filter
             for (int i = 0; i < 2; ++i) {
                 const int filter = first_filter + 8 * f + lane / 4, pixel = first_pixel + 8 * p + lane % 4 * 2 + i;
                 if (filter < filter_count && pixel < pixels)
-                    sums[filter * pixels + pixel] =
-                        (parts[f][p][2][i] << 16) + (parts[f][p][1][i] << 8) + parts[f][p][0][i];
+                    sums[filter * pixels + pixel] = (acc[f][p][2][i] << 16) + (acc[f][p][1][i] << 8) + acc[f][p][0][i];
             }
         }
     }

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from kernel_ladder.errors import InputError
+from kernel_ladder import InputError
 
 from .slices import NUMBER_STARTS, Line, Slices, quote, split_fields
 

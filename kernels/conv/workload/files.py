@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernel_ladder.data.opening import open_text
-from kernel_ladder.errors import InputError
-from kernel_ladder.files import atomic_path
+from kernel_ladder import InputError, atomic_path, open_text
 
 from . import coo, dense_text
 from .slices import MAX_FILE_BYTES, MAX_LABEL_LINES, Slices, numbered_lines

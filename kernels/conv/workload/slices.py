@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TextIO
 
-from kernel_ladder.errors import InputError
+from kernel_ladder import InputError
 
 MAX_FILE_BYTES = 256 << 20
 MAX_LINE = 16 << 20

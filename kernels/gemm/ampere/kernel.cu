@@ -1,16 +1,16 @@
-// c (m × n) = a (m × k) · b (k × n) in fp16 with fp32 sums, for any GPU from compute capability 8.0.
+// c (m × n) = a (m × k) · b (k × n) in fp16 with fp32 accumulators, for any GPU from compute capability 8.0.
 //
 // It is tensor_core with the three things that WMMA hides or lacks:
-// - cp.async copies from global to shared memory with no stop in registers, STAGES - 1 steps ahead of their use.
+// - cp.async copies from global to shared memory with no stop in registers, STAGES - 1 k-tiles ahead of their use.
 // - ldmatrix reads fragments from swizzled rows, with no bank conflict and no padding, and transposes b on the way.
-// - mma.sync takes those fragments. The next ones are read while these are multiplied, even across the step's barrier.
-// A warp's WARP_M × WARP_N sums stay in registers. At 64 × 64, it reads eight fragments for 32 products.
+// - mma.sync takes those fragments. The next ones are read while these are multiplied, even across the k-tile's
+// barrier. A warp's WARP_M × WARP_N accumulators stay in registers. At 64 × 64, it reads eight fragments for 32 MMAs.
 #include "sm80.cuh"
 
 using Element = half;
 
 #include "gemm/pad.cuh"
-#include "gemm/slices.cuh"
+#include "gemm/partials.cuh"
 
 constexpr int WARPS_ACROSS = TILE_N / WARP_N, THREADS = 32 * TILE_M / WARP_M * WARPS_ACROSS;
 constexpr int PIECE = 8;  // values in 16 bytes
@@ -63,13 +63,13 @@ struct Fragments {
             ptx::ldmatrix_trans(b[j], stage.b.at(row, left / PIECE + 2 * j + piece) + 16 * depth * stage.b.PIECES);
     }
 
-    __device__ void multiply(float (&sums)[DOWN][2 * ACROSS][4]) const {
+    __device__ void multiply(float (&acc)[DOWN][2 * ACROSS][4]) const {
 #pragma unroll
         for (int j = 0; j < 2 * ACROSS; ++j)
 #pragma unroll
             for (int i = 0; i < DOWN; ++i) {
                 const int y = j % 2 ? DOWN - 1 - i : i;  // Going back and forth reuses a fragment at each turn.
-                ptx::mma_m16n8k16(sums[y][j], a[y], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+                ptx::mma_m16n8k16(acc[y][j], a[y], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
             }
     }
 };
@@ -90,10 +90,11 @@ __device__ void store_tile(const Shared& shared, half* corner, int pitch, int ro
     }
 }
 
-// A block takes tile blockIdx.x, and slice blockIdx.y of k, which is `slice_k` deep. Tiles are numbered down the
+// A block takes tile blockIdx.x, and split blockIdx.y of k, which is `split_depth` deep. Tiles are numbered down the
 // columns of a band that is BAND tiles high, so that those in progress share their operands in L2.
-extern "C" __global__ void __launch_bounds__(THREADS) gemm(const half* a, const half* b, half* c, float* slices, int m,
-                                                           int n, int k, int a_pitch, int b_pitch, int slice_k) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+    gemm(const half* a, const half* b, half* c, float* partials, int m, int n, int k, int a_pitch, int b_pitch,
+         int split_depth) {
     extern __shared__ __align__(128) uint8_t memory[];
     auto& shared = *reinterpret_cast<Shared*>(memory);
     const int down = (m - 1) / TILE_M + 1, across = (n - 1) / TILE_N + 1;
@@ -101,7 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const half* a, const 
     const int height = min(BAND, down - band);
     const int row = (band + within % height) * TILE_M, column = within / height * TILE_N;
     const int top = threadIdx.x / 32 / WARPS_ACROSS * WARP_M, left = threadIdx.x / 32 % WARPS_ACROSS * WARP_N;
-    const int start = blockIdx.y * slice_k, end = min(start + slice_k, k);
+    const int start = blockIdx.y * split_depth, end = min(start + split_depth, k);
 
     const auto copy = [&](Stage& stage, int depth, int turn, int turns) {
         stage.a.copy(a + size_t(row) * a_pitch + depth, a_pitch, m - row, end - depth, turn, turns);
@@ -115,14 +116,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const half* a, const 
     ptx::cp_async_wait_group<STAGES - 2>();
     __syncthreads();
 
-    float sums[DOWN][2 * ACROSS][4] = {};
+    float acc[DOWN][2 * ACROSS][4] = {};
     Fragments fragments[2];
     fragments[0].read(shared.stages[0], 0, top, left);
     for (int depth = start, reading = 0, writing = STAGES - 1; depth < end; depth += TILE_K) {
 #pragma unroll
         for (int i = 0; i < DEPTHS; ++i) {
             if (i == DEPTHS - 1) {
-                // This step's last fragments are in registers, so its stage is the next to be filled.
+                // This k-tile's last fragments are in registers, so its stage is the next to be filled.
                 ptx::cp_async_commit_group();
                 ptx::cp_async_wait_group<STAGES - 2>();
                 __syncthreads();
@@ -130,24 +131,24 @@ extern "C" __global__ void __launch_bounds__(THREADS) gemm(const half* a, const 
             }
             fragments[(i + 1) % 2].read(shared.stages[reading], (i + 1) % DEPTHS, top, left);
             if (i < DEPTHS - 1) copy(shared.stages[writing], depth + (STAGES - 1) * TILE_K, i, DEPTHS - 1);
-            fragments[i % 2].multiply(sums);
+            fragments[i % 2].multiply(acc);
         }
     }
     ptx::cp_async_wait_group();
     __syncthreads();
 
-    float* slice = slices + blockIdx.y * slice_pitch(size_t(m) * n);
+    float* partial = partials + blockIdx.y * partial_pitch(size_t(m) * n);
     const auto for_each_pair = [&](auto use) {
 #pragma unroll
         for (int i = 0; i < 2 * DOWN; ++i)
 #pragma unroll
             for (int j = 0; j < 2 * ACROSS; ++j)
-                use(top + 8 * i + threadIdx.x % 32 / 4, left + 8 * j + threadIdx.x % 4 * 2, sums[i / 2][j][i % 2 * 2],
-                    sums[i / 2][j][i % 2 * 2 + 1]);
+                use(top + 8 * i + threadIdx.x % 32 / 4, left + 8 * j + threadIdx.x % 4 * 2, acc[i / 2][j][i % 2 * 2],
+                    acc[i / 2][j][i % 2 * 2 + 1]);
     };
     if (gridDim.y > 1) {
         for_each_pair([&](int y, int x, float first, float second) {
-            float* to = slice + size_t(row + y) * n + column + x;
+            float* to = partial + size_t(row + y) * n + column + x;
             if (row + y < m && column + x < n) to[0] = first;
             if (row + y < m && column + x + 1 < n) to[1] = second;
         });

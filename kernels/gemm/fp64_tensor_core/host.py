@@ -14,5 +14,5 @@ class Host(RepackingHost):
         b = self.device.tensor_map(self.operand("b", "float32", ALIGNED), (tile_k, WARP_N), SWIZZLE)
         m, n, k = self.rows, self.shape.n, self.shape.k
         tiles, warps = ceil_div(m, tile_m) * ceil_div(n, tile_n), tile_m // self.defines["WARP_M"] * tile_n // WARP_N
-        shared = self.defines["STAGES"] * (4 * tile_k * (tile_m + tile_n) + 16)  # a slice and two barriers a stage
+        shared = self.defines["STAGES"] * (4 * tile_k * (tile_m + tile_n) + 16)  # a k-tile and two barriers a stage
         return self.device.kernel("gemm").bind(tiles, 32 * warps, a, b, self.output(), m, n, k, shared=shared)

@@ -14,8 +14,8 @@ MANY_ROWS = 1536  # from which splitting b beforehand repays writing it and read
 TILES = [(tile_m, tile_n) for tile_n in (64, 128) for tile_m in range(16, 129, 16)]
 COSTS = Costs(
     value_bytes=4,
-    step_area=0.0679,
-    step_column=0.00196,
+    k_tile_area=0.0679,
+    k_tile_column=0.00196,
     request_kb=0.00216,
     l2_kb=0.000198,
     memory_mb=0.294,
@@ -23,13 +23,13 @@ COSTS = Costs(
     straddling=0.171,
     tile=0.96,
     store_area=0.291,
-    team=0.662,
-    splits=0.766,
-    split=0.0957,
-    slices=2.13,
-    slice=0.279,
-    slices_mb=0.0339,
-    step=0.376,
+    multicast=0.662,
+    cluster_splits=0.766,
+    each_cluster_split=0.0957,
+    grid_splits=2.13,
+    each_grid_split=0.279,
+    partials_mb=0.0339,
+    k_tile=0.376,
     split_a_mb=0.236,
     scattered_area=0.444,
 )
@@ -65,12 +65,12 @@ class Host(PlanningHost):
         _, n, k = self.sizes
         a, b, c = self.operands("float32")
         strips = ceil_div(n, STRIP)
-        # Adding up slices costs a second launch, so k is cut only if most of the GPU would idle.
+        # Adding up partials costs a second launch, so k is split only if most of the GPU would idle.
         depth = round_up(ceil_div(k, max(self.device.multiprocessors // strips, 1)), LEAST_DEPTH)
-        count = ceil_div(k, depth)
-        slices = self.slices(count, c)
-        self.launches.append(self.kernel("one_row").bind((strips, count), STRIP_THREADS, a, b, slices, n, k, depth))
-        self.add_slices(count, slices, c)
+        splits = ceil_div(k, depth)
+        partials = self.partials(splits, c)
+        self.launches.append(self.kernel("one_row").bind((strips, splits), STRIP_THREADS, a, b, partials, n, k, depth))
+        self.add_partials(splits, partials, c)
 
     def bind_tiles(self) -> None:
         plan = self.choose()
@@ -79,22 +79,22 @@ class Host(PlanningHost):
         if plan.transposed:
             a, b = b, a
         if not self.chosen["SPLIT_B"]:
-            b_box = (plan.tile_n if plan.transposed else TILE_K) // plan.stack, BOX
+            b_box = (plan.tile_n if plan.transposed else TILE_K) // plan.cluster_m, BOX
             b_map = self.tensor_map(self.aligned(b)[0], b_box)
 
-        rows, steps = round_up(plan.m, 16), ceil_div(plan.k, TILE_K)
+        rows, k_tiles = round_up(plan.m, 16), ceil_div(plan.k, TILE_K)
         columns = round_up(plan.n, 64) * self.chosen["SPLIT_B"]
         lines = struct.pack("2i", rows, rows + columns)
-        halves = self.scratch("halves", (2 * steps * (rows + columns), TILE_K), "float16")
-        scales = self.scratch("scales", (steps, rows + columns))
-        blocks = ceil_div(4 * steps * (rows + columns), SPLITTING_THREADS)
+        halves = self.scratch("halves", (2 * k_tiles * (rows + columns), TILE_K), "float16")
+        scales = self.scratch("scales", (k_tiles, rows + columns))
+        blocks = ceil_div(4 * k_tiles * (rows + columns), SPLITTING_THREADS)
         arguments = a, b, halves, scales, plan.m, plan.n, plan.k, lines
         self.launches.append(self.kernel("split_ahead").bind(blocks, SPLITTING_THREADS, *arguments))
 
         if self.chosen["SPLIT_B"]:
-            b_map = self.tensor_map(halves, (plan.tile_n // plan.stack, TILE_K))
-        halves_map = self.tensor_map(halves, (plan.tile_m // plan.abreast, TILE_K))
+            b_map = self.tensor_map(halves, (plan.tile_n // plan.cluster_m, TILE_K))
+        halves_map = self.tensor_map(halves, (plan.tile_m // plan.cluster_n, TILE_K))
         scales_map = self.device.tensor_map(scales, (1, SCALES))
         threads = 2 * plan.tile_n + (128 if plan.tile_n == 128 and plan.tile_m > 64 else 32)
-        slices = self.slices(plan.slices, c)
-        self.launch_gemm(plan, threads, slices, c, halves_map, b_map, scales_map, lines, a, b, slices)
+        partials = self.partials(plan.grid_splits, c)
+        self.launch_gemm(plan, threads, partials, c, halves_map, b_map, scales_map, lines, a, b, partials)

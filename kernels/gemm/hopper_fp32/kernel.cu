@@ -1,4 +1,4 @@
-// c = a · b with fp32's range and accuracy, from three products on the fp16 tensor cores.
+// c = a · b with fp32's range and accuracy, from three MMAs on the fp16 tensor cores.
 //
 // - Splitting. Each float becomes high + low (split.cuh), and a product is high·low + low·high + high·high.
 // - One operand is split in the kernel. wgmma takes its first operand from registers, so b arrives by TMA as plain
@@ -8,13 +8,13 @@
 //   beforehand too, and the warps only load its halves.
 // - Where a is the larger, the host asks for cᵀ = bᵀ · aᵀ, with TRANSPOSED. The names here are then those of that
 //   product, and all three matrices lie column by column.
-// - Short sums. Tensor cores round toward zero, so they add up only one step of TILE_K, small products first. Its sum
-//   is scaled back and added in fp32 registers. That also lets every run have a scale of its own.
+// - Promotion. Tensor cores round toward zero, so they add up only one k-tile, small products first. Its sum is scaled
+//   back and added to a total in fp32 registers. That also lets every run have a scale of its own.
 // - Repair. What a lossy run drops is far under fp32's rounding of a sum, unless the sum is tiny beside the two runs'
 //   largest values. Such a sum is taken again in plain fp32, as are those with infinities. Ordinary data needs almost
 //   none; data that needs many gets the right answer slowly.
 //
-// Tiles, clusters and the cutting of k are as in hopper: see schedule.cuh. A single row goes to one_row.cuh.
+// Tiles, clusters and split-K are as in hopper: see schedule.cuh. A single row goes to one_row.cuh.
 using Element = float;
 
 #include "one_row.cuh"
@@ -25,7 +25,7 @@ using Element = float;
 #include "gemm/schedule.cuh"
 #include "split.cuh"
 
-constexpr int CONSUMERS = 2 * TILE_N, SUMS = TILE_M / 2;
+constexpr int CONSUMERS = 2 * TILE_N, ACCUMULATORS = TILE_M / 2;
 constexpr bool NEEDS_REGISTERS = CONSUMERS == 256 && TILE_M > 64;
 constexpr int THREADS = CONSUMERS + (NEEDS_REGISTERS ? 128 : 32);
 constexpr int BOX = 32;  // floats in a swizzled row of 128 bytes
@@ -43,59 +43,59 @@ struct Stage {
 };
 using Scales = float[1 + SPLIT_B][128];  // of a tile's rows, and of its columns
 
-constexpr int ROOM = (SHARED_BYTES - 1024) / (sizeof(Stage) + sizeof(Scales)), RING = ROOM < 8 ? ROOM : 8;
+constexpr int ROOM = (SHARED_BYTES - 1024) / (sizeof(Stage) + sizeof(Scales)), PIPELINE_STAGES = ROOM < 8 ? ROOM : 8;
 
 struct Shared {
-    Stage stages[RING];
-    Scales scales[RING];
-    Pipeline<RING> pipeline;
+    Stage stages[PIPELINE_STAGES];
+    Scales scales[PIPELINE_STAGES];
+    Pipeline<PIPELINE_STAGES> pipeline;
 };
 
 __device__ void produce(Shared& shared, const ptx::TensorMap& halves, const ptx::TensorMap& scales, Lines lines,
                         const ptx::TensorMap& b, const Plan& plan) {
-    const Sharing rows = same_rows(plan), columns = same_columns(plan);
+    const Multicast rows = same_rows(plan), columns = same_columns(plan);
     Producer producer(shared.pipeline);
-    Tiles tile(plan);
-    const auto load_b = [&](int step) {
+    TileScheduler tile(plan);
+    const auto load_b = [&](int k_tile) {
         const auto [stage, full] = producer.acquire(sizeof(Stage) + sizeof(Scales));
         ptx::fence_proxy_async();  // A warp's plain reads may still be on their way when it releases a stage.
         if constexpr (SPLIT_B) {
             const int line = lines.of_a + tile.column;
-            columns.load(shared.stages[stage].b_halves[0], b, 2 * step * lines.all + line, 0, full);
-            columns.load(shared.stages[stage].b_halves[1], b, (2 * step + 1) * lines.all + line, 0, full);
-            ptx::cp_async_bulk_tensor(shared.scales[stage][SPLIT_B], scales, step, line, full);
+            columns.load(shared.stages[stage].b_halves[0], b, 2 * k_tile * lines.all + line, 0, full);
+            columns.load(shared.stages[stage].b_halves[1], b, (2 * k_tile + 1) * lines.all + line, 0, full);
+            ptx::cp_async_bulk_tensor(shared.scales[stage][SPLIT_B], scales, k_tile, line, full);
         } else {
 #pragma unroll
             for (int box = 0; box < BOXES; ++box) {
                 if constexpr (TRANSPOSED)
-                    columns.load(shared.stages[stage].b[box], b, tile.column, step * TILE_K + box * BOX, full);
+                    columns.load(shared.stages[stage].b[box], b, tile.column, k_tile * TILE_K + box * BOX, full);
                 else
-                    columns.load(shared.stages[stage].b[box], b, step * TILE_K, tile.column + box * BOX, full);
+                    columns.load(shared.stages[stage].b[box], b, k_tile * TILE_K, tile.column + box * BOX, full);
             }
         }
         return stage;
     };
-    const auto load_a = [&](int step, int stage) {
+    const auto load_a = [&](int k_tile, int stage) {
         ptx::Mbarrier& full = shared.pipeline.full[stage];
-        rows.load(shared.stages[stage].high, halves, 2 * step * lines.all + tile.row, 0, full);
-        rows.load(shared.stages[stage].low, halves, (2 * step + 1) * lines.all + tile.row, 0, full);
-        ptx::cp_async_bulk_tensor(shared.scales[stage][0], scales, step, tile.row, full);
+        rows.load(shared.stages[stage].high, halves, 2 * k_tile * lines.all + tile.row, 0, full);
+        rows.load(shared.stages[stage].low, halves, (2 * k_tile + 1) * lines.all + tile.row, 0, full);
+        ptx::cp_async_bulk_tensor(shared.scales[stage][0], scales, k_tile, tile.row, full);
     };
-    meet_team<THREADS>(plan);
+    sync_multicast_peers<THREADS>(plan);
     if (threadIdx.x >= CONSUMERS + 32 || !ptx::elect_sync()) return;
-    // The ring's first lap of a plain b is on its way while split_ahead still runs.
-    int done = SPLIT_B ? 0 : min(RING, tile.steps);
-    for (int i = 0; i < done; ++i) load_b(tile.first_step + i);
+    // The first stages of a plain b are on their way while split_ahead still runs.
+    int done = SPLIT_B ? 0 : min(PIPELINE_STAGES, tile.k_tiles);
+    for (int i = 0; i < done; ++i) load_b(tile.first_k_tile + i);
     ptx::griddepcontrol_wait();
-    for (int i = 0; i < done; ++i) load_a(tile.first_step + i, i);
+    for (int i = 0; i < done; ++i) load_a(tile.first_k_tile + i, i);
     do {
-        for (int i = done; i < tile.steps; ++i) load_a(tile.first_step + i, load_b(tile.first_step + i));
+        for (int i = done; i < tile.k_tiles; ++i) load_a(tile.first_k_tile + i, load_b(tile.first_k_tile + i));
         done = 0;
     } while (tile.next());
-    if (plan.team() > 1) producer.drain();
+    if (plan.blocks_per_split() > 1) producer.drain();
 }
 
-// A consumer thread has two neighbouring columns of the tile. Its sums[4j + 2h + i] is row 8j + first_row() + i of
+// A consumer thread has two neighbouring columns of the tile. Its acc[4j + 2h + i] is row 8j + first_row() + i of
 // column first_column() + h. With these columns, rather than wgmma's usual two, a warp's reads of b meet in no bank.
 __device__ inline int first_row() { return threadIdx.x % 4 * 2; }
 __device__ inline int first_column() { return threadIdx.x / 4 * 2; }
@@ -123,48 +123,50 @@ struct Operands {
     const float *a, *b;
 };
 
-__device__ float plain_sum(const Operands& given, size_t row, size_t column, int step, const Plan& plan) {
+__device__ float plain_sum(const Operands& given, size_t row, size_t column, int k_tile, const Plan& plan) {
     float sum = 0;
     if (row >= plan.m || column >= plan.n) return sum;
 #pragma unroll 8
-    for (size_t i = step * TILE_K; i < min(plan.k, (step + 1) * TILE_K); ++i)
+    for (size_t i = k_tile * TILE_K; i < min(plan.k, (k_tile + 1) * TILE_K); ++i)
         sum += TRANSPOSED ? given.a[i * plan.m + row] * given.b[column * plan.k + i]
                           : given.a[row * plan.k + i] * given.b[i * plan.n + column];
     return sum;
 }
 
-// Adds this step's doubtful sums to `totals` in plain fp32, and clears them.
-__device__ void repair(float (&totals)[SUMS], float (&sums)[SUMS], const float* row_scales, const Range (&columns)[2],
-                       const Operands& given, const Tiles& tile, int step, const Plan& plan) {
+// Adds this k-tile's doubtful sums to `totals` in plain fp32, and clears them.
+__device__ void repair(float (&totals)[ACCUMULATORS], float (&acc)[ACCUMULATORS], const float* row_scales,
+                       const Range (&columns)[2], const Operands& given, const TileScheduler& tile, int k_tile,
+                       const Plan& plan) {
     bool all_safe = true;  // Most often they are, and this is the quicker test.
 #pragma unroll
-    for (const float sum : sums) all_safe &= fabsf(sum) >= LEAST_SAFE_SUM;
+    for (const float sum : acc) all_safe &= fabsf(sum) >= LEAST_SAFE_SUM;
     if (__all_sync(~0u, all_safe)) return;
     uint64_t doubtful = 0;
 #pragma unroll
-    for (int i = 0; i < SUMS; ++i) {
+    for (int i = 0; i < ACCUMULATORS; ++i) {
         const bool lossy = columns[i / 2 % 2].scale < 0 | row_scales[i / 4 * 8 + first_row() + i % 2] < 0;
-        if (lossy & !(fabsf(sums[i]) >= LEAST_SAFE_SUM)) doubtful |= 1ull << i, sums[i] = 0;
+        if (lossy & !(fabsf(acc[i]) >= LEAST_SAFE_SUM)) doubtful |= 1ull << i, acc[i] = 0;
     }
     for (; doubtful; doubtful &= doubtful - 1) {
         const int at = __ffsll(doubtful) - 1;
         const float sum = plain_sum(given, tile.row + at / 4 * 8 + first_row() + at % 2,
-                                    tile.column + first_column() + at / 2 % 2, step, plan);
+                                    tile.column + first_column() + at / 2 % 2, k_tile, plan);
 #pragma unroll
-        for (int i = 0; i < SUMS; ++i) totals[i] += i == at ? sum : 0;  // Registers cannot be indexed by a variable.
+        for (int i = 0; i < ACCUMULATORS; ++i)
+            totals[i] += i == at ? sum : 0;  // Registers cannot be indexed by a variable.
     }
     __syncwarp();
 }
 
 // Left to themselves, two warpgroups would split at the same time, and then compete for the tensor cores.
-struct Turns {
+struct PingPong {
     static constexpr bool NEEDED = CONSUMERS == 256;
     const int group = __shfl_sync(~0u, threadIdx.x / 128, 0);
 
-    __device__ Turns() {
+    __device__ PingPong() {
         if (group == 1) pass();
     }
-    __device__ ~Turns() {
+    __device__ ~PingPong() {
         if (group == 0) wait();
     }
     __device__ void wait() const {
@@ -175,42 +177,43 @@ struct Turns {
     }
 };
 
-// Calls use(y, x, pair) for each two sums that are neighbours in memory, with their place in the tile as it lies there.
+// Calls use(y, x, pair) for each two accumulators that are neighbours in memory, with their place in the tile as it
+// lies there.
 template <class Use>
-__device__ void for_each_pair(const float (&sums)[SUMS], Use use) {
+__device__ void for_each_pair(const float (&acc)[ACCUMULATORS], Use use) {
 #pragma unroll
-    for (int i = 0; i < SUMS; i += 4)
+    for (int i = 0; i < ACCUMULATORS; i += 4)
 #pragma unroll
         for (int j = 0; j < 2; ++j) {
             if constexpr (TRANSPOSED)
-                use(first_column() + j, 2 * i + first_row(), float2{sums[i + 2 * j], sums[i + 2 * j + 1]});
+                use(first_column() + j, 2 * i + first_row(), float2{acc[i + 2 * j], acc[i + 2 * j + 1]});
             else
-                use(2 * i + first_row() + j, first_column(), float2{sums[i + j], sums[i + j + 2]});
+                use(2 * i + first_row() + j, first_column(), float2{acc[i + j], acc[i + j + 2]});
         }
 }
 
 // Stores the first `rows` and `columns` of the tile.
-__device__ void store_tile(const float (&sums)[SUMS], float* corner, size_t pitch, int rows, int columns) {
+__device__ void store_tile(const float (&acc)[ACCUMULATORS], float* corner, size_t pitch, int rows, int columns) {
     if (pitch % 2 == 0) {
-        for_each_pair(sums, [&](int y, int x, float2 pair) {
+        for_each_pair(acc, [&](int y, int x, float2 pair) {
             if (y < rows && x < columns) reinterpret_cast<float2&>(corner[y * pitch + x]) = pair;
         });
     } else {
-        for_each_pair(sums, [&](int y, int x, float2 pair) {
+        for_each_pair(acc, [&](int y, int x, float2 pair) {
             if (y < rows && x < columns) corner[y * pitch + x] = pair.x;
             if (y < rows && x + 1 < columns) corner[y * pitch + x + 1] = pair.y;
         });
     }
 }
 
-// A step of the warp's columns of b.
-struct Step {
+// A k-tile of the warp's columns of b.
+struct KTile {
     using Fragments = uint32_t[TILE_K / 16][4];
     int stage;
     float values[2][RUN_SHARE];
     Range columns[2];
 
-    __device__ void read(Consumer<RING>& consumer, const Shared& shared) {
+    __device__ void read(Consumer<PIPELINE_STAGES>& consumer, const Shared& shared) {
         stage = consumer.wait();
         if constexpr (SPLIT_B) {
             const float2 scales = reinterpret_cast<const float2&>(shared.scales[stage][SPLIT_B][first_column()]);
@@ -237,7 +240,7 @@ struct Step {
             ptx::ldmatrix(fragments[i], &halves[line][8 * ((2 * i + lane / 16) ^ lane % 8)]);
     }
 
-    __device__ void start_products(float (&sums)[SUMS], const Shared& shared, const Turns& turns) const {
+    __device__ void start_mmas(float (&acc)[ACCUMULATORS], const Shared& shared, const PingPong& ping_pong) const {
         const Stage& operands = shared.stages[stage];
         const uint64_t high = ptx::k_major_descriptor(operands.high), low = ptx::k_major_descriptor(operands.low);
         Fragments highs, lows;
@@ -245,81 +248,82 @@ struct Step {
             load(highs, operands.b_halves[0]), load(lows, operands.b_halves[1]);
         else
             split_values(highs, lows);
-        turns.wait();
+        ping_pong.wait();
         ptx::wgmma_fence();
 #pragma unroll
         for (int i = 0; i < TILE_K / 16; ++i) {
-            ptx::wgmma_mma_async(sums, lows[i], high + 2 * i, i > 0);
-            ptx::wgmma_mma_async(sums, highs[i], low + 2 * i);
+            ptx::wgmma_mma_async(acc, lows[i], high + 2 * i, i > 0);
+            ptx::wgmma_mma_async(acc, highs[i], low + 2 * i);
         }
 #pragma unroll
-        for (int i = 0; i < TILE_K / 16; ++i) ptx::wgmma_mma_async(sums, highs[i], high + 2 * i);
+        for (int i = 0; i < TILE_K / 16; ++i) ptx::wgmma_mma_async(acc, highs[i], high + 2 * i);
         ptx::wgmma_commit_group();
-        turns.pass();
+        ping_pong.pass();
     }
 };
 
-// Waits for a step's sums, and adds them to `totals` at their true scale.
-__device__ void add_products(float (&totals)[SUMS], float (&sums)[SUMS], const float* row_scales,
-                             const Range (&columns)[2], const Operands& given, const Tiles& tile, int step,
-                             const Plan& plan) {
+// Waits for a k-tile's MMAs, and adds their sums to `totals` at their true scale.
+__device__ void promote(float (&totals)[ACCUMULATORS], float (&acc)[ACCUMULATORS], const float* row_scales,
+                        const Range (&columns)[2], const Operands& given, const TileScheduler& tile, int k_tile,
+                        const Plan& plan) {
     float least = fminf(columns[0].scale, columns[1].scale);
 #pragma unroll
     for (int row = 0; row < TILE_M; row += 32)
         least = fminf(least, row_scales[min(row + threadIdx.x % 32, TILE_M - 1)]);
     const bool lossy = __any_sync(~0u, least < 0);
     ptx::wgmma_wait_group();
-    ptx::pin_registers(sums);
-    if (lossy) repair(totals, sums, row_scales, columns, given, tile, step, plan);
+    ptx::pin_registers(acc);
+    if (lossy) repair(totals, acc, row_scales, columns, given, tile, k_tile, plan);
 #pragma unroll
-    for (int i = 0; i < SUMS; i += 2) {
+    for (int i = 0; i < ACCUMULATORS; i += 2) {
         const float2 rows = reinterpret_cast<const float2&>(row_scales[i / 4 * 8 + first_row()]);
         const float column = fabsf(columns[i / 2 % 2].scale);
-        totals[i] += sums[i] * column * fabsf(rows.x), totals[i + 1] += sums[i + 1] * column * fabsf(rows.y);
+        totals[i] += acc[i] * column * fabsf(rows.x), totals[i + 1] += acc[i + 1] * column * fabsf(rows.y);
     }
 }
 
-__device__ void finish_tile(const float (&totals)[SUMS], Shared& shared, float* c, const Tiles& tile,
-                            const Plan& plan) {
+__device__ void epilogue(const float (&totals)[ACCUMULATORS], Shared& shared, float* c, const TileScheduler& tile,
+                         const Plan& plan) {
     const int height = TRANSPOSED ? plan.n : plan.m, top = TRANSPOSED ? tile.column : tile.row;
     const int width = TRANSPOSED ? plan.m : plan.n, left = TRANSPOSED ? tile.row : tile.column;
-    float* slice = c + tile.slice * slice_pitch(size_t(plan.m) * plan.n);
-    if (plan.splits == 1)
-        return store_tile(totals, slice + size_t(top) * width + left, width, height - top, width - left);
-    auto& part = reinterpret_cast<Part<TRANSPOSED ? TILE_N : TILE_M, TRANSPOSED ? TILE_M : TILE_N>&>(shared.stages);
-    static_assert(sizeof(part) <= sizeof(shared.stages));
+    float* target = c + tile.grid_split * partial_pitch(size_t(plan.m) * plan.n);
+    if (plan.cluster_splits == 1)
+        return store_tile(totals, target + size_t(top) * width + left, width, height - top, width - left);
+    auto& partial =
+        reinterpret_cast<PartialTile<TRANSPOSED ? TILE_N : TILE_M, TRANSPOSED ? TILE_M : TILE_N>&>(shared.stages);
+    static_assert(sizeof(partial) <= sizeof(shared.stages));
     ptx::bar_sync(1, CONSUMERS);
-    for_each_pair(totals, [&](int y, int x, float2 pair) { reinterpret_cast<float2&>(part.sums[y][x]) = pair; });
+    for_each_pair(totals, [&](int y, int x, float2 pair) { reinterpret_cast<float2&>(partial.sums[y][x]) = pair; });
     const int repeated = TRANSPOSED ? tile.repeated_columns : tile.repeated_rows;
-    part.add_splits<CONSUMERS>(plan, slice, height, width, top, left, repeated);
+    partial.add_splits<CONSUMERS>(plan, target, height, width, top, left, repeated);
 }
 
 __device__ void consume(Shared& shared, const Operands& given, float* c, const Plan& plan) {
     Consumer consumer(shared.pipeline);
-    const Turns turns;
-    const int lane = threadIdx.x % 32, rank = mate(plan, lane);
-    Tiles tile(plan);
+    const PingPong ping_pong;
+    const int lane = threadIdx.x % 32, rank = multicast_peer(plan, lane);
+    TileScheduler tile(plan);
     do {
-        float totals[SUMS] = {};
-        Step next;
+        float totals[ACCUMULATORS] = {};
+        KTile next;
         next.read(consumer, shared);
 #pragma unroll 1
-        for (int step = tile.first_step, end = step + tile.steps; step < end; ++step) {
+        for (int k_tile = tile.first_k_tile, end = k_tile + tile.k_tiles; k_tile < end; ++k_tile) {
             const float* row_scales = shared.scales[next.stage][0];
             const Range columns[2] = {next.columns[0], next.columns[1]};
-            float sums[SUMS];
-            next.start_products(sums, shared, turns);
-            if (!SPLIT_B && step + 1 < end) next.read(consumer, shared);  // Its ranges are found meanwhile.
-            add_products(totals, sums, row_scales, columns, given, tile, step, plan);
+            float acc[ACCUMULATORS];
+            next.start_mmas(acc, shared, ping_pong);
+            if (!SPLIT_B && k_tile + 1 < end) next.read(consumer, shared);  // Its ranges are found meanwhile.
+            promote(totals, acc, row_scales, columns, given, tile, k_tile, plan);
             __syncwarp();
-            consumer.release(lane < plan.mates(), rank);
-            if (SPLIT_B && step + 1 < end) next.read(consumer, shared);
+            consumer.release(lane < plan.multicast_peers(), rank);
+            if (SPLIT_B && k_tile + 1 < end) next.read(consumer, shared);
         }
-        finish_tile(totals, shared, c, tile, plan);
+        epilogue(totals, shared, c, tile, plan);
     } while (tile.next());
 }
 
-// `c` is the slices, if the plan has several. `a` and `b` are the operands as given, for repairs.
+// `c` is the partials, if the plan has grid splits. `a` and `b` are the operands as given, for repairs.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ ptx::TensorMap halves, const __grid_constant__ ptx::TensorMap b_map,
          const __grid_constant__ ptx::TensorMap scales, Lines lines, const float* a, const float* b, float* c,
@@ -333,10 +337,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     } else {
         if (ptx::elect_sync()) {
             if (warp < 3) ptx::prefetch_tensormap(warp == 0 ? b_map : warp == 1 ? halves : scales);
-            shared.pipeline.init(CONSUMERS / 32 * plan.mates(), 1, warp, CONSUMERS / 32);
+            shared.pipeline.init(CONSUMERS / 32 * plan.multicast_peers(), 1, warp, CONSUMERS / 32);
         }
         __syncwarp();
-        meet_team<THREADS>(plan);
+        sync_multicast_peers<THREADS>(plan);
         if constexpr (NEEDS_REGISTERS) ptx::setmaxnreg_inc<232>();
         ptx::griddepcontrol_launch_dependents();
         consume(shared, {a, b}, c, plan);

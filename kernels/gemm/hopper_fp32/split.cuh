@@ -38,23 +38,23 @@ __device__ inline void split(float first, float second, float factor, uint32_t& 
     low = ptx::cvt_x2(x - rounded.x, y - rounded.y);
 }
 
-// What is split beforehand: a's rows, and with SPLIT_B then b's columns, each padded with zeros to whole teams.
-// They go into halves [step][high, low][line][TILE_K] and scales [step][line].
+// What is split beforehand: a's rows, and with SPLIT_B then b's columns, each padded with zeros to whole MMAs.
+// They go into halves [k-tile][high, low][line][TILE_K] and scales [k-tile][line].
 struct Lines {
     int of_a, all;
 };
 
-// A warp splits one step of eight of the matrix's `count` lines, and a quad takes a run. Neighbouring quads take
+// A warp splits one k-tile of eight of the matrix's `count` lines, and a quad takes a run. Neighbouring quads take
 // neighbouring lines, so that they also read whole sectors where k runs DOWN the matrix.
 template <bool DOWN, bool IS_B>
 __device__ inline void split_lines(const float* matrix, half* halves, float* scales, int count, int k, Lines lines,
                                    uint32_t warp) {
     const uint32_t first = IS_B ? lines.of_a : 0, groups = (IS_B ? lines.all - first : lines.of_a) / 8;
-    const uint32_t steps = (k - 1) / TILE_K + 1, lane = threadIdx.x % 32;
-    const size_t step = DOWN ? warp / groups : warp % steps;
-    const size_t line = (DOWN ? warp % groups : warp / steps) * 8 + lane / 4;
+    const uint32_t k_tiles = (k - 1) / TILE_K + 1, lane = threadIdx.x % 32;
+    const size_t k_tile = DOWN ? warp / groups : warp % k_tiles;
+    const size_t line = (DOWN ? warp % groups : warp / k_tiles) * 8 + lane / 4;
     // A lane has two pieces of 8 values, half a run apart.
-    const auto depth = [&](int i) { return step * TILE_K + i / 8 * 32 + lane % 4 * 8 + i % 8; };
+    const auto depth = [&](int i) { return k_tile * TILE_K + i / 8 * 32 + lane % 4 * 8 + i % 8; };
     alignas(16) float values[RUN_SHARE] = {};
     if (!DOWN && k % 4 == 0) {
 #pragma unroll
@@ -72,21 +72,21 @@ __device__ inline void split_lines(const float* matrix, half* halves, float* sca
     for (int i = 0; i < RUN_SHARE / 2; ++i) split(values[2 * i], values[2 * i + 1], run.factor, highs[i], lows[i]);
     // Of 16 columns the even ones go first, so that ldmatrix gives a thread two neighbours.
     const size_t place = first + (IS_B ? line / 16 * 16 + line % 2 * 8 + line % 16 / 2 : line);
-    uint4* high = reinterpret_cast<uint4*>(halves + (2 * step * lines.all + place) * TILE_K) + lane % 4;
+    uint4* high = reinterpret_cast<uint4*>(halves + (2 * k_tile * lines.all + place) * TILE_K) + lane % 4;
     uint4* low = high + size_t(lines.all) * TILE_K / 8;
 #pragma unroll
     for (int i = 0; i < RUN_SHARE / 2; i += 4)
         high[i] = reinterpret_cast<const uint4&>(highs[i]), low[i] = reinterpret_cast<const uint4&>(lows[i]);
-    if (lane % 4 == 0) scales[step * lines.all + first + line] = run.scale;
+    if (lane % 4 == 0) scales[k_tile * lines.all + first + line] = run.scale;
 }
 
 extern "C" __global__ void split_ahead(const float* a, const float* b, half* halves, float* scales, int m, int n, int k,
                                        Lines lines) {
     ptx::griddepcontrol_launch_dependents();
-    const uint32_t warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, steps = (k - 1) / TILE_K + 1;
-    const uint32_t for_a = steps * (lines.of_a / 8);
+    const uint32_t warp = blockIdx.x * (blockDim.x / 32) + threadIdx.x / 32, k_tiles = (k - 1) / TILE_K + 1;
+    const uint32_t for_a = k_tiles * (lines.of_a / 8);
     if (warp < for_a)
         split_lines<TRANSPOSED, false>(a, halves, scales, m, k, lines, warp);
-    else if (SPLIT_B && warp < steps * (lines.all / 8))
+    else if (SPLIT_B && warp < k_tiles * (lines.all / 8))
         split_lines<true, true>(b, halves, scales, n, k, lines, warp - for_a);
 }

@@ -1,6 +1,3 @@
-from collections.abc import Callable
-from typing import Any
-
 from kernel_ladder.variant import Variant, ceil_div
 
 
@@ -9,14 +6,10 @@ class Host(Variant):
 
     def setup(self) -> None:
         # Every matrix of the batch meets the same b, so the batch is one tall matrix.
-        self.rows = self.shape.batch * self.shape.m
-        self.a, self.b, self.c = self.input("a"), self.input("b"), self.output()
-        self.product = self.bind_rows(self.a, self.c, self.rows)
-
-    def bind_rows(self, a: Any, c: Any, rows: int) -> Callable[[], None]:
-        n, k = self.shape.n, self.shape.k
+        rows, n, k = self.shape.batch * self.shape.m, self.shape.n, self.shape.k
+        a, b, c = self.input("a"), self.input("b"), self.output()
         tiles = ceil_div(rows, self.defines["TILE_M"]) * ceil_div(n, self.defines["TILE_N"])
-        return self.device.kernel("gemm").bind(tiles, self.defines["THREADS"], a, self.b, c, rows, n, k)
+        self.product = self.device.kernel("gemm").bind(tiles, self.defines["THREADS"], a, b, c, rows, n, k)
 
     def compute(self) -> None:
         self.product()

@@ -1,16 +1,18 @@
-from collections.abc import Callable
-from typing import Any
+from kernel_ladder.variant import Variant, ceil_div
 
-from kernels.gemm.naive.host import Host as Base
-from kernels.include.tile_product import tile_count
-
+ACROSS = 16  # as in tile_product.cl
 MOST_DOT_PRODUCTS = 256
 
 
-class Host(Base):
-    def bind_rows(self, a: Any, c: Any, rows: int) -> Callable[[], None]:
-        n, k = self.shape.n, self.shape.k
-        name, groups = "gemm", tile_count(self.defines, rows, n)
+class Host(Variant):
+    def setup(self) -> None:
+        rows, n, k, threads = self.shape.batch * self.shape.m, self.shape.n, self.shape.k, self.defines["THREADS"]
+        tile_m, tile_n = threads // ACROSS * self.defines["ITEM_ROWS"], ACROSS * self.defines["ITEM_COLUMNS"]
+        name, groups = "gemm", ceil_div(rows, tile_m) * ceil_div(n, tile_n)
         if rows * n <= MOST_DOT_PRODUCTS:
             name, groups = "dot_products", rows * n
-        return self.device.kernel(name).bind(groups, self.defines["THREADS"], a, self.b, c, rows, n, k)
+        a, b, c = self.input("a"), self.input("b"), self.output()
+        self.product = self.device.kernel(name).bind(groups, threads, a, b, c, rows, n, k)
+
+    def compute(self) -> None:
+        self.product()

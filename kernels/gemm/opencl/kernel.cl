@@ -3,12 +3,12 @@
 
 // One work-group a tile of c.
 GROUP_KERNEL void gemm(global const float* a, global const float* b, global float* c, int m, int n, int k) {
-    LOCAL_SLICES(slices);
+    LOCAL_K_TILES(k_tiles);
     const int top = tile_top(get_group_id(0), n), left = tile_left(get_group_id(0), n);
     const Operand rows = {a, m, k, 1}, columns = {b, n, 1, n};
-    Sums sums[ITEM_ROWS];
-    tile_product(rows, columns, top, left, k, slices, sums);
-    FOR_EACH_SUM(sums, top, left, m, n, c[row * n + column] = sum);
+    Accumulators acc[ITEM_ROWS];
+    tile_product(rows, columns, top, left, k, k_tiles, acc);
+    FOR_EACH_SUM(acc, top, left, m, n, c[row * n + column] = sum);
 }
 
 // One work-group an element of c, for a result so small that a tile would be nearly all padding.

@@ -2,4 +2,4 @@ from kernels.gemm.torch_fp16.host import Host as Converting
 
 
 class Host(Converting):
-    arithmetic = result = "bfloat16"
+    arithmetic = stored = "bfloat16"

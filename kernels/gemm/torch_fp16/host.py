@@ -1,6 +1,5 @@
 import torch
 
-from kernel_ladder.spec.precision import storage_type
 from kernel_ladder.variant import Variant, round_up
 
 # Measured on an H100, in seconds: what a multiply-add loses to ragged rows, and what the copies that pad them cost.
@@ -10,7 +9,8 @@ RAGGED_PRODUCT, COPIES, COPIED_VALUE = 1 / 35e12, 6e-6, 2.5e-12
 class Host(Variant):
     """Multiplies in `arithmetic`. An operand is copied only to widen it, or to pad its rows to `alignment` values."""
 
-    arithmetic, result, alignment = "float16", "float16", 8
+    arithmetic, alignment = "float16", 8
+    stored = "float16"  # the type of the operands and of the result
 
     def setup(self) -> None:
         m, n, k = self.shape.batch * self.shape.m, self.shape.n, self.shape.k
@@ -21,12 +21,12 @@ class Host(Variant):
             width, depth = n, k
         self.copies: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.a, self.b = self.operand("a", m, depth), self.operand("b", depth, width)
-        self.product = self.c = self.output(dtype=self.result).tensor.view(m, n)
-        if (width, self.arithmetic) != (n, self.result):
+        self.product = self.c = self.output(dtype=self.stored).tensor.view(m, n)
+        if (width, self.arithmetic) != (n, self.stored):
             self.product = self.scratch("product", (m, width), self.arithmetic).tensor
 
     def operand(self, name: str, rows: int, columns: int) -> torch.Tensor:
-        buffer = self.input(name, dtype=storage_type(self.device.spec.precision, "float32"))
+        buffer = self.input(name, dtype=self.stored)
         given = buffer.tensor.view(-1, buffer.shape[-1])
         if given.shape == (rows, columns) and buffer.dtype == self.arithmetic:
             return given

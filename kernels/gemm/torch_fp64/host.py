@@ -2,4 +2,4 @@ from kernels.gemm.torch_fp16.host import Host as Converting
 
 
 class Host(Converting):
-    arithmetic, result, alignment = "float64", "float32", 2
+    arithmetic, stored, alignment = "float64", "float32", 2

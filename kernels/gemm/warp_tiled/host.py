@@ -3,7 +3,7 @@ from collections.abc import Callable
 from kernel_ladder.variant import ceil_div
 from kernels.gemm.repack import RepackingHost
 
-SUMS_PER_THREAD = 128
+ACCUMULATORS_PER_THREAD = 128
 ALIGNED = (1, 4)  # TMA needs rows of whole 16 bytes.
 
 
@@ -13,6 +13,6 @@ class Host(RepackingHost):
         a = self.device.tensor_map(self.operand("a", "float32", ALIGNED, transposed=True), (tile_k, tile_m))
         b = self.device.tensor_map(self.operand("b", "float32", ALIGNED), (tile_k, tile_n))
         m, n, k = self.rows, self.shape.n, self.shape.k
-        tiles, threads = ceil_div(m, tile_m) * ceil_div(n, tile_n), tile_m * tile_n // SUMS_PER_THREAD
-        shared = self.defines["STAGES"] * (4 * tile_k * (tile_m + tile_n) + 16)  # a slice and two barriers a stage
+        tiles, threads = ceil_div(m, tile_m) * ceil_div(n, tile_n), tile_m * tile_n // ACCUMULATORS_PER_THREAD
+        shared = self.defines["STAGES"] * (4 * tile_k * (tile_m + tile_n) + 16)  # a k-tile and two barriers a stage
         return self.device.kernel("gemm").bind(tiles, threads, a, b, self.output(), m, n, k, shared=shared)

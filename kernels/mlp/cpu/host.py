@@ -12,7 +12,7 @@ class Host(Trainer):
         for layer, (matrix, bias) in enumerate(zip(self.matrices, self.biases, strict=True)):
             values = self.scratch(f"values{layer}", (shape.batch_size, bias.size))
             deltas = self.scratch(f"deltas{layer}", (shape.batch_size, bias.size))
-            layers.host[layer] = *matrix.shape, matrix.address, bias.address, values.address, deltas.address
+            layers.host[layer] = *matrix.shape, *(one.host.ctypes.data for one in (matrix, bias, values, deltas))
         self.train_epoch = self.device.kernel("train_epoch").bind(
             layers, self.depth, self.x, self.y, shape.samples, shape.batch_size, shape.learning_rate, self.softmax
         )

@@ -20,15 +20,15 @@ typedef struct {
 
 static inline void multiply_tile(const Product* p, const Vector (*panel)[2], int64_t row, int64_t column, int64_t k0,
                                  int64_t depth) {
-    Vector sums[TILE_ROWS][2] = {0};
+    Vector acc[TILE_ROWS][2] = {0};
     const float* a[TILE_ROWS];
     for (int r = 0; r < TILE_ROWS; ++r) a[r] = p->a + least(row + r, p->m - 1) * p->a_row + k0 * p->a_step;
     for (int64_t k = 0; k < depth; ++k)
         for (int r = 0; r < TILE_ROWS; ++r)
-            for (int v = 0; v < 2; ++v) sums[r][v] += a[r][k * p->a_step] * panel[k][v];
+            for (int v = 0; v < 2; ++v) acc[r][v] += a[r][k * p->a_step] * panel[k][v];
     float tile[TILE_ROWS][TILE_COLUMNS];
     for (int r = 0; r < TILE_ROWS; ++r)
-        for (int v = 0; v < 2; ++v) ((Vector*)tile[r])[v] = sums[r][v];
+        for (int v = 0; v < 2; ++v) ((Vector*)tile[r])[v] = acc[r][v];
     const int64_t width = least(TILE_COLUMNS, p->n - column);
     for (int r = 0; r < least(TILE_ROWS, p->m - row); ++r) {
         float* c = p->c + (row + r) * p->n + column;
@@ -36,7 +36,7 @@ static inline void multiply_tile(const Product* p, const Vector (*panel)[2], int
     }
 }
 
-// Every thread of the team calls this. A task is one panel of b's columns times a band of a's rows.
+// Every thread calls this. A task is one panel of b's columns times a band of a's rows.
 static void multiply(Product p) {
     const int64_t panels = (p.n + TILE_COLUMNS - 1) / TILE_COLUMNS, tiles = (p.m + TILE_ROWS - 1) / TILE_ROWS;
     const int64_t bands = least(tiles, (omp_get_num_threads() + panels - 1) / panels);
@@ -100,13 +100,13 @@ static inline void forward_sample(const Layer* layer, const float* in, const int
     float* restrict out = layer->values;
     int64_t j = 0;
     for (; j + STRIP * LANES <= outs; j += STRIP * LANES) {
-        Vector sums[STRIP];
-        for (int v = 0; v < STRIP; ++v) sums[v] = ((const Vector*)(layer->bias + j))[v];
+        Vector acc[STRIP];
+        for (int v = 0; v < STRIP; ++v) acc[v] = ((const Vector*)(layer->bias + j))[v];
         for (int n = 0; n < count; ++n) {
             const Vector* weights = (const Vector*)(layer->matrix + live[n] * outs + j);
-            for (int v = 0; v < STRIP; ++v) sums[v] += in[live[n]] * weights[v];
+            for (int v = 0; v < STRIP; ++v) acc[v] += in[live[n]] * weights[v];
         }
-        for (int v = 0; v < STRIP; ++v) ((Vector*)(out + j))[v] = sums[v];
+        for (int v = 0; v < STRIP; ++v) ((Vector*)(out + j))[v] = acc[v];
     }
     for (int64_t rest = j; rest < outs; ++rest) out[rest] = layer->bias[rest];
     for (int n = 0; n < count && j < outs; ++n)

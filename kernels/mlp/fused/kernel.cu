@@ -45,18 +45,18 @@ __device__ inline void multiply_and_scatter(Shared& shared, int group) {
     const int sample = warp / 6 * 16 + lane / 8 * 4, column = warp % 6 * 32 + lane % 8 * 4;
     const int stored_column =
         column < HIDDEN ? column : inputs_column(group + (column - HIDDEN) / GROUP) + column % GROUP;
-    float sums[4][4] = {};
+    float acc[4][4] = {};
 #pragma unroll 4
     for (int i = 0; i < SLICE; ++i) {
         const Four a(shared.slice[i][inputs_column(group) + sample]), b(shared.slice[i][stored_column]);
 #pragma unroll
-        for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
+        for (int n = 0; n < 16; ++n) acc[n / 4][n % 4] += a.at[n / 4] * b.at[n % 4];
     }
 #pragma unroll
     for (int s = 0; s < 4; ++s) {
         const int item = ((sample + s) * COLUMNS + column) / 4;
         ptx::st_async(&shared.parts[group % 2][blockIdx.x][item % SHARE], item / SHARE,
-                      {sums[s][0], sums[s][1], sums[s][2], sums[s][3]}, shared.sums_arrived[group % 2]);
+                      {acc[s][0], acc[s][1], acc[s][2], acc[s][3]}, shared.sums_arrived[group % 2]);
     }
 }
 
@@ -89,7 +89,7 @@ __device__ inline void update_slice(Shared& shared, int group) {
     for (int item = threadIdx.x; item < SLICE / 4 * 32; item += THREADS) {
         constexpr int QUADS = SLICE / 4;
         const int input = item / 8 % QUADS, unit = item / 8 / QUADS * 32 + item % 8 * 4;
-        float sums[4][4] = {};
+        float acc[4][4] = {};
 #pragma unroll
         for (int s0 = 0; s0 < GROUP; s0 += 4) {
             const auto inputs = [&](int n) { return Four(shared.slice[input + n * QUADS][inputs_column(group) + s0]); };
@@ -98,13 +98,13 @@ __device__ inline void update_slice(Shared& shared, int group) {
             for (int s = 0; s < 4; ++s) {
                 const Four b(shared.deltas[s0 + s][unit]);
 #pragma unroll
-                for (int n = 0; n < 16; ++n) sums[n / 4][n % 4] += a[n / 4].at[s] * b.at[n % 4];
+                for (int n = 0; n < 16; ++n) acc[n / 4][n % 4] += a[n / 4].at[s] * b.at[n % 4];
             }
         }
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
             float4& w = reinterpret_cast<float4&>(shared.slice[input + n * QUADS][unit]);
-            w = make_float4(w.x + sums[n][0], w.y + sums[n][1], w.z + sums[n][2], w.w + sums[n][3]);
+            w = make_float4(w.x + acc[n][0], w.y + acc[n][1], w.z + acc[n][2], w.w + acc[n][3]);
         }
     }
 }

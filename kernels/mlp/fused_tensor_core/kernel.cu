@@ -93,13 +93,13 @@ __device__ inline void train_first_layer(Shared& shared, Epoch epoch, const Span
 #pragma unroll
         for (int i = 0; i < GROUPS * OCTETS; ++i)
             deltas[i / OCTETS][i % OCTETS] = as_right(shared.deltas[i / OCTETS][i % OCTETS]);
-        Sums<> sums[GROUPS][OCTETS];
+        Accumulators<> acc[GROUPS][OCTETS];
 #pragma unroll
         for (int span = 0; span < OWN_SPANS; ++span) {
             Right updated[OCTETS];
 #pragma unroll
             for (int octet = 0; octet < OCTETS; ++octet) {
-                Sums<1> change;
+                Accumulators<1> change;
 #pragma unroll
                 for (int group = 0; group < GROUPS; ++group) change.add(kept[span][group], deltas[group][octet]);
 #pragma unroll
@@ -110,13 +110,13 @@ __device__ inline void train_first_layer(Shared& shared, Epoch epoch, const Span
             for (int group = 0; group < GROUPS; ++group) {
                 kept[span][group] = owns(span) ? load_samples(batch[span], group) : Left{};
 #pragma unroll
-                for (int octet = 0; octet < OCTETS; ++octet) sums[group][octet].add(kept[span][group], updated[octet]);
+                for (int octet = 0; octet < OCTETS; ++octet) acc[group][octet].add(kept[span][group], updated[octet]);
             }
         }
         if (step == epoch.steps()) break;
 #pragma unroll
         for (int i = 0; i < GROUPS * OCTETS; ++i) {
-            const Sums<>& own = sums[i / OCTETS][i % OCTETS];
+            const Accumulators<>& own = acc[i / OCTETS][i % OCTETS];
             Part& part = shared.groups[i / OCTETS].parts[warp][i % OCTETS][lane_id()];
 #if FP16
             part = {ptx::cvt_x2(own[0], own[1]), ptx::cvt_x2(own[2], own[3])};
@@ -176,7 +176,7 @@ __device__ inline void train_second_layer(Shared& shared, Epoch epoch, const flo
             forward[octet / 2][1].set(octet % 2, lower(weights[octet]));
             backward[octet] = as_right(weights[octet]);
         }
-        Sums<> logits[2];
+        Accumulators<> logits[2];
 #pragma unroll
         for (int n = 0; n < 4; ++n) {
             const float bias = __shfl_sync(~0u, weights[OCTETS][n / 2 * 2], 4 * tile_column(n));
@@ -247,16 +247,16 @@ __device__ inline void train_second_layer(Shared& shared, Epoch epoch, const flo
         shared.errors[group][0].set(pairs[0], pairs[1]), shared.errors[group][1].set(pairs[2], pairs[3]);
 #pragma unroll
         for (int octet = 0; octet < OCTETS; ++octet) {
-            Sums<> sums;
-            sums.add(errors, backward[octet]);
+            Accumulators<> acc;
+            acc.add(errors, backward[octet]);
             float deltas[4];
 #pragma unroll
-            for (int n = 0; n < 4; ++n) deltas[n] = hidden[octet][n] > 0 ? sums[n] : 0;
+            for (int n = 0; n < 4; ++n) deltas[n] = hidden[octet][n] > 0 ? acc[n] : 0;
             shared.deltas[group][octet].set(upper(deltas), lower(deltas));
         }
         ptx::bar_sync(DELTAS_READY, BUSY_THREADS);
 
-        Sums<1> changes[OCTETS + 1];
+        Accumulators<1> changes[OCTETS + 1];
         Right ones;
         ones.set(0, Pair({1, 1})), ones.set(1, Pair({1, 1}));
 #pragma unroll

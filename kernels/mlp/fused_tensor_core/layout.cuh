@@ -69,7 +69,7 @@ using Right = Fragment<2>;
 __device__ inline Pair upper(const float (&tile)[4]) { return Pair({tile[0], tile[1]}); }
 __device__ inline Pair lower(const float (&tile)[4]) { return Pair({tile[2], tile[3]}); }
 
-// Volatile, so that it stays in the wait where it is put, and does not move among the products.
+// Volatile, so that it stays in the wait where it is put, and does not move among the MMAs.
 __device__ inline void transpose(Left& left) {
 #pragma unroll
     for (auto& parts : left.planes) {
@@ -81,7 +81,7 @@ __device__ inline void transpose(Left& left) {
     }
 }
 
-// A tile of sums as the right operand, so that its rows are the steps of k.
+// A tile of accumulators as the right operand, so that k runs down its rows.
 __device__ inline Right as_right(const float (&tile)[4]) {
     Right right;
     right.set(0, upper(tile)), right.set(1, lower(tile));
@@ -102,11 +102,10 @@ __device__ inline Right as_right(const Strip& strip) {
     return right;
 }
 
-// Tensor cores round sums toward zero, so the small products of a split are added up apart from the large one.
-// Where a warp has few other products to start meanwhile, more WAYS shorten the chain of those that wait for each
-// other.
+// Tensor cores round sums toward zero, so the small MMAs of a split value have accumulators of their own.
+// Where a warp has few other MMAs to start meanwhile, more WAYS shorten the chain of those that wait for each other.
 template <int WAYS = GROUPS * OCTETS <= 2 ? PLANES : 1>
-struct Sums {
+struct Accumulators {
     float large[4] = {}, small[WAYS][4] = {};
 
     __device__ void add(const Left& a, const Right& b) {
@@ -125,7 +124,7 @@ struct Sums {
     }
 };
 
-// Where element n of a lane's four sits in a 16×8 tile of sums.
+// Where element n of a lane's four sits in a 16×8 tile of accumulators.
 __device__ inline int tile_row(int n) { return lane_id() / 4 + n / 2 * 8; }
 __device__ inline int tile_column(int n) { return lane_id() % 4 * 2 + n % 2; }
 __device__ inline int unit_of(int octet, int n) { return (blockIdx.x * OCTETS + octet) * 8 + tile_column(n); }

@@ -1,12 +1,13 @@
 // SGD as plain loops under OpenACC directives. Every array stays on the device for the whole epoch: `deviceptr` says
 // that they are there already, and only the small table of layers is in host memory.
 #include <math.h>
+#include <stdlib.h>
 
 #include "mlp/layer.h"
 
 #define LANES 32
 #define AT_ONCE 8  // loads that a lane has in flight
-#define TEAMS(outs) (outs < WORKERS * LANES ? WORKERS * LANES / outs : 1)
+#define SPLITS(outs) (outs < WORKERS * LANES ? WORKERS * LANES / outs : 1)
 
 #pragma acc routine seq
 static inline float dot(const float* a, int64_t a_step, const float* b, int64_t b_step, int count) {
@@ -88,7 +89,7 @@ static void list_nonzero(const float* x, int* lists, int samples, int ins) {
 
 // Single samples are too little work to pay for a launch, so one gang trains on many in one region: a gang's workers
 // wait for one another after each loop, which gangs cannot do. Most pixels are zero, and their weights are skipped.
-// Where there are more lanes than outputs, `teams` of them share out the inputs and leave their sums in `parts`.
+// Where there are more lanes than outputs, each sum is cut into `splits` (split-K), which are left in `parts`.
 static void train_singly(const Layer* layers, int depth, const float* x, const float* y, const int* lists, float* parts,
                          int samples, float rate, int softmax) {
 #pragma acc parallel num_gangs(1) num_workers(WORKERS) vector_length(LANES) copyin(layers[0 : depth]) \
@@ -96,17 +97,17 @@ static void train_singly(const Layer* layers, int depth, const float* x, const f
     for (int64_t sample = 0; sample < samples; ++sample) {
         const int* list = lists + sample * (layers[0].ins + 1);
         for (int l = 0; l < depth; ++l) {
-            const int ins = layers[l].ins, outs = layers[l].outs, used = l ? ins : list[0], teams = TEAMS(outs);
+            const int ins = layers[l].ins, outs = layers[l].outs, used = l ? ins : list[0], splits = SPLITS(outs);
             const float *in = l ? layers[l - 1].values : x + sample * ins, *matrix = layers[l].matrix;
 #pragma acc loop worker vector
-            for (int at = 0; at < teams * outs; ++at) {
+            for (int at = 0; at < splits * outs; ++at) {
                 const float* column = matrix + at % outs;
                 float sum = 0;
-                for (int n = at / outs; n < used; n += AT_ONCE * teams) {
+                for (int n = at / outs; n < used; n += AT_ONCE * splits) {
 #pragma GCC unroll 16
                     for (int next = 0; next < AT_ONCE; ++next) {
-                        const int i = place(l ? 0 : list, n + next * teams, used);
-                        sum += in[i] * column[i * outs] * (n + next * teams < used);
+                        const int i = place(l ? 0 : list, n + next * splits, used);
+                        sum += in[i] * column[i * outs] * (n + next * splits < used);
                     }
                 }
                 parts[at] = sum;
@@ -114,12 +115,12 @@ static void train_singly(const Layer* layers, int depth, const float* x, const f
 #pragma acc loop worker vector
             for (int j = 0; j < outs; ++j) {
                 float sum = layers[l].bias[j];
-                for (int team = 0; team < teams; ++team) sum += parts[team * outs + j];
+                for (int split = 0; split < splits; ++split) sum += parts[split * outs + j];
                 layers[l].values[j] = l < depth - 1 && sum < 0 ? 0 : sum;
             }
         }
         for (int l = depth - 1; l >= 0; --l) {
-            const int ins = layers[l].ins, outs = layers[l].outs, used = l ? ins : list[0], teams = TEAMS(outs);
+            const int ins = layers[l].ins, outs = layers[l].outs, used = l ? ins : list[0], splits = SPLITS(outs);
             const float* in = l ? layers[l - 1].values : x + sample * ins;
             float *matrix = layers[l].matrix, *deltas = layers[l].deltas;
             if (l == depth - 1) {
@@ -133,20 +134,20 @@ static void train_singly(const Layer* layers, int depth, const float* x, const f
                     layers[l - 1].deltas[i] = in[i] > 0 ? dot(deltas, 1, matrix + i * outs, 1, outs) : 0;
             }
 #pragma acc loop worker vector
-            for (int at = 0; at < teams * outs; ++at) {
+            for (int at = 0; at < splits * outs; ++at) {
                 float* column = matrix + at % outs;
                 const float step = rate * deltas[at % outs];
-                for (int n = at / outs; n < used; n += AT_ONCE * teams) {
+                for (int n = at / outs; n < used; n += AT_ONCE * splits) {
                     int places[AT_ONCE];
                     float updated[AT_ONCE];
 #pragma GCC unroll 16
                     for (int next = 0; next < AT_ONCE; ++next) {
-                        const int i = places[next] = place(l ? 0 : list, n + next * teams, used);
+                        const int i = places[next] = place(l ? 0 : list, n + next * splits, used);
                         updated[next] = column[i * outs] - step * in[i];
                     }
 #pragma GCC unroll 16
                     for (int next = 0; next < AT_ONCE; ++next)
-                        if (n + next * teams < used) column[places[next] * outs] = updated[next];
+                        if (n + next * splits < used) column[places[next] * outs] = updated[next];
                 }
                 if (at < outs) layers[l].bias[at] -= step;
             }
@@ -154,8 +155,16 @@ static void train_singly(const Layer* layers, int depth, const float* x, const f
     }
 }
 
-void train_epoch(const Layer* layers, int depth, const float* x, const float* y, int* lists, float* parts,
-                 int64_t samples, int64_t batch, float rate, int softmax) {
+static Layer* layers;  // in host memory, with addresses on the device
+
+// The host side calls this for each layer, from the first up.
+void set_layer(int index, int ins, int outs, float* matrix, float* bias, float* values, float* deltas) {
+    layers = realloc(layers, (index + 1) * sizeof *layers);
+    layers[index] = (Layer){ins, outs, matrix, bias, values, deltas};
+}
+
+void train_epoch(int depth, const float* x, const float* y, int* lists, float* parts, int64_t samples, int64_t batch,
+                 float rate, int softmax) {
     const int64_t at_once = batch == 1 ? CHUNK : batch;
     for (int64_t first = 0; first < samples; first += at_once) {
         const float *in = x + first * layers[0].ins, *targets = y + first * layers[depth - 1].outs;

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import ceil_div
-from kernels.include.tile_product import tile_count
 from kernels.mlp.naive.host import Host as Base
 from kernels.mlp.naive.host import Launch
+
+ACROSS = 16  # as in tile_product.cl
 
 
 class Host(Base):
@@ -26,8 +27,10 @@ class Host(Base):
             launch()
 
     def step(self, x: Any, y: Any) -> list[Launch]:
+        tile_m, tile_n = self.threads // ACROSS * self.defines["ITEM_ROWS"], ACROSS * self.defines["ITEM_COLUMNS"]
+
         def tiled(name: str, m: int, n: int, *arguments: Any) -> Launch:
-            return self.device.kernel(name).bind(tile_count(self.defines, m, n), self.threads, *arguments)
+            return self.device.kernel(name).bind(ceil_div(m, tile_m) * ceil_div(n, tile_n), self.threads, *arguments)
 
         batch, rate, top = self.shape.batch_size, self.shape.learning_rate, self.depth - 1
         loss = self.device.kernel("loss_gradient").bind(

@@ -16,13 +16,12 @@ static inline float loss_gradient_at(global const float* out, float target, int 
 // out (rows × outs) = in (rows × ins) · matrix (ins × outs) + bias
 GROUP_KERNEL void forward(global const float* in, int skip, global const float* matrix, global const float* bias,
                           global float* out, int ins, int outs, int relu, int first, int rows) {
-    LOCAL_SLICES(slices);
+    LOCAL_K_TILES(k_tiles);
     const int top = tile_top(get_group_id(0), outs), left = tile_left(get_group_id(0), outs);
     const Operand a = {in + (size_t)first * skip, rows, ins, 1}, b = {matrix, outs, 1, outs};
-    Sums sums[ITEM_ROWS];
-    tile_product(a, b, top, left, ins, slices, sums);
-    FOR_EACH_SUM(sums, top, left, rows, outs,
-                 out[row * outs + column] = fmax(sum + bias[column], relu ? 0 : -INFINITY));
+    Accumulators acc[ITEM_ROWS];
+    tile_product(a, b, top, left, ins, k_tiles, acc);
+    FOR_EACH_SUM(acc, top, left, rows, outs, out[row * outs + column] = fmax(sum + bias[column], relu ? 0 : -INFINITY));
 }
 
 kernel void loss_gradient(global const float* out, global const float* targets, global float* deltas, int outs,
@@ -35,24 +34,24 @@ kernel void loss_gradient(global const float* out, global const float* targets, 
 // deltas_below (rows × ins) = deltas (rows × outs) · matrixᵀ, where the ReLU below let its value through
 GROUP_KERNEL void backward(global const float* deltas, global const float* matrix, global const float* values_below,
                            global float* deltas_below, int ins, int outs, int first, int rows) {
-    LOCAL_SLICES(slices);
+    LOCAL_K_TILES(k_tiles);
     const int top = tile_top(get_group_id(0), ins), left = tile_left(get_group_id(0), ins);
     const Operand a = {deltas, rows, outs, 1}, b = {matrix, ins, outs, 1};
-    Sums sums[ITEM_ROWS];
-    tile_product(a, b, top, left, outs, slices, sums);
-    FOR_EACH_SUM(sums, top, left, rows, ins,
+    Accumulators acc[ITEM_ROWS];
+    tile_product(a, b, top, left, outs, k_tiles, acc);
+    FOR_EACH_SUM(acc, top, left, rows, ins,
                  deltas_below[row * ins + column] = values_below[row * ins + column] > 0 ? sum : 0);
 }
 
 // matrix -= rate / rows · inᵀ · deltas. The top row of tiles also updates the bias.
 GROUP_KERNEL void update(global const float* in, int skip, global const float* deltas, global float* matrix,
                          global float* bias, int ins, int outs, float rate, int first, int rows) {
-    LOCAL_SLICES(slices);
+    LOCAL_K_TILES(k_tiles);
     const int top = tile_top(get_group_id(0), outs), left = tile_left(get_group_id(0), outs);
     const Operand a = {in + (size_t)first * skip, ins, 1, ins}, b = {deltas, outs, 1, outs};
-    Sums sums[ITEM_ROWS];
-    tile_product(a, b, top, left, rows, slices, sums);
-    FOR_EACH_SUM(sums, top, left, ins, outs, matrix[row * outs + column] -= rate / rows * sum);
+    Accumulators acc[ITEM_ROWS];
+    tile_product(a, b, top, left, rows, k_tiles, acc);
+    FOR_EACH_SUM(acc, top, left, ins, outs, matrix[row * outs + column] -= rate / rows * sum);
     for (int j = left + get_local_id(0); top == 0 && j < min(outs, left + TILE_N); j += THREADS) {
         float sum = 0;
 #pragma unroll 8

@@ -41,14 +41,14 @@ GROUP_KERNEL void train_singly(global const int* sizes, int depth, global const 
         int matrix_at = 0, out_at = 0;
 
         for (int l = 0; l < depth; ++l) {
-            // Where there are more work-items than outputs, `teams` of them share out the inputs.
-            const int ins = sizes[l], outs = sizes[l + 1], teams = max(1, THREADS / outs), used = l ? ins : nonzero;
+            // Where there are more work-items than outputs, each sum is cut into `splits` (split-K).
+            const int ins = sizes[l], outs = sizes[l + 1], splits = max(1, THREADS / outs), used = l ? ins : nonzero;
             global const float* in = l ? values + out_at - ins : pixels;
-            for (int at = item; at < teams * outs; at += THREADS) {
+            for (int at = item; at < splits * outs; at += THREADS) {
                 global const float* column = weights + matrix_at + at % outs;
                 float sum = 0;
 #pragma unroll 8
-                for (int n = at / outs; n < used; n += teams) {
+                for (int n = at / outs; n < used; n += splits) {
                     const int i = l ? n : places[n];
                     sum += in[i] * column[i * outs];
                 }
@@ -57,7 +57,7 @@ GROUP_KERNEL void train_singly(global const int* sizes, int depth, global const 
             barrier(EVERYTHING);
             for (int j = item; j < outs; j += THREADS) {
                 float sum = weights[matrix_at + ins * outs + j];
-                for (int team = 0; team < teams; ++team) sum += parts[team * outs + j];
+                for (int split = 0; split < splits; ++split) sum += parts[split * outs + j];
                 values[out_at + j] = l < depth - 1 ? fmax(sum, 0) : sum;
             }
             barrier(EVERYTHING);
@@ -72,7 +72,7 @@ GROUP_KERNEL void train_singly(global const int* sizes, int depth, global const 
         barrier(EVERYTHING);
 
         for (int l = depth - 1; l >= 0; --l) {
-            const int ins = sizes[l], outs = sizes[l + 1], teams = max(1, THREADS / outs), used = l ? ins : nonzero;
+            const int ins = sizes[l], outs = sizes[l + 1], splits = max(1, THREADS / outs), used = l ? ins : nonzero;
             matrix_at -= (ins + 1) * outs;
             out_at -= outs;
             global const float* in = l ? values + out_at - ins : pixels;
@@ -82,10 +82,10 @@ GROUP_KERNEL void train_singly(global const int* sizes, int depth, global const 
                 deltas[out_at - ins + i] = in[i] > 0 ? sum : 0;
             }
             barrier(EVERYTHING);
-            for (int at = item; at < teams * outs; at += THREADS) {
+            for (int at = item; at < splits * outs; at += THREADS) {
                 global float* column = weights + matrix_at + at % outs;
                 const float step = rate * deltas[out_at + at % outs];
-                for (int n = at / outs; step != 0 && n < used; n += teams) {
+                for (int n = at / outs; step != 0 && n < used; n += splits) {
                     const int i = l ? n : places[n];
                     column[i * outs] -= step * in[i];
                 }

@@ -2,15 +2,15 @@
 //
 // A matrix is a row-major grid of 8×8 cores. A core is at once a fragment of mma.sync (lane i has elements 2i and
 // 2i + 1), a matrix of ldmatrix and a core matrix of wgmma. So any tile is copied in whole cache lines, is read without
-// bank conflicts as it is or transposed, and is written straight from the sums' registers.
+// bank conflicts as it is or transposed, and is written straight from the accumulators.
 // A core holds planes (planes.cuh), which wgmma needs, or plain floats, which take fewer bytes than a split. Plain
-// floats are split in registers for three products of tf32, or on 7.5, which has none, go to the ordinary cores.
+// floats are split in registers for three MMAs in tf32, or on 7.5, which has none, go to the ordinary cores.
 #pragma once
 #include "mlp/persistent/plan.cuh"
 #include "mlp/planes.cuh"
 
 #define TENSOR_CORES (!PLAIN || __CUDA_ARCH__ >= 800)
-constexpr bool TWO_SUMS = !FP16 && TENSOR_CORES;
+constexpr bool TWO_ACCUMULATORS = !FP16 && TENSOR_CORES;
 constexpr int UNROLL = TENSOR_CORES ? 8 : 1;  // of a loop over multiply_warp()
 
 struct alignas(128) Line {
@@ -61,11 +61,11 @@ struct Operand {
     __device__ Operand from(int outer, int k) const { return {&at(outer, k), pitch}; }
 };
 
-// A warp's sums for 16 M × 8 N outputs, in the order of both mma.sync and wgmma.
-// Tensor cores round sums toward zero, so the small products of a split are added up apart from the large one.
+// A warp's accumulators for 16 M × 8 N outputs, in the order of both mma.sync and wgmma.
+// Tensor cores round sums toward zero, so the small MMAs of a split value have accumulators of their own.
 template <int M, int N>
-struct Sums {
-    float large[M * N * 4] = {}, small[TWO_SUMS ? M * N * 4 : 1] = {};
+struct Accumulators {
+    float large[M * N * 4] = {}, small[TWO_ACCUMULATORS ? M * N * 4 : 1] = {};
 
     __device__ float (&tile(int i, bool is_small))[4] {
         return reinterpret_cast<float (&)[4]>(is_small ? small[4 * i] : large[4 * i]);
@@ -74,7 +74,7 @@ struct Sums {
     // The lane's pair in the core at this row and column.
     __device__ float2 pair(int row, int column) const {
         const int i = (row / 2 * N + column) * 4 + row % 2 * 2;
-        if constexpr (TWO_SUMS) return {large[i] + small[i], large[i + 1] + small[i + 1]};
+        if constexpr (TWO_ACCUMULATORS) return {large[i] + small[i], large[i + 1] + small[i + 1]};
         return {large[i], large[i + 1]};
     }
 };
@@ -97,9 +97,9 @@ struct Tf32 {
     }
 };
 
-// Adds 16 steps of k to the sums.
+// Adds the products of 16 values of k.
 template <int M, int N, bool A_DOWN, bool B_DOWN>
-__device__ inline void multiply_warp(Sums<M, N>& sums, Operand<A_DOWN> a, Operand<B_DOWN> b) {
+__device__ inline void multiply_warp(Accumulators<M, N>& acc, Operand<A_DOWN> a, Operand<B_DOWN> b) {
 #if TENSOR_CORES
 #pragma unroll
     for (int first = 0; first < 16; first += 8) {
@@ -116,7 +116,7 @@ __device__ inline void multiply_warp(Sums<M, N>& sums, Operand<A_DOWN> a, Operan
 #pragma unroll
         for (int item = 0; item < 3 * M * N; ++item) {
             const int i = item % (M * N), m = i / N * 2, n = i % N, p = item / (M * N) == 0, q = item / (M * N) == 2;
-            float (&four)[4] = sums.tile(i, p + q);
+            float (&four)[4] = acc.tile(i, p + q);
             asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
                 "{%0, %1, %2, %3};"
                 : "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3])
@@ -129,8 +129,8 @@ __device__ inline void multiply_warp(Sums<M, N>& sums, Operand<A_DOWN> a, Operan
     for (int k = 0; k < 16; ++k)
 #pragma unroll
         for (int i = 0; i < M * N * 4; ++i)
-            sums.large[i] += element(a.from(0, k / 8), i / 4 / N * 2 + i / 2 % 2, lane_id() / 4, k % 8) *
-                             element(b.from(0, k / 8), i / 4 % N, lane_id() % 4 * 2 + i % 2, k % 8);
+            acc.large[i] += element(a.from(0, k / 8), i / 4 / N * 2 + i / 2 % 2, lane_id() / 4, k % 8) *
+                            element(b.from(0, k / 8), i / 4 % N, lane_id() % 4 * 2 + i % 2, k % 8);
 #endif
 }
 
@@ -149,9 +149,9 @@ __device__ inline void load_fragment(uint32_t (&parts)[PLANES][4], Operand<K_DOW
     }
 }
 
-// Adds 16 steps of k to the sums.
+// Adds the products of 16 values of k.
 template <int M, int N, bool A_DOWN, bool B_DOWN>
-__device__ inline void multiply_warp(Sums<M, N>& sums, Operand<A_DOWN> a, Operand<B_DOWN> b) {
+__device__ inline void multiply_warp(Accumulators<M, N>& acc, Operand<A_DOWN> a, Operand<B_DOWN> b) {
     uint32_t left[M][PLANES][4], right[N / 2][PLANES][4];
 #pragma unroll
     for (int m = 0; m < M; ++m) load_fragment(left[m], a.from(2 * m, 0));
@@ -164,7 +164,7 @@ __device__ inline void multiply_warp(Sums<M, N>& sums, Operand<A_DOWN> a, Operan
 #pragma unroll
             for (int i = 0; i < M * N; ++i) {
                 const uint32_t* columns = right[i % N / 2][q] + i % 2;
-                ptx::mma_m16n8k16<Narrow>(sums.tile(i, p + q), left[i / N][p], columns[0], columns[2]);
+                ptx::mma_m16n8k16<Narrow>(acc.tile(i, p + q), left[i / N][p], columns[0], columns[2]);
             }
 }
 

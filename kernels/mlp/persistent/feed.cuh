@@ -1,8 +1,8 @@
 // How operands reach shared memory, and how blocks wait for each other between phases.
 //
-// A stage holds a piece of a and then one of b, each as a row-major grid of cores. Cores past a matrix's end are zeros.
-// On Hopper a ninth warp fills the stages by TMA. It also watches the grid's barrier, and while that is shut it loads
-// whichever operand is ready. Elsewhere the eight warps fill the stages themselves, with cp.async.
+// A pipeline stage holds a k-tile of a and then one of b, each as a row-major grid of cores. Cores past a matrix's end
+// are zeros. On Hopper a ninth warp fills the stages by TMA. It also watches the grid's barrier, and while that is shut
+// it loads whichever operand is ready. Elsewhere the eight warps fill the stages themselves, with cp.async.
 #pragma once
 #include "mlp/persistent/cores.cuh"
 #if HOPPER
@@ -88,7 +88,7 @@ struct Loader {
     template <int J>
     __device__ void copy(Task<J> task, Early operand, int load, int stage, int odd) {
         using T = Task<J>;
-        const int k = task.round_of(load) * T::DEEP, outer = operand == A ? task.row() : task.column();
+        const int k = task.k_tile_of(load) * T::DEEP, outer = operand == A ? task.row() : task.column();
         const bool down = operand == A ? T::A_DOWN : T::B_DOWN;
         const int row = (down ? k : outer) + (operand == A ? odd * T::ROWS_ON_ODD : 0);
         ptx::cp_async_bulk_tensor(stage_cores(stage) + (operand == A ? 0 : T::TALL * T::DEEP), maps.of[J][operand == B],
@@ -187,7 +187,7 @@ struct Feed {
         if (loaded < T::LOADS) {
             constexpr Matrix a = T::job.a, b = T::job.b;
             Core *left = stage_cores(loaded % STAGES), *right = left + T::TALL * T::DEEP;
-            const int k = task.round_of(loaded) * T::DEEP, skip = odd * T::ROWS_ON_ODD;
+            const int k = task.k_tile_of(loaded) * T::DEEP, skip = odd * T::ROWS_ON_ODD;
             if constexpr (T::A_DOWN)
                 copy_cores<T::DEEP, T::TALL>(left, workspace, a, skip + k, task.row(), skip + T::K, T::M);
             else

@@ -1,4 +1,4 @@
-// An epoch of SGD for any network in one launch, with a block on every multiprocessor.
+// An epoch of SGD for any network in one launch, with a block on every SM.
 //
 // A step is a few phases with a barrier of the whole grid between them, which costs less than a launch:
 //   1. Forward, a phase for each hidden layer.

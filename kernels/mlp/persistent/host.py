@@ -11,14 +11,20 @@ class Host(OnCluster):
         if not self.on_cluster:
             self.setup_grid()
 
+    def machines(self) -> list[Machine]:
+        device = self.device
+        return Machine.choices(device.capability, device.multiprocessors, device.max_shared_bytes, self.fp16)
+
+    def choose(self) -> Plan:
+        plans = (Plan(self.sizes, self.shape.batch_size, self.softmax, machine) for machine in self.machines())
+        return min(plans, key=lambda plan: plan.cycles)
+
     def setup_grid(self) -> None:
         shape, device = self.shape, self.device
         if len(shape.layers) - 1 > MAX_LAYERS or shape.layers[-1] > MAX_OUTPUTS:
             raise Unsupported(f"built for up to {MAX_LAYERS - 1} hidden layers and {MAX_OUTPUTS} outputs")
         self.declare_buffers()
-        machines = Machine.choices(device.capability, device.multiprocessors, device.max_shared_bytes, self.fp16)
-        plans = (Plan(self.sizes, shape.batch_size, self.softmax, machine) for machine in machines)
-        plan = min(plans, key=lambda plan: plan.cycles)
+        plan = self.choose()
         machine = plan.machine
         workspace = self.scratch("workspace", (plan.lines, LINE // 4), np.int32)
         self.arrivals = self.scratch("arrivals", (1,), np.uint32)

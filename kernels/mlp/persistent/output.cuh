@@ -3,7 +3,7 @@
 // run_output() is a phase of its own, in which a block takes all the units of 16 samples. merge_output() saves that
 // phase where the last hidden layer's tiles are small: each block goes on with the units that it has just made.
 #pragma once
-#include "mlp/persistent/results.cuh"
+#include "mlp/persistent/epilogues.cuh"
 
 constexpr int OUT_CORES = padded_cores(OUTS);
 __shared__ __align__(8) float logits[16][8 * OUT_CORES + 8];
@@ -18,17 +18,17 @@ struct KeepLogits {
 
 // The deltas of 16 samples × 16 units, from the output layer's. The units are at `at` among `count` cores in shared
 // memory, whose first is `column` of the layer. There is no branch, so that several calls overlap.
-template <int K, class Result>
-__device__ inline void pass_back(const Result& result, const Core* errors, Operand<false> weights,
+template <int K, class Epilogue>
+__device__ inline void pass_back(const Epilogue& epilogue, const Core* errors, Operand<false> weights,
                                  Operand<false> hidden, int row, int column, int at, int count) {
     const int safe = at < count ? at : 0;
-    Sums<1, 2> sums;
+    Accumulators<1, 2> acc;
 #pragma unroll UNROLL
-    for (int k = 0; k < K; k += 2) multiply_warp(sums, Operand<false>{errors + k, K}, weights.from(safe, k));
+    for (int k = 0; k < K; k += 2) multiply_warp(acc, Operand<false>{errors + k, K}, weights.from(safe, k));
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         const auto leading = hidden.at(i / 2, safe + i % 2).leading(lane_id());
-        if (at < count) result.finish(row + i / 2, column + at + i % 2, sums.pair(i / 2, i % 2), leading);
+        if (at < count) epilogue.finish(row + i / 2, column + at + i % 2, acc.pair(i / 2, i % 2), leading);
     }
 }
 
@@ -63,22 +63,22 @@ __device__ __forceinline__ void run_output(Task<J> task, Step& step) {
     // The same stages again. What was k is now n, of which each warp takes 16 at a time.
     constexpr int UNITS = plan.layers[T::LAYER].ins;
     constexpr Matrix last_deltas = plan.last_deltas;
-    const PassBack<UNITS> result{step.workspace, last_deltas, job.a};
+    const PassBack<UNITS> epilogue{step.workspace, last_deltas, job.a};
 #pragma unroll(T::KEEPS_STAGES ? 2 : 1)
     for (int again = 0; again < T::AGAIN; ++again) {
-        const int round = task.round_of(T::ROUNDS + again);
-        if (T::KEEPS_STAGES && round >= T::ROUNDS) break;
+        const int k_tile = task.k_tile_of(T::K_TILES + again);
+        if (T::KEEPS_STAGES && k_tile >= T::K_TILES) break;
         const Core* activations = T::KEEPS_STAGES
-                                      ? stage_cores((step.feed.newest + STAGES + 1 - T::ROUNDS + round) % STAGES)
+                                      ? stage_cores((step.feed.newest + STAGES + 1 - T::K_TILES + k_tile) % STAGES)
                                       : step.feed.wait(task, step.workspace, step.odd);
         const Operand<false> weights{activations + 2 * T::DEEP, T::WIDE};
 #pragma unroll
         for (int first = 0; first < T::DEEP; first += 2 * WARPS)
-            pass_back<OUT_CORES>(result, output_deltas, weights, {activations, T::DEEP}, row, round * T::DEEP,
-                                 first + 2 * warp, min(T::DEEP, padded_cores(UNITS) - round * T::DEEP));
+            pass_back<OUT_CORES>(epilogue, output_deltas, weights, {activations, T::DEEP}, row, k_tile * T::DEEP,
+                                 first + 2 * warp, min(T::DEEP, padded_cores(UNITS) - k_tile * T::DEEP));
         if (!T::KEEPS_STAGES) step.feed.release();
     }
-    for (int round = 0; T::KEEPS_STAGES && round < T::ROUNDS; ++round) step.feed.release();
+    for (int k_tile = 0; T::KEEPS_STAGES && k_tile < T::K_TILES; ++k_tile) step.feed.release();
 }
 
 // The blocks that share samples pass each other their parts of the logits through L2. A word's last bit tells
@@ -106,11 +106,11 @@ struct PassedLogits {
     }
 };
 
-// Waits for every TEAM-th of ACROSS blocks' parts, from the `member`-th on, and adds them up.
-template <int ACROSS, int TEAM, int HALVES>
+// Waits for one in every GROUP_WARPS of ACROSS blocks' parts, from the `member`-th on, and adds them up.
+template <int ACROSS, int GROUP_WARPS, int HALVES>
 __device__ inline void gather_logits(float4 (&sums)[2], const PassedLogits (*parts)[2][32], int member, int odd) {
-    constexpr int COUNT = (ACROSS + TEAM - 1) / TEAM;
-    const auto part = [&](int n) { return min(n * TEAM + member, ACROSS - 1); };
+    constexpr int COUNT = (ACROSS + GROUP_WARPS - 1) / GROUP_WARPS;
+    const auto part = [&](int n) { return min(n * GROUP_WARPS + member, ACROSS - 1); };
     // Reading them all again and again would hold up their writers, so at first a lane watches one word of a part.
     if (COUNT * HALVES > 4)
         while (!__all_sync(~0u, PassedLogits::are_new(parts[part(lane_id())][HALVES - 1][0].receive(), odd))) continue;
@@ -120,7 +120,7 @@ __device__ inline void gather_logits(float4 (&sums)[2], const PassedLogits (*par
 #pragma unroll
         for (int n = 0; n < COUNT * HALVES; ++n) {
             const uint4 got = parts[part(n / HALVES)][n % HALVES][lane_id()].receive();
-            const float weight = (n / HALVES + 1) * TEAM <= ACROSS || n / HALVES * TEAM + member < ACROSS;
+            const float weight = (n / HALVES + 1) * GROUP_WARPS <= ACROSS || n / HALVES * GROUP_WARPS + member < ACROSS;
             float4& sum = sums[n % HALVES];
             sum.x += weight * __uint_as_float(got.x), sum.y += weight * __uint_as_float(got.y);
             sum.z += weight * __uint_as_float(got.z), sum.w += weight * __uint_as_float(got.w);
@@ -130,17 +130,17 @@ __device__ inline void gather_logits(float4 (&sums)[2], const PassedLogits (*par
 }
 
 // A tile of the last hidden layer, and then its share of the output layer, which has at most 16 outputs.
-// Each 16 samples of the tile have a team of warps. A lane holds four outputs of two samples, as mma leaves them.
+// Each 16 samples of the tile have GROUP_WARPS warps. A lane holds four outputs of two samples, as mma leaves them.
 template <int J>
 __device__ __forceinline__ void merge_output(Task<J> task, Step& step) {
     using T = Task<J>;
     constexpr Layer layer = plan.layers[LAYERS - 1];
     constexpr Matrix last_deltas = plan.last_deltas, top_deltas = plan.top_deltas;
-    constexpr int GROUPS = T::TALL / 2, TEAM = WARPS / GROUPS, HALVES = BATCH > 8 ? 2 : 1;
+    constexpr int GROUPS = T::TALL / 2, GROUP_WARPS = WARPS / GROUPS, HALVES = BATCH > 8 ? 2 : 1;
     const int warp = warp_id(), lane = lane_id(), group = warp % GROUPS, member = warp / GROUPS;
     const int top = task.row(), left = task.column(), row = top + 2 * group;
     const bool has_rows = row < T::M, leads = has_rows && member == 0;
-    // From the end of the spare shared memory. The parts of a split k, and then `gathered`, are at its start.
+    // From the end of the spare shared memory. The partial sums of split-K, and then `gathered`, are at its start.
     constexpr int SPARE_LINES = plan.spare_lines;
     Core* errors = reinterpret_cast<Core*>(shared_lines + STAGES * STAGE_LINES + SPARE_LINES) - 2 * T::TALL;
     Core *weights = errors - 2 * T::WIDE, *hidden = weights - T::TALL * T::WIDE;
@@ -170,19 +170,19 @@ __device__ __forceinline__ void merge_output(Task<J> task, Step& step) {
 
     const auto passed = reinterpret_cast<PassedLogits(*)[2][32]>(step.workspace + PASSED_START) + row / 2 * T::ACROSS;
     if (leads) {
-        Sums<1, 2> sums;
+        Accumulators<1, 2> acc;
 #pragma unroll UNROLL
         for (int k = 0; k < T::WIDE; k += 2)
             if (T::N % T::WIDE == 0 || left + k < T::N)
-                multiply_warp(sums, Operand<false>{hidden, T::WIDE}.from(2 * group, k),
+                multiply_warp(acc, Operand<false>{hidden, T::WIDE}.from(2 * group, k),
                               Operand<true>{weights + 2 * k, 2});
 #pragma unroll
         for (int half = 0; half < HALVES; ++half)
-            passed[task.part()][half][lane].send(sums.pair(half, 0), sums.pair(half, 1), step.odd);
+            passed[task.part()][half][lane].send(acc.pair(half, 0), acc.pair(half, 1), step.odd);
     }
     if (has_rows) {
         float4 sums[2];
-        gather_logits<T::ACROSS, TEAM, HALVES>(sums, passed, member, step.odd);
+        gather_logits<T::ACROSS, GROUP_WARPS, HALVES>(sums, passed, member, step.odd);
         gathered[warp][0][lane] = sums[0], gathered[warp][1][lane] = sums[1];
     }
     sync_warps();
@@ -192,7 +192,7 @@ __device__ __forceinline__ void merge_output(Task<J> task, Step& step) {
         for (int half = 0; half < 2; ++half) {
             float (&own)[4] = values[half];
 #pragma unroll
-            for (int each = 0; each < TEAM; ++each) {
+            for (int each = 0; each < GROUP_WARPS; ++each) {
                 const float4 sums = gathered[each * GROUPS + group][half][lane];
                 own[0] += sums.x, own[1] += sums.y, own[2] += sums.z, own[3] += sums.w;
             }
@@ -206,9 +206,9 @@ __device__ __forceinline__ void merge_output(Task<J> task, Step& step) {
         }
     }
     sync_warps();
-    const PassBack<layer.ins> result{step.workspace, last_deltas, layer.inputs};
+    const PassBack<layer.ins> epilogue{step.workspace, last_deltas, layer.inputs};
 #pragma unroll
-    for (int first = 0; first < T::WIDE; first += 2 * TEAM)
-        pass_back<2>(result, errors + 4 * group, {weights, 2}, {hidden + 2 * group * T::WIDE, T::WIDE}, row, left,
+    for (int first = 0; first < T::WIDE; first += 2 * GROUP_WARPS)
+        pass_back<2>(epilogue, errors + 4 * group, {weights, 2}, {hidden + 2 * group * T::WIDE, T::WIDE}, row, left,
                      first + 2 * member, has_rows ? min(T::WIDE, T::N - left) : 0);
 }

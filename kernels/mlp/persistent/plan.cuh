@@ -1,5 +1,12 @@
 // The plan that plan.py compiles into the kernel. Sizes of matrices and products are in cores.
+//
+// Each field arrives as a define of its own name, such as PLAN_STAGES for `plan.stages`. A field of Layer or Job is a
+// list, with a value for each layer or job. example_plan.cuh shows them all.
 #pragma once
+#ifndef LAYERS
+#include "mlp/persistent/example_plan.cuh"
+#endif
+
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 #define HOPPER 1
 #else
@@ -16,7 +23,7 @@ struct Layer {
     Matrix inputs, weights, masters;
 };
 
-// A block's share of a product: its outputs, the steps of k in a stage, and the warps along m, n and k.
+// A block's share of a product: its outputs, the depth of a k-tile, and the warps along m, n and k.
 struct Tile {
     int rows, columns, depth, warps_m, warps_n, warps_k;
 };
@@ -24,7 +31,7 @@ struct Tile {
 enum Kind { FORWARD, BACKWARD, UPDATE, OUTPUT, MERGED };  // The last is FORWARD and then OUTPUT.
 enum Early { NEITHER, A, B };                             // the operand that the phase before does not write
 
-// Rows `first_row` to m of a · b, which has n columns and k steps, in tiles shared out among `blocks` blocks.
+// Rows `first_row` to m of a · b, which has n columns and a depth of k, in tiles shared out among `blocks` blocks.
 struct Job {
     Kind kind;
     int layer;
@@ -36,21 +43,6 @@ struct Job {
     bool starts_phase, ends_phase;
 };
 
-// clang-format off
-#ifndef PLAN  // An example: 15-15-10 with a batch of 16, on two blocks.
-#define SPLIT 0
-#define LAYERS 2
-#define JOBS 4
-#define PLAN {                                                                                              \
-    {{15, 15, {0, 2}, {16, 2}, {24, 2}}, {15, 10, {32, 2}, {40, 2}, {48, 2}}},                              \
-    {{FORWARD, 0, {0, 2}, {16, 2}, {32, 2}, 0, 2, 2, 2, {2, 2, 16, 1, 1, 8}, 1, 1, 0, 1, A, true, true},    \
-     {OUTPUT, 1, {32, 2}, {40, 2}, {64, 2}, 0, 2, 2, 2, {2, 2, 16, 1, 1, 8}, 1, 1, 0, 1, B, true, true},    \
-     {UPDATE, 0, {0, 2}, {56, 2}, {16, 2}, 0, 2, 2, 2, {2, 2, 16, 1, 1, 8}, 1, 1, 0, 1, A, true, false},    \
-     {UPDATE, 1, {32, 2}, {64, 2}, {40, 2}, 0, 2, 2, 2, {2, 2, 16, 1, 1, 8}, 1, 1, 1, 1, A, false, true}},  \
-    {56, 2}, {64, 2}, 72, 0, 2, 16, true, 2, 128, 128}
-#endif
-// clang-format on
-
 struct Plan {
     Layer layers[LAYERS];
     Job jobs[JOBS];
@@ -58,10 +50,69 @@ struct Plan {
     int passed_start, passed_lines;  // in the workspace, for a merged job's parts of the logits
     int blocks, batch;
     bool softmax;
-    int stages, stage_lines, spare_lines;  // shared memory: a ring of stages, and then what the job needs
+    int stages, stage_lines, spare_lines;  // shared memory: the pipeline's stages, and then what the job needs
 };
 
-constexpr Plan plan = PLAN;
+template <class Value, int COUNT>
+constexpr Value nth(int index, const Value (&values)[COUNT]) {
+    return values[index];
+}
+
+constexpr Layer read_layer(int i) {
+    Layer layer{};
+    layer.ins = nth(i, {LAYER_INS});
+    layer.outs = nth(i, {LAYER_OUTS});
+    layer.inputs = {nth(i, {LAYER_INPUTS_START}), nth(i, {LAYER_INPUTS_PITCH})};
+    layer.weights = {nth(i, {LAYER_WEIGHTS_START}), nth(i, {LAYER_WEIGHTS_PITCH})};
+    layer.masters = {nth(i, {LAYER_MASTERS_START}), nth(i, {LAYER_MASTERS_PITCH})};
+    return layer;
+}
+
+constexpr Job read_job(int i) {
+    Job job{};
+    job.kind = nth(i, {JOB_KIND});
+    job.layer = nth(i, {JOB_LAYER});
+    job.a = {nth(i, {JOB_A_START}), nth(i, {JOB_A_PITCH})};
+    job.b = {nth(i, {JOB_B_START}), nth(i, {JOB_B_PITCH})};
+    job.result = {nth(i, {JOB_RESULT_START}), nth(i, {JOB_RESULT_PITCH})};
+    job.first_row = nth(i, {JOB_FIRST_ROW});
+    job.m = nth(i, {JOB_M});
+    job.n = nth(i, {JOB_N});
+    job.k = nth(i, {JOB_K});
+    job.tile.rows = nth(i, {JOB_TILE_ROWS});
+    job.tile.columns = nth(i, {JOB_TILE_COLUMNS});
+    job.tile.depth = nth(i, {JOB_TILE_DEPTH});
+    job.tile.warps_m = nth(i, {JOB_TILE_WARPS_M});
+    job.tile.warps_n = nth(i, {JOB_TILE_WARPS_N});
+    job.tile.warps_k = nth(i, {JOB_TILE_WARPS_K});
+    job.across = nth(i, {JOB_ACROSS});
+    job.tiles = nth(i, {JOB_TILES});
+    job.first_block = nth(i, {JOB_FIRST_BLOCK});
+    job.blocks = nth(i, {JOB_BLOCKS});
+    job.early = nth(i, {JOB_EARLY});
+    job.starts_phase = nth(i, {JOB_STARTS_PHASE});
+    job.ends_phase = nth(i, {JOB_ENDS_PHASE});
+    return job;
+}
+
+constexpr Plan read_plan() {
+    Plan plan{};
+    for (int i = 0; i < LAYERS; ++i) plan.layers[i] = read_layer(i);
+    for (int i = 0; i < JOBS; ++i) plan.jobs[i] = read_job(i);
+    plan.last_deltas = {PLAN_LAST_DELTAS_START, PLAN_LAST_DELTAS_PITCH};
+    plan.top_deltas = {PLAN_TOP_DELTAS_START, PLAN_TOP_DELTAS_PITCH};
+    plan.passed_start = PLAN_PASSED_START;
+    plan.passed_lines = PLAN_PASSED_LINES;
+    plan.blocks = PLAN_BLOCKS;
+    plan.batch = PLAN_BATCH;
+    plan.softmax = PLAN_SOFTMAX;
+    plan.stages = PLAN_STAGES;
+    plan.stage_lines = PLAN_STAGE_LINES;
+    plan.spare_lines = PLAN_SPARE_LINES;
+    return plan;
+}
+
+constexpr Plan plan = read_plan();
 constexpr int WARPS = 8, THREADS = 32 * WARPS;  // that multiply
 constexpr int BLOCKS = plan.blocks, BATCH = plan.batch, STAGES = plan.stages;
 constexpr int PASSED_START = plan.passed_start, PASSED_LINES = plan.passed_lines;
@@ -76,22 +127,22 @@ struct Task {
     static constexpr Kind KIND = job.kind;
     static constexpr bool A_DOWN = KIND == UPDATE, B_DOWN = KIND != BACKWARD;  // as in Operand
     static constexpr int TALL = job.tile.rows, WIDE = job.tile.columns, DEEP = job.tile.depth;
-    static constexpr int M = job.m, N = job.n, K = job.k, ROUNDS = (K + DEEP - 1) / DEEP;
+    static constexpr int M = job.m, N = job.n, K = job.k, K_TILES = (K + DEEP - 1) / DEEP;
     static constexpr int ACROSS = job.across, TILES = job.tiles, FIRST_ROW = job.first_row;
-    static constexpr int FIRST_BLOCK = job.first_block, TEAM = job.blocks, LAYER = job.layer;
+    static constexpr int FIRST_BLOCK = job.first_block, OWN_BLOCKS = job.blocks, LAYER = job.layer;
     // Batches take turns with two places, one below the other.
     static constexpr int ROWS_ON_ODD = LAYER == 0 ? padded_cores(BATCH) : 0;
     int index = blockIdx.x - FIRST_BLOCK;
 
-    __device__ bool is_ours() const { return index >= 0 && index < TEAM; }
-    __device__ bool next() { return TILES > TEAM && (index += TEAM) < TILES; }
+    __device__ bool is_ours() const { return index >= 0 && index < OWN_BLOCKS; }
+    __device__ bool next() { return TILES > OWN_BLOCKS && (index += OWN_BLOCKS) < TILES; }
     __device__ int row() const { return FIRST_ROW + unsigned(index) / ACROSS * TALL; }
     __device__ int part() const { return unsigned(index) % ACROSS; }
     __device__ int column() const { return KIND == OUTPUT ? 0 : part() * WIDE; }
 
-    // A task takes a stage for each round of k. An output task then needs its part of them again.
-    static constexpr int AGAIN = KIND == OUTPUT && LAYER > 0 ? (ROUNDS + ACROSS - 1) / ACROSS : 0;
-    static constexpr bool KEEPS_STAGES = AGAIN > 0 && ROUNDS <= STAGES;
-    static constexpr int LOADS = ROUNDS + (KEEPS_STAGES ? 0 : AGAIN);
-    __device__ int round_of(int load) const { return load < ROUNDS ? load : part() * AGAIN + load - ROUNDS; }
+    // A task takes a stage for each k-tile. An output task then needs its part of them again.
+    static constexpr int AGAIN = KIND == OUTPUT && LAYER > 0 ? (K_TILES + ACROSS - 1) / ACROSS : 0;
+    static constexpr bool KEEPS_STAGES = AGAIN > 0 && K_TILES <= STAGES;
+    static constexpr int LOADS = K_TILES + (KEEPS_STAGES ? 0 : AGAIN);
+    __device__ int k_tile_of(int load) const { return load < K_TILES ? load : part() * AGAIN + load - K_TILES; }
 };

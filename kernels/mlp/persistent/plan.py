@@ -4,11 +4,11 @@ Sizes of matrices, products and tiles are in 8×8 cores. The tuples are the stru
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kernel_ladder.variant import ceil_div, round_up
 
@@ -16,13 +16,27 @@ LINE = 128  # bytes in a plane of a core
 WARPS = 8
 MAX_LAYERS, MAX_OUTPUTS = 8, 128
 
-# The cost model, in cycles of an H100.
-PHASE_CYCLES = 2200  # for the barrier and the first load
-TILE_CYCLES = {"FORWARD": 250, "OUTPUT": 1000, "MERGED": 2200, "BACKWARD": 400, "UPDATE": 500}
-SPLIT_K_CYCLES = 300
-ROUND_CYCLES = {True: 30, False: 120}  # by whether wgmma multiplies, which need not wait for its last products
-LOAD_CYCLES, STORE_CYCLES = 2.6, 4.0  # for a block to move a line of an operand, or of the result
-PASSED_CYCLES = 6.0  # for a line of logits, which many blocks read at once
+
+@dataclass(frozen=True)
+class Costs:
+    """The cost model, in cycles of an H100. survey.py says how to fit it again."""
+
+    phase: float = 2200  # for the barrier and the first load
+    # To start and end a tile, by the kind of its job:
+    forward: float = 250
+    output: float = 1000
+    merged: float = 2200
+    backward: float = 400
+    update: float = 500
+    split_k: float = 300
+    k_tile: float = 120
+    wgmma_k_tile: float = 30  # which need not wait for its last MMAs
+    load: float = 2.6  # for a block to move a line of an operand,
+    store: float = 4.0  # or of the result
+    passed: float = 6.0  # for a line of logits, which many blocks read at once
+
+
+COSTS = Costs()
 
 
 class Matrix(NamedTuple):
@@ -74,6 +88,7 @@ class Machine:
     hopper: bool
     shared_bytes: int
     tf32: bool = True
+    costs: Costs = COSTS
 
     @classmethod
     def choices(cls, capability: tuple[int, int], blocks: int, shared_bytes: int, fp16: bool) -> list["Machine"]:
@@ -102,49 +117,48 @@ class Machine:
             if not warps_k or (warps_k > 1 and 2 * warps_k * rows * columns > self.part_lines):
                 continue
             tile = Tile(rows, columns, 0, warps_m, warps_n, warps_k)
-            sums = 2 * tall * wide * (2 if self.planes > 1 and self.tf32 else 1)
+            accumulators = 2 * tall * wide * (2 if self.planes > 1 and self.tf32 else 1)
             operands = 2 * (tall + wide) * self.planes
-            fits = (
-                sums <= 128 if self.uses_wgmma(tile) else (wide % 2 == 0 or self.planes == 2) and sums + operands <= 150
-            )
+            fits_mma = (wide % 2 == 0 or self.planes == 2) and accumulators + operands <= 150
+            fits = accumulators <= 128 if self.uses_wgmma(tile) else fits_mma
             deepest = self.stage_lines // ((rows + columns) * self.planes * 2 * warps_k) * 2 * warps_k
             if fits and deepest:
                 yield tile._replace(depth=round_up(ceil_div(k, ceil_div(k, deepest)), 2 * warps_k))
 
-    def product_cycles(self, tile: Tile) -> float:
-        """For a block to multiply 16 steps of k: the arithmetic, or the traffic in shared memory if that is longer."""
-        tall, wide, teams = tile.rows // tile.warps_m, tile.columns // tile.warps_n, WARPS // tile.warps_k
+    def mma_cycles(self, tile: Tile) -> float:
+        """For a block to multiply 16 values of k: the arithmetic, or the traffic in shared memory if that is longer."""
+        tall, wide, warps = tile.rows // tile.warps_m, tile.columns // tile.warps_n, WARPS // tile.warps_k
         if self.planes == 2 and not self.tf32:
-            return teams * (8 * tall * wide + 16 * (tall + wide))
-        products, written = 6 if self.planes > 1 else 1, 1.5 * (tile.rows + tile.columns) * self.planes
+            return warps * (8 * tall * wide + 16 * (tall + wide))
+        mmas, written = 6 if self.planes > 1 else 1, 1.5 * (tile.rows + tile.columns) * self.planes
         if self.uses_wgmma(tile):
-            return max(teams * products * 1.05 * wide, teams * products * (4 + wide / 2) + written)
+            return max(warps * mmas * 1.05 * wide, warps * mmas * (4 + wide / 2) + written)
         read = (8 if self.planes == 2 else 2 * self.planes) * (tall + wide)
-        return max(teams * products * 0.9 * tall * wide, teams * read + written)
+        return max(warps * mmas * 0.9 * tall * wide, warps * read + written)
 
     def tile_cycles(self, job: Job, tile: Tile) -> float:
         rows, columns = min(tile.rows, job.m - job.first_row), min(tile.columns, job.n)
-        rounds = ceil_div(job.k, tile.depth)
-        loads = (rows + columns) * job.k * self.planes * LOAD_CYCLES
-        products = rounds * (tile.depth / 2 * self.product_cycles(tile) + ROUND_CYCLES[self.uses_wgmma(tile)])
-        lines = self.planes + {"MERGED": self.planes, "BACKWARD": 1, "UPDATE": 4 if self.planes != 2 else 2}.get(
-            job.kind, 0
-        )
+        costs, k_tiles = self.costs, ceil_div(job.k, tile.depth)
+        loads = (rows + columns) * job.k * self.planes * costs.load
+        each_k_tile = costs.wgmma_k_tile if self.uses_wgmma(tile) else costs.k_tile
+        mmas = k_tiles * (tile.depth / 2 * self.mma_cycles(tile) + each_k_tile)
+        more_lines = {"MERGED": self.planes, "BACKWARD": 1, "UPDATE": 4 if self.planes != 2 else 2}
+        lines = self.planes + more_lines.get(job.kind, 0)
         # Past an edge some warps idle, and the rest are no quicker.
-        stores = tile.rows * tile.columns * lines * STORE_CYCLES
-        split_k = SPLIT_K_CYCLES + 4 * tile.warps_k * tile.rows * tile.columns if tile.warps_k > 1 else 0
-        overlapped = max(loads, products) + min(loads, products) / min(rounds, 8)
-        passed = 4 * rows * ceil_div(job.n, tile.columns) * PASSED_CYCLES if job.kind == "MERGED" else 0
-        return TILE_CYCLES[job.kind] + overlapped + split_k + stores + passed
+        stores = tile.rows * tile.columns * lines * costs.store
+        split_k = costs.split_k + 4 * tile.warps_k * tile.rows * tile.columns if tile.warps_k > 1 else 0
+        overlapped = max(loads, mmas) + min(loads, mmas) / min(k_tiles, 8)
+        passed = 4 * rows * ceil_div(job.n, tile.columns) * costs.passed if job.kind == "MERGED" else 0
+        return getattr(costs, job.kind.lower()) + overlapped + split_k + stores + passed
 
     def cycles(self, phases: Sequence[list[Job]]) -> float:
         longest = (
             max(ceil_div(job.tiles, job.blocks) * self.tile_cycles(job, job.tile) for job in jobs) for jobs in phases
         )
-        return PHASE_CYCLES * len(phases) + sum(longest)
+        return self.costs.phase * len(phases) + sum(longest)
 
     def spare_lines(self, job: Job) -> int:
-        """Shared memory beside the stages: the parts of a split k, and what merge_output() keeps."""
+        """Shared memory beside the stages: the partial sums of split-K, and what merge_output() keeps."""
         rows, columns, _, _, _, warps_k = job.tile
         parts = 2 * warps_k * rows * columns if warps_k > 1 else 0
         if job.kind != "MERGED":
@@ -179,12 +193,21 @@ class Plan:
         self.shared_bytes = (self.stages * machine.stage_lines + self.spare_lines) * LINE
 
     def defines(self) -> dict[str, int | str]:
-        machine, last_deltas = self.machine, self.deltas[max(0, len(self.deltas) - 2)]
-        places = last_deltas, self.deltas[-1], self.passed_start, self.passed_lines
-        shared = self.stages, machine.stage_lines, self.spare_lines
-        fields = self.layers, self.jobs, *places, self.blocks, self.batch, self.softmax, *shared
-        sizes = {"LAYERS": len(self.layers), "JOBS": len(self.jobs)}
-        return {**sizes, "SPLIT": int(machine.planes == 3), "PLAN": _initializer(fields)}
+        """One for each field in plan.cuh."""
+        fields = {
+            "last_deltas": self.deltas[max(0, len(self.deltas) - 2)],
+            "top_deltas": self.deltas[-1],
+            "passed_start": self.passed_start,
+            "passed_lines": self.passed_lines,
+            "blocks": self.blocks,
+            "batch": self.batch,
+            "softmax": self.softmax,
+            "stages": self.stages,
+            "stage_lines": self.machine.stage_lines,
+            "spare_lines": self.spare_lines,
+        }
+        sizes = {"SPLIT": int(self.machine.planes == 3), "LAYERS": len(self.layers), "JOBS": len(self.jobs)}
+        return {**sizes, **_flat("PLAN", fields), **_listed("LAYER", self.layers), **_listed("JOB", self.jobs)}
 
     def operands(self) -> Iterator[tuple[Matrix, tuple[int, int], tuple[int, int]]]:
         """Each job's a and b, with the rows and columns of it that the job may read, and those in a stage."""
@@ -250,9 +273,9 @@ class Plan:
         machine = self.machine
         whole_rows = (tile for tile in machine.tiles(job.k) if tile.rows == 2 and tile.columns >= job.n)
         tile = min(whole_rows, key=lambda tile: machine.tile_cycles(job, tile))
-        rounds = ceil_div(job.k, tile.depth)
-        parts = max(1, min(rounds if job.layer else 1, machine.blocks // (job.m // 2)))
-        parts = ceil_div(rounds, ceil_div(rounds, parts))
+        k_tiles = ceil_div(job.k, tile.depth)
+        parts = max(1, min(k_tiles if job.layer else 1, machine.blocks // (job.m // 2)))
+        parts = ceil_div(k_tiles, ceil_div(k_tiles, parts))
         tiles = job.m // 2 * parts
         return job._replace(tile=tile, across=parts, tiles=tiles, blocks=min(tiles, machine.blocks))
 
@@ -296,6 +319,16 @@ def _cuts(job: Job) -> Iterator[list[Job]]:
         yield [job._replace(m=job.m - 2), job._replace(first_row=job.m - 2)]
 
 
-def _initializer(value: object) -> str:
-    """In C++. nvcc would split a define at a bare comma."""
-    return "{" + r"\,".join(map(_initializer, value)) + "}" if isinstance(value, tuple | list) else str(value)
+def _flat(prefix: str, fields: Mapping[str, Any]) -> dict[str, int | str]:
+    """A define for each field, and for each field of a nested struct, as in JOB_TILE_ROWS."""
+    defines: dict[str, int | str] = {}
+    for field, value in fields.items():
+        name = f"{prefix}_{field.upper()}"
+        defines |= _flat(name, value._asdict()) if isinstance(value, Matrix | Tile) else {name: value}
+    return defines
+
+
+def _listed(prefix: str, structs: Sequence[Layer | Job]) -> dict[str, str]:
+    """For each field, the list of its values. nvcc would split a define at a bare comma."""
+    each = [_flat(prefix, struct._asdict()) for struct in structs]
+    return {name: r"\,".join(str(one[name]) for one in each) for name in each[0]}

@@ -4,7 +4,7 @@ from kernel_ladder.variant import ceil_div
 from kernels.mlp.naive.host import Host as Naive
 from kernels.mlp.naive.host import Launch
 
-TILE, THREADS = 32, 256  # as in tiles.cuh
+TILE, THREADS = 32, 256  # as in kernel.cu
 
 
 class Host(Naive):

@@ -2,7 +2,7 @@
 // which is too little to keep the memory busy.
 #include <stdint.h>
 
-#include "normalize/pixel.h"
+__device__ inline float normalized(float pixel) { return fminf(fmaxf(pixel * (2.0f / 255) - 1, -1), 1); }
 
 template <typename Pixel>
 __device__ void normalize(const Pixel* pixels, float* output, size_t count) {

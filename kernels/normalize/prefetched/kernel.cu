@@ -4,7 +4,7 @@
 // More loads for each thread are slower.
 #include <stdint.h>
 
-#include "normalize/pixel.h"
+__device__ inline float normalized(float pixel) { return fminf(fmaxf(pixel * (2.0f / 255) - 1, -1), 1); }
 
 static_assert(PIXELS_PER_THREAD == 4);
 constexpr int FETCH_BYTES = 64;  // one request for each of these

@@ -2,9 +2,12 @@
 // blocks, and puts four times the bytes in flight. Vectors must be aligned, which the start of a buffer is.
 #include <stdint.h>
 
-#include "normalize/pixel.h"
-
+#ifndef PIXELS_PER_THREAD  // variant.toml sets it, for the host side too.
+#define PIXELS_PER_THREAD 4
+#endif
 static_assert(PIXELS_PER_THREAD == 4);
+
+__device__ inline float normalized(float pixel) { return fminf(fmaxf(pixel * (2.0f / 255) - 1, -1), 1); }
 
 template <typename Four, typename Pixel>
 __device__ void normalize(const Pixel* pixels, float* output, size_t count) {
