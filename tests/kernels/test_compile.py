@@ -45,7 +45,8 @@ def assert_compiles(spec, card):
 @pytest.mark.parametrize("spec", CUDA_VARIANTS, ids=label)
 def test_compiles_for_the_oldest_card_that_it_claims(spec):
     if spec.name in TEACHING_RUNGS:
-        assert spec.capability == "7.5"
+        needs_bf16_mma = (spec.name, spec.precision) == ("tensor_core", "bf16")
+        assert spec.capability == ("8.0" if needs_bf16_mma else "7.5")
         assert parse_version(spec.toolkit or "12.0") == (12, 0)
     assert_compiles(spec, parse_version(spec.capability))
 
