@@ -1,20 +1,38 @@
 """The page, as Chromium shows it."""
 
+import csv
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from io import BytesIO
+from itertools import combinations
+from math import dist
 
 import pytest
 import yaml
 from PIL import Image
-from sample_records import CPU, GPU, ladder, profile, record, result, save_run, shape, sweep, timing, untimed
+from sample_records import (
+    CPU,
+    EMULATOR,
+    GPU,
+    checked,
+    ladder,
+    profile,
+    record,
+    result,
+    save_run,
+    shape,
+    sweep,
+    timing,
+    untimed,
+)
 from support import run_cli
 
 from kernel_ladder.cli.report import command as report_command
 from kernel_ladder.errors import InputError
 from kernel_ladder.report import provenance, runs
-from kernel_ladder.report.page import write_report
+from kernel_ladder.report.page import Sections, write_report
 from kernel_ladder.report.publishing import build_site, publish_run
 from kernel_ladder.report.runs import Run
 from kernel_ladder.spec.cases import list_cases
@@ -33,6 +51,7 @@ def a_ladder_that_teaches():
     records["shared_memory"].results[0].declined = ["m=1: needs whole tiles"]
     spans = [dict(zip(("stream", "kind", "start_ms", "end_ms"), span, strict=True), name="x") for span in SPANS]
     records["streams"].results[0].timeline = spans
+    records["streams"].results[0].end_to_end = timing(4.25)
     return list(records.values())
 
 
@@ -47,10 +66,18 @@ def report(tmp_path_factory):
     records = [
         *a_ladder_that_teaches(),
         record("fused_tensor_core", widest, workload="mlp"),
-        record("mine", own, workload="softmax", device=CPU, sources={"mine.c": "void solve(int handed_in) {}"}),
+        record(
+            "mine",
+            own,
+            workload="softmax",
+            device=CPU,
+            sources={"mine.c": "void solve(int handed_in) {}"},
+            config={"kernel_dirs": ["mine"]},
+        ),
         record("reference", result(3.0, flops=None), workload="softmax", device=CPU, peer=True),
         record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=5),
-        record("crashes", untimed("failed", f"kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
+        record("crashes", untimed("failed", f"/srv/jo/kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
+        record("emulated", checked(), device=EMULATOR),
         record("hopper", untimed("skipped", "needs capability 9.0"), device=""),
     ]
     sweeps = [sweep("cpu", {10: 1.0, 100: 10.0}, device=CPU), sweep("naive", {10: 4.0, 100: 4.0})]
@@ -60,6 +87,8 @@ def report(tmp_path_factory):
     loop = {"file": "kernel.c", "line": 7, "source": "for (k)", "vectorised": False, "reason": "a sum"}
     profiles = [profile("naive", loops=[loop]), profile("shared_memory"), profile("streams", source_sha256="0")]
     folder = tmp_path_factory.mktemp("run")
+    (folder / "mine/softmax").mkdir(parents=True)
+    (folder / "mine/softmax/workload.py").write_text('class Softmax:\n    """Rows as <b>odds</b>. More."""\n\n1 / 0\n')
     save_run(folder / "results", records, sweeps, profiles, shapes)
     done = run_cli("report", "--pdf", cwd=folder)
     assert (done.returncode, done.stderr) == (0, "")
@@ -83,6 +112,7 @@ def page(browser, report, tmp_path):
     noise = []
     opened.on("request", lambda request: noise.append(request.url))
     opened.on("console", lambda message: noise.append(message.text))
+    opened.on("pageerror", lambda error: noise.append(str(error)))
     opened.goto(alone.as_uri())
     yield opened
     opened.close()
@@ -120,14 +150,45 @@ def unfold(page):
     page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
 
 
-def test_the_first_screen_shows_the_losses_in_few_words(page):
+def lines(locator):
+    return [words(line) for line in locator.locator("tbody tr:visible").all()]
+
+
+def test_the_first_screen_says_what_this_is_and_names_kernels_libraries_and_a_ladder(page):
     page.set_viewport_size({"width": 1280, "height": 720})
-    overview = page.locator("#findings")
-    box = overview.bounding_box()
+    box = page.locator(".opening").bounding_box()
     assert box["y"] + box["height"] < 720
-    assert len(words(overview).split()) < 90
+    assert words(page.locator(".introduction")).startswith("kernel-ladder checks that kernels give the right answer")
+    mlp, gemm, softmax = lines(page.locator(".best-kernels"))
+    assert "network" in mlp and mlp.endswith("fused_tensor_core 999 µs – no peer on sgd, fp32 –")
+    assert gemm.endswith("shared_memory 2.00 ms torch 1.00 ms 0.500× loss on square, fp32 3 lost 1 won, 0 tied")
+    assert softmax.startswith("softmax Rows as <b>odds</b>. mine 1.00 ms † reference 3.00 ms 3.00× win †")
+    assert lines(page.locator(".ladder"))[-4:] == [
+        "naive The idea of naive. 10.0 ms 3.00× †",
+        "shared_memory The idea of shared_memory. 2.00 ms 5.00×",
+        "streams The idea of streams. 4.00 ms 0.500×",
+        "tensor_core (fp16) The idea of tensor_core. 500 µs 8.00×",
+    ]
+    assert "No GPU" not in words(page.locator("#findings"))
+
+
+def test_a_term_is_explained_under_the_first_table_that_has_it(page):
+    explained = page.evaluate(
+        """terms => terms.map(term => {
+            const heading = [...document.querySelectorAll('thead th')].find(each => each.textContent == term);
+            return heading.closest('.scroll').nextElementSibling.innerText.includes(term + ': ');
+        })""",
+        ["vs peer", "Rung", "Gain", "Kernel time", "Geometric mean", "vs cpu", "Of limit", "End to end", "Role"],
+    )
+    assert all(explained)
+    unfold(page)
+    assert "“Of limit” counts only useful work" in words(page.locator("#rung-gemm-naive"))
+
+
+def test_the_overview_shows_the_losses(page):
+    overview = page.locator("#findings")
     assert overview.locator("img").get_attribute("alt") == "Against the best peer"
-    assert [words(line) for line in overview.locator("tbody tr").all()] == [
+    assert lines(overview.locator(".overview")) == [
         "mlp 0 0 0 – – – 1 no peer",
         "gemm 1 0 3 0.473× 0.100× square, fp16",
         "softmax 1 0 0 3.00× † 3.00× † square, fp32",
@@ -139,7 +200,7 @@ def test_the_first_screen_shows_the_losses_in_few_words(page):
 
 def test_what_the_page_says(page):
     headings = page.locator("h2").all_inner_texts()
-    assert headings == ["mlp", "gemm", "softmax", "Skips, failures and flags", "How this was measured"]
+    assert headings == ["mlp", "gemm", "softmax", "All results", "Skips, failures and flags", "How this was measured"]
     assert "gemm, fp32 1 0 1 1.00× 0.250× 2x64x64, fp32" in words(page.locator(".shapes"))
     unfold(page)
     text = words(page.locator("body"))
@@ -167,7 +228,12 @@ def test_images_load_and_links_lead_somewhere(page):
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
     assert len(widths) > 8
     assert min(widths) > 0
-    assert page.evaluate("[...document.links].filter(a => !document.getElementById(a.hash.slice(1))).length") == 0
+    assert (
+        page.evaluate(
+            "[...document.links].filter(a => !a.download && !document.getElementById(a.hash.slice(1))).length"
+        )
+        == 0
+    )
 
 
 def test_a_name_leads_to_its_rung_and_the_bar_leads_back(page):
@@ -192,6 +258,98 @@ def test_a_rung_that_overlaps_has_its_timeline(page):
     unfold(page)
     caption = words(page.locator("#rung-gemm-streams figcaption"))
     assert "They add up to 5.00 ms, and took 3.00 ms from first to last." in caption
+    table = page.locator("#rung-gemm-streams table").first
+    assert table.locator("thead th").all_inner_texts()[-2:] == ["Faster copies save", "Overlap saves"]
+    assert lines(table)[0].endswith("4.25 ms 4.00 ms 1.00 ms 750 µs")
+
+
+def test_results_are_filtered_sorted_and_downloaded(page):
+    results = page.locator(".results")
+    for name, choice in (("Workload", "gemm"), ("Precision", "fp32"), ("Verdict", "loss")):
+        results.get_by_label(name, exact=True).select_option(choice)
+    as_they_were = lines(results)
+    results.get_by_role("button", name="Kernel time").click()
+    times = [" ".join(words(row.locator("td").nth(4)).split()[:2]) for row in results.locator("tbody tr:visible").all()]
+    assert times == ["2.00 ms", "4.00 ms", "8.00 ms", "10.0 ms", "30.0 ms", "1.00 s"]
+    assert words(results.locator("output")).startswith("6 of ")
+    results.get_by_role("button", name="Kernel time").click()
+    with page.expect_download() as download:
+        results.get_by_role("link", name="Download").click()
+    rows = csv.DictReader(download.value.path().read_text(encoding="utf-8").splitlines())
+    assert [(row["variant"], row["kernel_ms"]) for row in rows][:3] == [
+        ("cpu", "1000"),
+        (MARKUP, "30"),
+        ("naive", "10"),
+    ]
+    results.get_by_role("button", name="Kernel time").click()
+    assert lines(results) == as_they_were
+    page.emulate_media(media="print")
+    assert lines(results) == as_they_were, "what was filtered is printed"
+
+
+def test_sorting_keeps_rows_under_their_device_and_those_without_a_time_last(page):
+    unfold(page)
+    table = page.locator(".case", has_text="crashes").locator("table")
+    table.get_by_role("button", name="Kernel time").click()
+    names = [line.split()[0] for line in lines(table)]
+    assert names[:6] == ["Sample", "numpy", "cpu", "Sample", "torch_fp16", "tensor_core"]
+    assert names[names.index("Sample", 4) - 1] == "crashes"
+
+
+@pytest.mark.parametrize("width", [360, 1280])
+def test_pointing_at_a_mark_gives_its_case_and_value(page, width):
+    page.set_viewport_size({"width": width, "height": 800})
+    plot = page.locator("#findings .plot")
+    mark = plot.locator("i").nth(0)
+    mark.hover()
+    assert words(plot.locator(".tip")) == "gemm 2x64x64, fp32: 0.250× loss, naive (8.00 ms) against torch (2.00 ms)"
+    tip, at = plot.locator(".tip").bounding_box(), mark.bounding_box()
+    assert 0 <= tip["x"] <= width - tip["width"]
+    with Image.open(BytesIO(page.screenshot())) as screen:
+        red, green, _ = screen.convert("RGB").getpixel((at["x"] + 6, at["y"] + 5))
+    assert red > 1.5 * green, "the red mark of a loss lies under the pointer"
+
+
+def test_the_page_reads_without_scripts(browser, report):
+    page = browser.new_page(offline=True, java_script_enabled=False)
+    page.goto((report / "index.html").as_uri())
+    results = page.locator(".results")
+    assert page.locator("select, button").count() == 0
+    with page.expect_download() as download:
+        results.get_by_role("link", name="Download").click()
+    assert len(download.value.path().read_text(encoding="utf-8").splitlines()) == 1 + len(lines(results)) > 20
+    assert "0.250× loss" in page.locator("#findings .plot i").first.get_attribute("title")
+
+
+def test_a_checked_result_passes_for_no_measurement(page):
+    unfold(page)
+    shown = [
+        words(line) for line in page.locator("tr", has=page.get_by_role("link", name="emulated", exact=True)).all()
+    ]
+    assert shown == [
+        "emulated checked: right on an emulator, and so not timed",
+        f"emulated gemm square checked – – fp32 rung – {EMULATOR}",
+    ]
+    assert "checked, but not timed" in words(page.locator("body"))
+
+
+def test_marks_with_the_same_value_do_not_cover_each_other():
+    alike = [record(f"v{n}", 1.0, rung=n) for n in range(6)]
+    shapes = [record(name, *(shape(1.0, m) for m in range(9)), peer=name == "torch") for name in ("own", "torch")]
+    sections = Sections([Run("", alike, shapes=shapes)])
+    for name, count in (("against-the-best-peer", 9), ("gemm-roofline", 6)):
+        plot = sections.gallery.plots[name]
+        with Image.open(BytesIO(plot.png)) as image:
+            places = [(x * image.width / 100, y * image.height / 100) for x, y, _ in plot.marks]
+        assert len(places) == count
+        assert min(dist(*pair) for pair in combinations(places, 2)) > 10, "a mark is 9 pixels wide"
+
+
+def test_a_phone_shows_every_link_of_the_bar(page):
+    page.set_viewport_size({"width": 320, "height": 600})
+    for link in page.locator("nav.bar a").all():
+        box = link.bounding_box()
+        assert 0 <= box["x"] <= 320 - box["width"] and 0 <= box["y"] < 600
 
 
 def test_users_text_stays_text(page):
@@ -220,7 +378,7 @@ def test_a_scrolled_table_keeps_its_row_labels(page):
     unfold(page)
     page.eval_on_selector_all(".scroll", "boxes => boxes.forEach(box => box.scrollLeft = 9999)")
     edges = page.eval_on_selector_all(
-        ".scroll th[scope=row]",
+        ".scroll:not(.opening *) th[scope=row]",
         "cells => cells.map(cell => cell.getBoundingClientRect()).map(at => [at.left, at.right])",
     )
     assert all(left >= 0 and right < 200 for left, right in edges)
@@ -237,7 +395,10 @@ def test_the_pdf_has_the_results_and_the_users_sources(report):
     text = subprocess.run([reader, "-layout", report / "report.pdf", "-"], capture_output=True, text=True).stdout
     for expected in ("0.500× loss", "Failed or wrong: gemm/crashes", "void solve(int handed_in) {}", MARKUP):
         assert expected in " ".join(text.split())
-    assert "The kernel of naive" not in text
+    for expected in ("square 2.00 ms 5.00× naive 10.0 ms", "-// The kernel of naive. +// The kernel of shared_memory."):
+        assert expected in " ".join(text.split())
+    assert "tiled()" not in text, "a shipped source is left out"
+    assert "kernel.cu(3): error" in text and "/srv/jo" not in text
 
 
 def test_the_pdf_names_its_extra_where_that_is_absent(tmp_path, monkeypatch):
@@ -282,8 +443,15 @@ def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, mo
     with_gpu = Run("results", ladder())
     assert runs.with_reference(with_gpu) == [with_gpu]
 
-    own = [record("cpu", 900.0, device=CPU), record("naive", untimed("skipped", "no driver"), device="")]
+    own = [
+        record("cpu", 900.0, device=CPU),
+        record("mine", checked(), device=EMULATOR),
+        record("naive", untimed("skipped", "no driver"), device=""),
+    ]
     html = write_report(runs.with_reference(Run("results", own)), tmp_path / "report")[0].read_text()
+    opening = html[: html.index("best kernel against")]
+    assert "<b>No GPU in this run.</b> Right, and timed: 1 variant. Right on an emulator" in opening
+    assert "of speed: gemm/mine. Skipped, and so not checked: 1 variant." in opening
     assert "Not your machine." in html and "Failed or wrong in published h100:" in html
     assert "<td>900 ms (cpu)</td><td>2.00 ms (naive)</td>" in html
     assert "450×" not in html, "no speed-up is taken across machines"

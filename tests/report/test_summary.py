@@ -1,8 +1,10 @@
 import csv
 import io
+import subprocess
+import sys
 
 import pytest
-from sample_records import CPU, EMULATOR, GPU, disturbed, ladder, record, result, save_run, timing, untimed
+from sample_records import CPU, EMULATOR, GPU, checked, disturbed, ladder, record, result, save_run, timing, untimed
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.report.canvas import assign_looks
@@ -11,7 +13,7 @@ from kernel_ladder.report.rows import make_rows
 from kernel_ladder.report.runs import load_run, load_runs
 from kernel_ladder.report.summary import summary_csv
 from kernel_ladder.report.tables import print_outcome
-from kernel_ladder.report.text import duration, memory, percent, span, times
+from kernel_ladder.report.text import duration, memory, percent, print_record, span, times
 
 PUBLIC_COLUMNS = (
     "workload,case,variant,peer,precision,device,status,reason,compute_ms,compute_low_ms,compute_high_ms,"
@@ -57,6 +59,23 @@ def test_an_emulator_is_labelled_and_never_ranked():
     assert (row["device"], row["device_kind"], row["compute_ms"]) == (EMULATOR, "emulator", "0.01")
     assert row["speedup_vs_cpu"] == row["speedup_vs_peer"] == ""
     assert [found.row.name for found in against_peers(make_rows(ladder()))] == ["shared_memory", "tensor_core"]
+
+
+def test_a_checked_result_has_no_figure_and_does_not_pick_the_device(tmp_path, capsys):
+    records = [record("mine", checked()), record("cpu", 2.0, device=CPU), record("numpy", 1.0, device=CPU, peer=True)]
+    row = summary(records)["mine"]
+    assert (row["status"], row["kernel_ms"], row["speedup_vs_cpu"], row["verdict_vs_peer"]) == ("checked", "", "", "")
+    assert print_outcome(save_run(tmp_path, records).glob("gemm/*.json"), tmp_path / "index.html") == 0
+    print_record(records[0])
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "0.500× loss cpu 2.00 ms numpy" in printed
+    assert printed.count("right on an emulator, and so not timed") == 2
+
+
+def test_what_bench_prints_with_imports_no_large_library():
+    modules = "kernel_ladder.report.text, kernel_ladder.cli.ranking, kernel_ladder.cli.compare"
+    probe = f"import sys, {modules}; print(*{{'pandas', 'matplotlib', 'seaborn', 'jinja2'}} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == ""
 
 
 def test_speedups_are_of_kernel_time_and_compute_keeps_its_meaning():

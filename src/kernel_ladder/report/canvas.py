@@ -3,12 +3,13 @@
 import base64
 import re
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from io import BytesIO
-from math import ceil, floor, log10
+from itertools import count
+from math import ceil, dist, floor, log10
 from pathlib import Path
 from textwrap import shorten
 from typing import Any, Literal
@@ -43,6 +44,7 @@ LONGEST_NAME = 26
 
 PNG_DPI = 150
 MOST_PROCESSES = 12
+Mark = tuple[float, float, str]  # per cent from the left and from the top, and what it stands for
 
 
 @dataclass(frozen=True)
@@ -88,36 +90,46 @@ THEME = {
 }
 
 
-def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = ()) -> Axes:
+def canvas(title: str, height: float, left: float, legend: Sequence[Line2D] = (), right: float = RIGHT) -> Axes:
     """Axes of `height` inches, with `left` inches for labels and the legend underneath."""
-    longest = max((_inches(str(handle.get_label())) for handle in legend), default=0)
+    longest = max((text_inches(str(handle.get_label())) for handle in legend), default=0)
     columns = max(1, int(WIDTH / (0.4 + longest)))
     below = BOTTOM + (0.08 + 0.175 * ceil(len(legend) / columns) if legend else 0)
     total = TOP + height + below
     figure = Figure((WIDTH, total))
-    size = min(10.0, 9 * WIDTH / (1.2 * _inches(title)))  # Bold type is wider than the one measured.
+    size = min(10.0, 9 * WIDTH / (1.2 * text_inches(title)))  # Bold type is wider than the one measured.
     figure.text(0.06 / WIDTH, 1 - 0.08 / total, title, va="top", weight="bold", size=size, color=INK)
     if legend:
         spacing = {"columnspacing": 1.2, "handletextpad": 0.4, "labelspacing": 0.4, "borderaxespad": 0.1}
         figure.legend(handles=legend, loc="lower center", ncols=columns, frameon=False, **spacing)
-    return figure.add_axes((left / WIDTH, below / total, 1 - (left + RIGHT) / WIDTH, height / total))
+    return figure.add_axes((left / WIDTH, below / total, 1 - (left + right) / WIDTH, height / total))
 
 
 def listing(
-    title: str, groups: dict[str, list[str]], legend: Sequence[Line2D] = (), line: float = LINE
-) -> tuple[Axes, dict[tuple[str, str], int]]:
-    """Axes with a line for each name, under its group's heading, if any. Returns each (group, name)'s y."""
-    places: dict[tuple[str, str], int] = {}
-    headings: dict[str, int] = {}
+    title: str,
+    groups: dict[str, list[str]],
+    legend: Sequence[Line2D] = (),
+    line: float = LINE,
+    heights: Mapping[str, float] | None = None,
+) -> tuple[Axes, dict[tuple[str, str], float]]:
+    """Axes with a line for each name, under its group's heading, if any. Returns each (group, name)'s y.
+
+    One unit of y is `line` inches. `heights` gives the names that need more than one.
+    """
+    places: dict[tuple[str, str], float] = {}
+    headings: dict[str, float] = {}
+    lines = 0.0
     for heading, names in groups.items():
         if heading:
-            headings[heading] = len(places) + len(headings)
+            headings[heading] = lines
+            lines += 1
         for name in dict.fromkeys(names):
-            places[heading, name] = len(places) + len(headings)
-    count = len(places) + len(headings)
-    left = 0.2 + max(_inches(clipped(name)) for _, name in places)
-    axes = canvas(title, line * count + 0.05, left, legend)
-    axes.set(ylim=(count - 0.4, -0.6), yticks=[])
+            height = (heights or {}).get(name, 1)
+            places[heading, name] = lines + (height - 1) / 2
+            lines += height
+    left = names_width(name for _, name in places)
+    axes = canvas(title, line * lines + 0.05, left, legend)
+    axes.set(ylim=(lines - 0.4, -0.6), yticks=[])
     sns.despine(ax=axes, left=True)
     # Plain text is far cheaper to draw than ticks.
     edge, inner = axes.get_yaxis_transform(), WIDTH - left - RIGHT
@@ -128,6 +140,20 @@ def listing(
         axes.axhspan(y - 0.42, y + 0.42, outer, 1, color="#F0F0F0", linewidth=0, clip_on=False, zorder=2)
         axes.text(outer + 0.01, y, shorten(heading, 72), transform=edge, va="center", size=8.5, color="#444444")
     return axes, places
+
+
+def names_width(names: Iterable[str]) -> float:
+    return 0.2 + max(text_inches(clipped(name)) for name in names)
+
+
+def free_place(
+    x: float, y: float, taken: list[tuple[float, float]], size: float, signs: Sequence[int] = (1, -1)
+) -> float:
+    """The smallest shift of `y` at which a mark of `size` covers none of `taken`, to which it is then added."""
+    shifts = (sign * step * size / 4 for step in count() for sign in signs)
+    shift = next(shift for shift in shifts if all(dist((x, y + shift), other) >= size for other in taken))
+    taken.append((x, y + shift))
+    return shift
 
 
 def names_by_device(rows: Iterable[Row]) -> dict[str, list[str]]:
@@ -201,12 +227,18 @@ def mark_style(look: Look, marker: str | None = None) -> dict[str, Any]:
     }
 
 
-def dot(axes: Axes, x: float, y: float, look: Look, marker: str | None = None) -> None:
-    axes.plot([x], [y], linestyle="", zorder=4, **mark_style(look, marker))
+def dot(axes: Axes, x: float, y: float, about: str, **style: Any) -> None:
+    axes.plot([x], [y], **{"linestyle": "", "zorder": 4, **style})
+    point_at(axes, x, y, about)
+
+
+def point_at(axes: Axes, x: float, y: float, about: str) -> None:
+    """What the page says to a reader who points there. `render_plot` collects these texts, which are not drawn."""
+    axes.text(x, y, about, visible=False)
 
 
 def interval(axes: Axes, low: float, high: float, y: float) -> None:
-    axes.plot([low, high], [y, y], color=INK, linewidth=0.8, marker="|", markersize=4, markeredgewidth=0.8, zorder=5)
+    axes.plot([low, high], [y, y], color=INK, linewidth=0.8, marker="|", markersize=4, markeredgewidth=0.8, zorder=3)
 
 
 def label_right(axes: Axes, x: float, y: float, text: str, colour: str = INK) -> None:
@@ -222,7 +254,7 @@ def variant_keys(rows: Iterable[Row], looks: Looks) -> list[Line2D]:
 
 
 @cache
-def _inches(text: str) -> float:
+def text_inches(text: str) -> float:
     return float(text_to_path.get_text_width_height_descent(text, FontProperties(size=9), ismath=False)[0]) / 72
 
 
@@ -234,6 +266,7 @@ class Plot:
     draw: Callable[[], Axes]
     svg: bytes = b""
     png: bytes = b""
+    marks: Sequence[Mark] = ()
 
     @property
     def data_url(self) -> str:
@@ -255,12 +288,12 @@ class Gallery:
     def draw(self) -> None:
         """Each process gets the plots once, since their rows lead to whole records."""
         plots = list(self.plots.values())
-        count = min(thread_count({"cpu_threads": None}), MOST_PROCESSES, len(plots))
-        if not count:
+        processes = min(thread_count({"cpu_threads": None}), MOST_PROCESSES, len(plots))
+        if not processes:
             return
-        with ProcessPoolExecutor(count, initializer=_take, initargs=(plots,)) as pool:
+        with ProcessPoolExecutor(processes, initializer=_take, initargs=(plots,)) as pool:
             for plot, files in zip(plots, pool.map(_render_waiting, range(len(plots))), strict=True):
-                plot.svg, plot.png = files
+                plot.svg, plot.png, plot.marks = files
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -276,18 +309,23 @@ def _take(plots: list[Plot]) -> None:
     _waiting.extend(plots)
 
 
-def _render_waiting(place: int) -> tuple[bytes, bytes]:
+def _render_waiting(place: int) -> tuple[bytes, bytes, list[Mark]]:
     return render_plot(_waiting[place].draw)
 
 
-def render_plot(draw: Callable[[], Axes]) -> tuple[bytes, bytes]:
-    """The plot as SVG and as PNG."""
+def render_plot(draw: Callable[[], Axes]) -> tuple[bytes, bytes, list[Mark]]:
+    """The plot as SVG and as PNG, and its marks."""
     svg, png = BytesIO(), BytesIO()
     with matplotlib.rc_context(THEME), warnings.catch_warnings():
         # The SVG keeps such a character as text, for the reader's own fonts.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure = draw().figure
+        axes = draw()
+        figure = axes.figure
         assert isinstance(figure, Figure)
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
         figure.savefig(png, format="png", dpi=PNG_DPI, pil_kwargs={"compress_level": 3})
-    return svg.getvalue(), png.getvalue()
+    to_figure = axes.transData + figure.transFigure.inverted()
+    places = (
+        (to_figure.transform(text.get_position()), text.get_text()) for text in axes.texts if not text.get_visible()
+    )
+    return svg.getvalue(), png.getvalue(), [(100 * x, 100 - 100 * y, about) for (x, y), about in places]

@@ -221,7 +221,7 @@ def _history_cells(line: dict[int, Row], count: int) -> list[str]:
     cells, last = [], None
     for row in map(line.get, range(count)):
         if row is None or not row.ok:
-            cells.append(Cell(row.result.status, "failed") if row else Cell(MISSING))
+            cells.append(Cell(row.result.status, row.result.status) if row else Cell(MISSING))
             continue
         word = change_between(last, row).verdict if last else ""
         cells.append(Cell(f"{word}: {_compared_time(row)}" if word else _compared_time(row), word.replace(" ", "-")))

@@ -9,10 +9,10 @@ from math import log
 from kernel_ladder.measure.verdict import Clock, verdict
 from kernel_ladder.report.rows import Row, Speedup, best_peer, by_workload, fastest, grouped, serves
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.text import figure, listed, opening
+from kernel_ladder.report.text import figure, listed, opening, reason_of
 from kernel_ladder.spec.precision import PRECISIONS, satisfies
 
-NOTICE_ORDER = ("failed", "incorrect", "skipped", "declined", "flagged")
+NOTICE_ORDER = ("failed", "incorrect", "checked", "skipped", "declined", "flagged")
 
 CEILING_TEST = "the ceiling test"
 
@@ -86,7 +86,7 @@ def main_device(rows: Sequence[Row]) -> str:
     """A GPU if a variant was tried on one, so that a CPU rung cannot stand in where the GPU's rungs lose or fail."""
     peers = [row for row in rows if row.is_timed and row.record.peer]
     with_peers = {row.result.device for row in peers}
-    own = (row for row in rows if not row.record.peer and row.result.status != "skipped")
+    own = (row for row in rows if not row.record.peer and row.result.status not in ("skipped", "checked"))
     tried = [row for row in own if row.kind not in ("", "emulator")] or peers
     best = min(tried, key=lambda row: (row.kind == "cpu", row.result.device not in with_peers), default=None)
     return best.result.device if best else ""
@@ -122,7 +122,9 @@ def losses(case: Sequence[Row], clock: Clock = "kernel") -> list[Loss]:
 
 
 def notices(rows: Sequence[Row]) -> list[Notice]:
-    entries: list[tuple[str, str, Row]] = [(row.result.status, row.result.reason, row) for row in rows if not row.ok]
+    entries: list[tuple[str, str, Row]] = [
+        (row.result.status, reason_of(row.result), row) for row in rows if not row.ok
+    ]
     entries += [("declined", shape, row) for row in rows for shape in row.result.declined]
     entries += [("flagged", flag, row) for row in rows for flag in row.result.flags]
     found = []
@@ -197,7 +199,7 @@ def sweep_text(points: Sequence[Row], ladder: Sequence[Row]) -> str:
             values = listed([str((row.result.sweep or {})["value"]) for row in missed])
             where = f" at {parameter} = {values}" if len(missed) < len(own) else ""
             result = missed[0].result
-            why = opening(result.reason).rstrip(".") if where else result.status
+            why = opening(reason_of(result)).rstrip(".") if where else result.status
             sentences.append(f"{name} has no time{where}: {why}.")
     swept = {row.name for row in points}
     best = dict.fromkeys(found.own.name for found in against_peers(ladder) if found.own)

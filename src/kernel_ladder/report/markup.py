@@ -1,8 +1,11 @@
 """Filling the HTML templates. Every value is escaped, so users' text stays text."""
 
+import base64
+import hashlib
 import re
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from itertools import groupby
 from pathlib import PurePosixPath
 from typing import Any
@@ -21,6 +24,15 @@ TOKEN_STYLES = ((Comment.Preproc, "keyword"), (Comment, "comment"), (Keyword, "k
 
 def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
+
+
+def page_script() -> Markup:
+    return Markup((files("kernel_ladder.report") / "templates/report.js").read_text(encoding="utf-8"))
+
+
+def sha256_base64(text: str) -> str:
+    """As a Content-Security-Policy names the one script that may run."""
+    return base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
 def anchor(*place: str) -> str:
@@ -63,6 +75,7 @@ def _environment() -> Environment:
         first_few,
         listed,
         percent,
+        sha256_base64,
         sizes_text,
         span,
         times,

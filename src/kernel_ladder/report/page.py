@@ -19,12 +19,12 @@ from kernel_ladder.report.findings import (
     losses,
     measured_roofs,
     notices,
-    overview,
     sweep_text,
     swept_value,
     tally,
 )
-from kernel_ladder.report.markup import render
+from kernel_ladder.report.markup import page_script, render
+from kernel_ladder.report.overview import INTRODUCTION, TERMS, Glossary, Overview
 from kernel_ladder.report.plots import (
     errors_plot,
     findings_plot,
@@ -40,7 +40,6 @@ from kernel_ladder.report.plots import (
     transfers_plot,
 )
 from kernel_ladder.report.provenance import (
-    TERMS,
     build_facts,
     data_hashes,
     device_facts,
@@ -49,12 +48,21 @@ from kernel_ladder.report.provenance import (
     resolved_config,
     run_versions,
 )
-from kernel_ladder.report.rows import FLAG_NOTE, OLDER_RULE, Row, by_case, by_workload, grouped
+from kernel_ladder.report.publishing import without_local_paths
+from kernel_ladder.report.rows import OLDER_RULE, Row, by_case, by_workload, grouped
 from kernel_ladder.report.rungs import Rung, overlap_text, rungs_of
 from kernel_ladder.report.runs import Run
-from kernel_ladder.report.summary import BY_PRECISION, SUITES_NOTE, scores, scores_table, suites_table
-from kernel_ladder.report.tables import case_label, findings_table, loops_table, loss_text, results_table
-from kernel_ladder.report.text import TextTable, figure, listed, settings_text, sizes_text
+from kernel_ladder.report.summary import BY_PRECISION, SUITES_NOTE, scores, scores_table, summary_csv
+from kernel_ladder.report.tables import (
+    all_results_table,
+    case_label,
+    findings_table,
+    loops_table,
+    loss_text,
+    results_table,
+    terms_in,
+)
+from kernel_ladder.report.text import TextTable, figure, listed, reason_of, settings_text, sizes_text
 from kernel_ladder.spec.ladders import ladder_order
 
 # A case this many times slower than the best would flatten all the others.
@@ -62,34 +70,6 @@ ROOFLINE_RANGE = 1e3
 # Drawing is most of a report's time. With more workloads than this, only the overview is drawn.
 MOST_PLOTTED = 12
 CLOCK_NAMES: dict[Clock, str] = {"kernel": "kernel time", "with_transfers": "kernel time plus transfers"}
-
-
-@dataclass
-class Overview:
-    run: Run
-    findings: list[Finding]
-    plot: Plot | None = None
-
-    @property
-    def table(self) -> TextTable:
-        return scores_table(scores(self.findings))
-
-    @property
-    def total(self) -> TextTable:
-        return scores_table(scores(self.findings, by=()))
-
-    @property
-    def suites(self) -> TextTable:
-        return suites_table(self.run.rows)
-
-    @property
-    def failures(self) -> list[str]:
-        broken = (record for record in self.run.all_records if record.is_failure)
-        return list(dict.fromkeys(f"{record.workload}/{record.variant}" for record in broken))
-
-    @property
-    def is_flagged(self) -> bool:
-        return any(found.speedup and found.speedup.flags for found in self.findings)
 
 
 @dataclass
@@ -154,6 +134,7 @@ class Part:
 
 @dataclass
 class WorkloadSection:
+    description: str
     parts: list[Part]
     rungs: list[Rung]
 
@@ -168,7 +149,10 @@ class Sections:
         self.machines = machines_table(runs)
         rungs = rungs_of(runs)
         self.is_brief = len(rungs) > MOST_PLOTTED
-        self.workloads = {name: WorkloadSection([], rungs[name]) for name in sorted(rungs, key=ladder_order)}
+        described = {name: text for each in self.overviews for name, text in each.descriptions.items()}
+        self.workloads = {
+            name: WorkloadSection(described[name], [], rungs[name]) for name in sorted(rungs, key=ladder_order)
+        }
         for run in runs:
             cases, shapes, sweeps = map(by_workload, (run.rows, run.shape_rows, run.sweep_rows))
             for name in run.workloads:
@@ -178,6 +162,7 @@ class Sections:
             if row := next((row for row in rung.rows if row.result.timeline), None):
                 title = f"{row.workload} {row.name}, {row.result.case}: timeline"
                 rung.timeline = self._plot(rung.run, title, overlap_text(row), timeline_plot, row)
+        self.gallery.draw()
 
     def _plot(self, run: Run, title: str, caption: str, draw: Callable[..., Axes], *arguments: Any) -> Plot:
         name = title if run is self.runs[0] else f"{run.name} {title}"
@@ -185,10 +170,10 @@ class Sections:
         return self.gallery.add(name, title + whose, caption, draw, *arguments)
 
     def _overview(self, run: Run) -> Overview:
-        section = Overview(run, overview(run))
+        section = Overview(run)
         if any(found.speedup for found in section.findings):
             lines = scores(section.findings, BY_PRECISION)
-            caption = "A mark for the best variant of every case and shape."
+            caption = "A mark for the best variant of every case, and of every further size (a shape) that was timed."
             section.plot = self._plot(run, "Against the best peer", caption, overview_plot, lines)
         return section
 
@@ -260,7 +245,11 @@ class Sections:
         for precision in dict.fromkeys(row.precision for row in rows):
             roof = roofs.gflops[precision]
             parts.append(f"{figure(roof.rate)} GFLOP/s in {precision} ({roof.source})")
-        caption = f"On {device}. Each roof is the best rate that anything in this run reached: {'; '.join(parts)}."
+        caption = (
+            f"How near each variant comes to what {device} can do: under the slope, memory limits a kernel, and under "
+            "the flat, arithmetic. A mark that would cover another is moved aside, along a thin line. "
+            f"Each roof is the best rate that anything in this run reached: {'; '.join(parts)}."
+        )
         if len({(row.result.case, row.result.bytes) for row in rows}) > len(best) - len(too_slow):
             caption += " A narrower type moves fewer bytes, so its points stand to the right of their case's line."
         if too_slow:
@@ -294,22 +283,23 @@ def write_report(runs: Sequence[Run], folder: Path, pdf: bool = False) -> list[P
     if pdf:
         from kernel_ladder.report.pdf import write_pdf
 
-        written.append(write_pdf(sections, folder / "report.pdf"))
+        # It is handed in, so it holds only the user's own work, and no local path.
+        own = [without_local_paths(run) for run in runs if not run.is_reference]
+        written.append(write_pdf(sections if own == list(runs) else Sections(own), folder / "report.pdf"))
     return written
 
 
 def render_page(template: str, **values: Any) -> str:
     helpers = (
-        *(tally, notices, findings_table, loops_table),
+        *(tally, notices, reason_of, terms_in, all_results_table, findings_table, loops_table, summary_csv),
         *(device_facts, build_facts, run_versions, data_hashes, rerun_commands, mixed_settings, resolved_config),
     )
     values |= {helper.__name__: helper for helper in helpers}
-    values |= {"TERMS": TERMS, "NOTICE_ORDER": NOTICE_ORDER, "SUITES_NOTE": SUITES_NOTE}
-    return render(template, FLAG_NOTE=FLAG_NOTE, OLDER_RULE=OLDER_RULE, **values)
+    values |= {"INTRODUCTION": INTRODUCTION, "TERMS": TERMS, "NOTICE_ORDER": NOTICE_ORDER, "SUITES_NOTE": SUITES_NOTE}
+    return render(template, OLDER_RULE=OLDER_RULE, glossary=Glossary(), script=page_script(), **values)
 
 
 def write_page(sections: Sections, folder: Path, on_site: bool = False) -> Path:
-    sections.gallery.draw()
     page = render_page("report.html", runs=sections.runs, sections=sections, on_site=on_site)
     sections.gallery.save(folder / "plots")
     write_text(folder / "index.html", page)

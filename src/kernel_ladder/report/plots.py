@@ -15,12 +15,16 @@ from kernel_ladder.report.canvas import (
     ALARM,
     FAINT,
     INK,
+    LINE,
     MARKERS,
     PLOT_HEIGHT,
+    RIGHT,
+    WIDTH,
     Looks,
     canvas,
     clipped,
     dot,
+    free_place,
     interval,
     key,
     label_right,
@@ -29,8 +33,11 @@ from kernel_ladder.report.canvas import (
     log_axis,
     mark_style,
     names_by_device,
+    names_width,
     number_tick,
+    point_at,
     rate_tick,
+    text_inches,
     time_label,
     time_tick,
     times_tick,
@@ -39,19 +46,20 @@ from kernel_ladder.report.canvas import (
 from kernel_ladder.report.findings import Finding, Roofs, leads, swept_parameter, swept_value
 from kernel_ladder.report.rows import Row, Speedup, grouped, time_cell
 from kernel_ladder.report.tables import WORDS, speedup_cell
-from kernel_ladder.report.text import duration, figure
+from kernel_ladder.report.text import duration, figure, memory, span
 from kernel_ladder.spec.precision import PRECISIONS
 
 STYLES = {"faster": ("#0B6BB0", "o"), "tie": ("#8A8A8A", "s"), "slower": (ALARM, "v"), "no evidence": (FAINT, "x")}
-MEAN: dict[str, Any] = {"marker": "|", "color": INK, "markersize": 15, "markeredgewidth": 2, "linestyle": ""}
+MEAN: dict[str, Any] = {"marker": "|", "color": INK, "markersize": 9, "markeredgewidth": 1.6, "linestyle": ""}
 AXIS = "speed-up over the best peer (log scale)"
 MOST_LINES = 30
+SMALL_MARK, MARK_INCHES = 4.0, 0.072  # in points, and the room that it takes
 
 TRANSFER_COLOUR = "#D4D4D4"
 
 SPAN_COLOURS = {"upload": "#88CCEE", "kernel": "#332288", "download": "#EE7733"}
 
-LEFT = 0.9
+LEFT, ROOFLINE_HEIGHT = 0.9, 3.9
 Points = list[tuple[float, float]]
 
 
@@ -59,18 +67,22 @@ def overview_plot(title: str, scores: pd.DataFrame) -> Axes:
     """A mark for every finding, and a line for each score."""
     speedups = [found.speedup for own in scores["findings"] for found in own if found.speedup]
     if len(scores) > MOST_LINES:
-        return _in_order(title, speedups)
-    legend = [*_keys(speedups), key("geometric mean", **MEAN | {"markersize": 9})]
-    axes, places = listing(title, {"": list(scores.index)}, legend, line=0.29)
+        return _in_order(title, [found for own in scores["findings"] for found in own])
+    legend = [*_keys(speedups), key("geometric mean", **MEAN)]
+    # Each mark moves up or down until it covers no other, and its line grows to hold them.
+    values = [0.5, 2, *(speedup.value for speedup in speedups)]
+    inches_an_octave = (WIDTH - RIGHT - names_width(scores.index)) / (1.12 * log2(max(values) / min(values)))
+    swarms = {label: _swarm(own, inches_an_octave) for label, own in scores["findings"].items()}
+    heights = {str(label): 0.5 + 2 * max([0.25, *map(abs, swarm.values())]) for label, swarm in swarms.items()}
+    axes, places = listing(title, {"": list(scores.index)}, legend, heights=heights)
     _frame(axes, speedups)
     for label, score in scores.iterrows():
-        y = places["", str(label)]
-        axes.axhline(y + 0.5, color="#E4E4E4", linewidth=0.6, zorder=1)
-        own = sorted((found.speedup for found in score["findings"] if found.speedup), key=lambda each: each.value)
-        for place, speedup in enumerate(own):
-            _mark(axes, speedup.value, y + (0, -0.24, 0.24)[place % 3], speedup)  # Neighbours do not cover each other.
+        y, half = places["", str(label)], heights[str(label)] / 2
+        axes.axhline(y + half, color="#E4E4E4", linewidth=0.6, zorder=1)
+        for found, shift in swarms[label].items():
+            _mark(axes, found, y + shift)
         if score["mean"]:
-            axes.plot([score["mean"]], [y], zorder=5, **MEAN)
+            axes.plot([score["mean"]] * 2, [y - 0.42, y + 0.42], color=INK, linewidth=1.6, zorder=3)
         if absent := [f"{score[word]} with {word}" for word in ("no variant", "no peer") if score[word]]:
             _margin_note(axes, y, ", ".join(absent))
     return axes
@@ -90,15 +102,27 @@ def findings_plot(title: str, findings: Sequence[Finding]) -> Axes:
         colour = "#CCCCCC" if speedup.verdict == "no evidence" else STYLES[speedup.verdict][0]
         axes.plot([1, speedup.value], [y, y], color=colour, linewidth=7, solid_capstyle="butt")
         interval(axes, speedup.low, speedup.high, y)
+        point_at(axes, speedup.value, y, _about_finding(found))
         label_right(axes, max(speedup.high, 1), y, speedup_cell(speedup), colour if colour == ALARM else INK)
     return axes
 
 
-def _in_order(title: str, speedups: Sequence[Speedup]) -> Axes:
-    axes = canvas(title, PLOT_HEIGHT, 0.75, _keys(speedups))
-    _frame(axes, speedups)
-    for place, speedup in enumerate(sorted(speedups, key=lambda each: each.value), 1):
-        _mark(axes, speedup.value, place, speedup)
+def _swarm(findings: Sequence[Finding], inches_an_octave: float) -> dict[Finding, float]:
+    """Each mark's shift, in lines."""
+    taken: list[tuple[float, float]] = []
+    across = {found: log2(found.speedup.value) * inches_an_octave for found in findings if found.speedup}
+    return {
+        found: free_place(across[found], 0, taken, MARK_INCHES) / LINE
+        for found in sorted(across, key=across.__getitem__)
+    }
+
+
+def _in_order(title: str, findings: Sequence[Finding]) -> Axes:
+    speedups = {found: found.speedup for found in findings if found.speedup}
+    axes = canvas(title, PLOT_HEIGHT, 0.75, _keys(list(speedups.values())))
+    _frame(axes, speedups.values())
+    for place, found in enumerate(sorted(speedups, key=lambda found: speedups[found].value), 1):
+        _mark(axes, found, place)
     axes.set_ylabel("cases, from the worst")
     return axes
 
@@ -118,11 +142,22 @@ def _frame(axes: Axes, speedups: Iterable[Speedup], room: float = 0.0) -> None:
 def _style(verdict: str, is_flagged: bool = False) -> dict[str, Any]:
     colour, marker = STYLES[verdict]
     fill = "white" if is_flagged else colour
-    return {"color": colour, "marker": marker, "markerfacecolor": fill, "markersize": 4.6, "linestyle": ""}
+    return {"color": colour, "marker": marker, "markerfacecolor": fill, "markersize": SMALL_MARK, "linestyle": ""}
 
 
-def _mark(axes: Axes, x: float, y: float, speedup: Speedup) -> None:
-    axes.plot([x], [y], zorder=4, **_style(speedup.verdict, bool(speedup.flags)))
+def _mark(axes: Axes, found: Finding, y: float) -> None:
+    if speedup := found.speedup:
+        dot(axes, speedup.value, y, _about_finding(found), **_style(speedup.verdict, bool(speedup.flags)))
+
+
+def _about_finding(found: Finding) -> str:
+    sides = " against ".join(f"{row.name} ({time_cell(row)})" for row in (found.own, found.peer) if row)
+    where = f"{found.row.workload} {found.row.result.case}, {found.precision}"
+    return f"{where}: {speedup_cell(found.speedup, True)}, {sides}"
+
+
+def _about(row: Row, value: str) -> str:
+    return f"{row.name}, case {row.result.case}: {value}"
 
 
 def _keys(speedups: Sequence[Speedup]) -> list[Line2D]:
@@ -145,11 +180,17 @@ def ladder_plot(title: str, case: Sequence[Row], looks: Looks) -> Axes:
     for row in shown:
         y = places[row.device_label, row.name]
         if not row.is_timed:
-            text, colour = (f"{duration(row.ms)}, emulated", FAINT) if row.ok else (row.result.status, ALARM)
+            text = (
+                f"{duration(row.ms)}, emulated"
+                if row.ok
+                else row.result.status.replace("checked", "checked, not timed")
+            )
+            colour = FAINT if row.result.status in ("ok", "checked") else ALARM
             axes.text(0.01, y, text, transform=axes.get_yaxis_transform(), va="center", color=colour)
             continue
         axes.plot([axes.get_xlim()[0], row.ms], [y, y], color=looks[row.name].colour, linewidth=2.5, alpha=0.35)
-        dot(axes, row.ms, y, looks[row.name])
+        about = _about(row, f"{time_cell(row)} ({span(row.timing().low_ms, row.timing().high_ms)})")
+        dot(axes, row.ms, y, about, **mark_style(looks[row.name]))
         interval(axes, row.timing().low_ms, row.timing().high_ms, y)
         label_right(axes, row.timing().high_ms, y, time_cell(row))
     return axes
@@ -171,6 +212,10 @@ def transfers_plot(title: str, case: Sequence[Row], looks: Looks) -> Axes:
         y, end = places[row.device_label, row.name], min(total, longest)
         axes.barh(y, end, 0.66, color=TRANSFER_COLOUR, linewidth=0)
         axes.barh(y, min(row.ms, end), 0.66, color=looks[row.name].colour, linewidth=0)
+        parts = (
+            f"kernel {duration(row.ms)}, transfers {duration(total - row.ms)}, end to end {duration(wholes.get(row))}"
+        )
+        point_at(axes, end, y, _about(row, parts))
         if row in wholes and wholes[row] <= longest:
             axes.plot([wholes[row]], [y], marker="|", color=INK, markersize=11, markeredgewidth=1.6)
             end = max(end, wholes[row])
@@ -188,11 +233,9 @@ def speedups_plot(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     log_axis(axes, "x", [1, *ends], "speed-up over cpu (log scale)", times_tick, room=0.06)
     axes.axvline(1, color=FAINT, linewidth=0.9, zorder=1)
     for row, ratio in ratios.items():
-        # The cases of one variant are staggered, so that their intervals do not run together.
-        y = places[row.device_label, row.name] + 0.6 * (
-            (list(markers).index(row.result.case) + 0.5) / len(markers) - 0.5
-        )
-        dot(axes, ratio.value, y, looks[row.name], markers[row.result.case])
+        y = places[row.device_label, row.name] + _stagger(row, markers)
+        about = _about(row, f"{speedup_cell(ratio)} over cpu")
+        dot(axes, ratio.value, y, about, **mark_style(looks[row.name], markers[row.result.case]))
         interval(axes, ratio.low, ratio.high, y)
     return axes
 
@@ -201,17 +244,26 @@ def errors_plot(title: str, rows: Sequence[Row], looks: Looks) -> Axes:
     markers, legend = _case_markers(rows)
     classes = grouped(rows, lambda row: row.precision)
     groups = {f"declared {name}": ladder_names(classes[name]) for name in PRECISIONS if name in classes}
-    axes, places = listing(title, groups, legend)
+    axes, places = listing(title, groups, legend, line=0.3)
     values = [row.result.error for row in rows if row.result.error]
     log_axis(axes, "x", values, "largest error ÷ scale of the data (log scale)", lambda value: f"{value:.0e}")
     for (name, precision), own in grouped(rows, lambda row: (row.name, row.precision)).items():
         y = places[f"declared {precision}", name]
         for row in own:
             if row.result.error:
-                dot(axes, row.result.error, y, looks[name], markers[row.result.case])
+                about, style = (
+                    _about(row, f"error {row.result.error:.1e}"),
+                    mark_style(looks[name], markers[row.result.case]),
+                )
+                dot(axes, row.result.error, y + _stagger(row, markers), about, **style | {"markersize": SMALL_MARK})
         if not any(row.result.error for row in own):
             axes.text(0.01, y, "no error", transform=axes.get_yaxis_transform(), va="center", color=FAINT)
     return axes
+
+
+def _stagger(row: Row, markers: dict[str, str]) -> float:
+    """The cases of one variant each get a part of its line, so that their marks do not run together."""
+    return 0.8 * ((list(markers).index(row.result.case) + 0.5) / len(markers) - 0.5)
 
 
 def _case_markers(rows: Sequence[Row]) -> tuple[dict[str, str], list[Line2D]]:
@@ -237,22 +289,38 @@ def timeline_plot(title: str, row: Row) -> Axes:
 
 
 def roofline_plot(title: str, rows: Sequence[Row], roofs: Roofs, looks: Looks) -> Axes:
-    axes = canvas(title, PLOT_HEIGHT, LEFT, variant_keys(rows, looks))
+    axes = canvas(title, ROOFLINE_HEIGHT, LEFT, variant_keys(rows, looks), right=0.5)
     intensities = {row: (row.result.flops or 0) / (row.result.bytes or 1) for row in rows}
     tops = {row.precision: roofs.gflops[row.precision].rate for row in rows}
     ridges = [rate / roofs.gb_s.rate for rate in tops.values()]
     across = [*intensities.values(), min(ridges) / 3, *(4 * ridge for ridge in ridges)]
     log_axis(axes, "x", across, "arithmetic intensity (FLOP a byte, log scale)", number_tick, room=0.16)
-    upward = [*(row.gflops for row in rows), *tops.values()]
-    log_axis(axes, "y", upward, "rate (FLOP/s, log scale)", rate_tick, room=0.08, room_below=0.25)
     left, right = axes.get_xlim()
-    for rate, precisions in grouped(tops, tops.__getitem__).items():
-        corner, label = rate / roofs.gb_s.rate, ", ".join(precisions)
-        axes.plot([left, corner, right], [left * roofs.gb_s.rate, rate, rate], color=INK, linewidth=1.1)
-        axes.annotate(label, (right, rate), xytext=(-3, 5), textcoords="offset points", ha="right", size=8.5)
+    columns = _close_together({row.result.case: x for row, x in reversed(intensities.items())}, (right / left) ** 0.045)
+    # The cases' names get a strip of their own under the lowest mark.
+    strip = (0.1 + max(text_inches(clipped(", ".join(cases))) for cases in columns.values())) / ROOFLINE_HEIGHT
+    upward = [*(row.gflops for row in rows), *tops.values()]
+    log_axis(axes, "y", upward, "rate (FLOP/s, log scale)", rate_tick, room_below=1.12 * strip / (1 - strip))
+    bottom, top = axes.get_ylim()
+    for rate in set(tops.values()):
+        axes.plot([left, rate / roofs.gb_s.rate, right], [left * roofs.gb_s.rate, rate, rate], color=INK, linewidth=1.1)
+    level = float("inf")
+    for precision in sorted(tops, key=lambda name: -tops[name]):
+        level = min(tops[precision], level / (top / bottom) ** 0.033)  # a line below the last label, at least
+        label_right(axes, right, level, precision)
+    for x, cases in columns.items():
+        axes.axvline(x, color=FAINT, linewidth=0.5, linestyle=":")
+        place: dict[str, Any] = {"textcoords": "offset points", "rotation": 90, "ha": "right", "size": 8}
+        axes.annotate(clipped(", ".join(cases)), (x, bottom), (-1, 3), color=FAINT, **place)
+    taken: list[tuple[float, float]] = []
+    to_inches = axes.transData + axes.figure.dpi_scale_trans.inverted()
     for row, intensity in intensities.items():
-        dot(axes, intensity, row.gflops, looks[row.name])
-    _name_columns(axes, {row.result.case: intensity for row, intensity in reversed(intensities.items())})
+        x, y = to_inches.transform((intensity, row.gflops))
+        # Only to the right, so that no mark is moved above the slope.
+        aside = to_inches.inverted().transform((x + free_place(y, x, taken, 1.25 * MARK_INCHES, [1]), y))[0]
+        axes.plot([intensity, aside], [row.gflops] * 2, color=FAINT, linewidth=0.4)
+        about = _about(row, f"{figure(row.gflops)} GFLOP/s at {figure(intensity)} FLOP a byte")
+        dot(axes, aside, row.gflops, about, **mark_style(looks[row.name]) | {"markersize": 1.15 * SMALL_MARK})
     return axes
 
 
@@ -263,6 +331,8 @@ def learning_plot(title: str, case: Sequence[Row], score: str, looks: Looks) -> 
     lines = {row: [(point["round"] * row.ms, factor * point[score]) for point in row.result.curve] for row in case}
     for row, points in lines.items():
         _line(axes, points, row, looks)
+        for ms, value in points:
+            point_at(axes, ms, value, _about(row, f"{score} {value:.4g} after {duration(ms)}"))
     across, upward = zip(*(point for points in lines.values() for point in points), strict=True)
     log_axis(axes, "x", across, "training time (kernel time, log scale)", time_tick)
     if score == "accuracy":
@@ -320,6 +390,10 @@ def _sweep(
     axes = canvas(title, PLOT_HEIGHT, LEFT, legend)
     for row, line in lines.items():
         _line(axes, line, row, looks)
+    for row in drawn:
+        size = f", {memory(row.result.memory_bytes)}" if row.result.memory_bytes else ""
+        rate = f", {figure(row.gflops)} GFLOP/s" if row.gflops else ""
+        point_at(axes, swept_value(row) or 0, height(row), _about(row, time_cell(row) + rate + size))
     for x, y in stops:
         axes.plot([x], [y], **cross)
     if values[0] > 0:
@@ -339,16 +413,10 @@ def _line(axes: Axes, points: Points, row: Row, looks: Looks) -> None:
     sns.lineplot(x=across, y=upward, ax=axes, estimator=None, legend=False, **style)
 
 
-def _name_columns(axes: Axes, columns: dict[str, float]) -> None:
-    """Write each case's name beside its column of points. Cases too close to tell apart share a label."""
-    left, right = axes.get_xlim()
-    labels: list[tuple[float, list[str]]] = []
-    for case, x in sorted(columns.items(), key=lambda column: column[1]):
-        if labels and x / labels[-1][0] < (right / left) ** 0.04:
-            labels[-1][1].append(case)
-        else:
-            labels.append((x, [case]))
-    for x, cases in labels:
-        axes.axvline(x, color=FAINT, linewidth=0.5, linestyle=":")
-        place: dict[str, Any] = {"xycoords": axes.get_xaxis_transform(), "textcoords": "offset points"}
-        axes.annotate(clipped(", ".join(cases)), (x, 0), (-5, 3), rotation=90, ha="right", size=8, color=FAINT, **place)
+def _close_together(values: dict[str, float], factor: float) -> dict[float, list[str]]:
+    """Names by their value. Those within `factor` of a smaller one share its place, or their labels would collide."""
+    places: dict[float, list[str]] = {}
+    for name in sorted(values, key=values.__getitem__):
+        near = [place for place in places if values[name] < factor * place]
+        places.setdefault(near[0] if near else values[name], []).append(name)
+    return places

@@ -12,17 +12,6 @@ from kernel_ladder.report.text import duration, figure, memory, settings_text
 
 # What belongs to a variant and not to its device.
 BUILD_FACTS = ("compiler", "runtime", "flags", "libraries", "defines", "threads", "pinned")
-TERMS = {
-    "Kernel time": "All the work that each new input needs, from inputs that are on the device. It includes "
-    "preparation, such as repacking them. Work on constants, such as weights, is done once and shown apart. "
-    "Only a result that passed its checks has a time.",
-    "Peer": "A variant that calls someone else's library. The best peer is the fastest on the same device that keeps "
-    "the precision's promise. The variant named cpu is sequential C.",
-    "Win, tie and loss": "A difference that a second run might not repeat is a tie. A time that was disturbed by "
-    "other work is no evidence, and stays out of ranks and means.",
-    "Of limit": "The least time that the device's peak arithmetic and memory rates allow, over the kernel time.",
-    "†": "The figure rests on a flagged time: throttled, disturbed or with few samples.",
-}
 CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
 
 

@@ -62,8 +62,10 @@ class Rung:
     @property
     def gains(self) -> TextTable:
         several = len({row.result.device for row in self.rows if row.ok}) > 1
-        lines = [_gain_line(row, several) for row in self.rows if row.ok]
-        return TextTable.of(lines, ("Kernel time", "Gain", "Its time", "Of limit", "End to end", "Its end to end"))
+        lines = [_gain_line(row, several) for row in self.rows if row.is_timed]
+        return TextTable.of(
+            lines, [heading for line in lines for heading in line if heading not in ("Case", "Rung below")]
+        )
 
     @cached_property
     def differences(self) -> list[Difference]:
@@ -103,27 +105,24 @@ class Rung:
 
 
 def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
-    """By workload, one for each variant's name: from the first run, and then the first part, that ran it."""
+    """By workload, one for each variant's name: from the first run, and then the first part, that timed it."""
     chosen: dict[tuple[str, str], Rung] = {}
     for run in runs:
         for rows in grouped(run.all_rows, lambda row: id(row.record)).values():
             record = rows[0].record
             other = chosen.get((record.workload, record.variant))
-            if other is None or other.record.status == "skipped" != record.status:
+            if other is None or _knowledge(record) > _knowledge(other.record):
                 chosen[record.workload, record.variant] = Rung(run, record, rows)
     in_order = sorted(chosen.values(), key=lambda rung: (rung.record.peer, rung.record.rung))
     return grouped(in_order, lambda rung: rung.record.workload)
 
 
+def _knowledge(record: Record) -> int:
+    return {"skipped": 0, "checked": 1}.get(record.status, 2)
+
+
 def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
     lower = row.rung_below
-    # Overlap shows only from end to end.
-    wholes = [
-        duration(each.result.end_to_end.median_ms)
-        if each and each.result.end_to_end and row.result.timeline
-        else MISSING
-        for each in (row, lower)
-    ]
     return {
         "Case": case_label(row) + (f" on {row.result.device}" if names_device else ""),
         "Kernel time": time_cell(row),
@@ -131,9 +130,20 @@ def _gain_line(row: Row, names_device: bool) -> dict[str, str]:
         "Rung below": rival_cell(lower, row.precision),
         "Its time": time_cell(lower),
         "Of limit": percent(row.share_of_limit),
-        "End to end": wholes[0],
-        "Its end to end": wholes[1],
+        **_end_to_end_cells(row),
     }
+
+
+def _end_to_end_cells(row: Row) -> dict[str, str]:
+    """A rung that overlaps copies with kernels mostly pins its memory too. Each change gets its own measured saving."""
+    own, lower = row.result, row.rung_below.result if row.rung_below and row.rung_below.moves_data else None
+    if not (own.timeline and own.end_to_end and own.transfer):
+        return {}
+    cells = {"End to end": duration(own.end_to_end.median_ms), "Its end to end": MISSING, "Faster copies save": MISSING}
+    if lower and lower.end_to_end and lower.transfer:
+        cells["Its end to end"] = duration(lower.end_to_end.median_ms)
+        cells["Faster copies save"] = duration(max(lower.transfer.median_ms - own.transfer.median_ms, 0))
+    return cells | {"Overlap saves": duration(max(row.with_transfers_ms - own.end_to_end.median_ms, 0))}
 
 
 def _reason(record: Record, profile: Profile) -> str:
@@ -156,7 +166,8 @@ def overlap_text(row: Row) -> str:
     parts = ", ".join(f"{kind}s {duration(ms)}" for kind, ms in busy.items())
     return (
         f"One pass, from the device's events: {parts}. They add up to {duration(sum(busy.values()))}, "
-        f"and took {duration(whole)} from first to last."
+        f"and took {duration(whole)} from first to last. Kernels that run side by side each take longer, so the "
+        "table has what overlap really saves. Copies become faster for another reason, such as pinned memory."
     )
 
 

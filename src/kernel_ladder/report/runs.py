@@ -78,7 +78,7 @@ class Run:
 
     @property
     def has_gpu(self) -> bool:
-        return any(row.kind == "gpu" for row in self.all_rows)
+        return any(row.kind == "gpu" and row.result.status != "checked" for row in self.all_rows)
 
     @property
     def uses_older_rule(self) -> bool:

@@ -27,7 +27,7 @@ SUMMARY_COLUMNS = (
 
 BY_PRECISION = ("workload", "precision")
 FINDING_COLUMNS = ["finding", "workload", "precision", "class", "outcome", "speedup", "flagged"]
-OUTCOMES = ["faster", "tie", "slower", "no variant", "no peer", "no evidence"]
+DECIDED, UNDECIDED = ["faster", "tie", "slower"], ["no variant", "no peer", "no evidence"]
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 SUITE_PEERS = ("eager", "compiled")
@@ -88,9 +88,9 @@ def scores(findings: Iterable[Finding], by: Sequence[str] = ("workload",)) -> pd
     each["label"] = each[list(by)].agg(", ".join, axis=1) if by and len(each) else "All"
     each["place"] = each["workload"].factorize()[0]
     each = each.sort_values(["place", "class"], kind="stable")
-    decided = each[each["outcome"].isin(["faster", "tie", "slower"])].sort_values("speedup", kind="stable")
+    decided = each[each["outcome"].isin(DECIDED)].sort_values("speedup", kind="stable")
     lines = each.groupby("label", sort=False).agg(findings=("finding", list))
-    counts = pd.crosstab(each["label"], each["outcome"]).reindex(columns=OUTCOMES, fill_value=0)
+    counts = pd.crosstab(each["label"], each["outcome"]).reindex(columns=DECIDED + UNDECIDED, fill_value=0)
     figures = decided.groupby("label").agg(
         mean=("speedup", geometric_mean), worst=("finding", "first"), flagged=("flagged", "any")
     )
@@ -112,7 +112,7 @@ def scores_table(scored: pd.DataFrame) -> TextTable:
                 "Geometric mean": times(score["mean"]) + (f" {FLAG}" if score["flagged"] else ""),
                 "Worst": speedup_cell(worst.speedup if worst else None),
                 "Worst at": Cell(f"{worst.row.workload} {where}" if worst and len(workloads) > 1 else where, "text"),
-                "No verdict": Cell(", ".join(f"{score[word]} {word}" for word in OUTCOMES[3:] if score[word]), "text"),
+                "No verdict": Cell(", ".join(f"{score[word]} {word}" for word in UNDECIDED if score[word]), "text"),
             }
         )
     return TextTable.of(lines, ("Wins", "Ties", "Losses", "Geometric mean", "Worst"))

@@ -7,7 +7,7 @@ from textwrap import shorten
 
 from kernel_ladder.report.findings import Finding, Loss, against_peers, notices
 from kernel_ladder.report.rows import FLAG, Row, Speedup, by_device, fastest, load_records, make_rows, time_cell
-from kernel_ladder.report.runs import Profile
+from kernel_ladder.report.runs import Profile, Run
 from kernel_ladder.report.text import (
     MISSING,
     Cell,
@@ -18,6 +18,7 @@ from kernel_ladder.report.text import (
     opening,
     percent,
     print_table,
+    reason_of,
     sizes_text,
     span,
     times,
@@ -89,16 +90,53 @@ def results_table(case: Sequence[Row]) -> TextTable:
             if row.ok:
                 line |= _measured(row, *best)
             else:
-                reason = opening(row.result.reason)
-                line["Precision"] = Cell(f"{row.result.status}: {reason}", "failed", ("notices",))
+                reason = opening(reason_of(row.result))
+                style = "no-evidence" if row.result.status == "checked" else "failed"
+                line["Precision"] = Cell(f"{row.result.status}: {reason}", style, ("notices",))
             lines.append(line)
     return TextTable.of(lines, [heading for line in lines for heading in list(line)[2:]])
+
+
+def all_results_table(run: Run) -> TextTable:
+    """A line for each of the run's rows, in their order, as summary.csv has."""
+    best = {found.own for found in against_peers(run.rows) + against_peers(run.shape_rows)}
+    lines = []
+    for row in run.all_rows:
+        is_peer = row.record.peer
+        speedup = row.speedup_over(row.best_peer) if row.best_peer and not is_peer else None
+        if speedup:
+            verdict = Cell(WORDS[speedup.verdict], speedup.verdict.replace(" ", "-"))
+        elif row.ok:
+            verdict = Cell("emulated" if not row.is_timed else "ok" if is_peer else "no peer")
+        else:
+            verdict = Cell(row.result.status, row.result.status, note=opening(reason_of(row.result)))
+        lines.append(
+            {
+                "Variant": variant_cell(row),
+                "Workload": row.workload,
+                "Case": row.result.case,
+                "Verdict": verdict,
+                "vs peer": speedup_cell(speedup),
+                "Kernel time": time_cell(row if row.is_timed else None),
+                "Precision": row.precision,
+                "Role": "peer" if is_peer else "best" if row in best else "rung",
+                "Best peer": Cell(row.best_peer.name if speedup and row.best_peer else MISSING, "text"),
+                "Device": Cell(row.result.device or MISSING, "text"),
+            }
+        )
+    return TextTable.of(lines, ("vs peer", "Kernel time"))
+
+
+def terms_in(table: TextTable) -> list[str]:
+    """What a reader of this table may need explained."""
+    is_flagged = any(FLAG in cell + getattr(cell, "detail", "") for cells in table.rows for cell in cells)
+    return [*table.headings, *([FLAG] if is_flagged else [])]
 
 
 def profile_table(profiles: Sequence[Profile]) -> TextTable:
     """Each profile's kernels under a heading. A counter that the profiler could not read is a dash."""
     counts = {"Launches": "launches", "Registers": "registers", "Spilled bytes": "spill_bytes"}
-    shares = {"Occupancy": "occupancy", "Memory": "memory_share", "Compute": "compute_share"}
+    shares = {"Occupancy": "occupancy", "Of memory ceiling": "memory_share", "Of compute ceiling": "compute_share"}
     lines: list[dict[str, str]] = []
     for profile in profiles:
         lines.append({"Kernel": f"{profile['variant']}, case {profile['case']}, on {profile['device']}"})

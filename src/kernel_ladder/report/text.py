@@ -76,6 +76,10 @@ def settings_text(value: Any) -> str:
     return ("yes" if value else "no") if isinstance(value, bool) else str(value)
 
 
+def reason_of(result: Result) -> str:
+    return result.reason or ("right on an emulator, and so not timed" if result.status == "checked" else "")
+
+
 def sizes_text(result: Result) -> str:
     """A version 1 result, or one that never reached a device, has only its parameters."""
     return settings_text(result.sizes or result.parameters)
@@ -87,10 +91,11 @@ class Cell(str):
     style: str  # a class of style.css
     place: tuple[str, ...]  # what it links to, as `markup.anchor` takes it
     note: str  # shown under the pointer
+    detail: str  # a second, fainter line
 
-    def __new__(cls, text: str, style: str = "", place: tuple[str, ...] = (), note: str = "") -> Self:
+    def __new__(cls, text: str, style: str = "", place: tuple[str, ...] = (), note: str = "", detail: str = "") -> Self:
         cell = super().__new__(cls, text)
-        cell.style, cell.place, cell.note = style, place, note
+        cell.style, cell.place, cell.note, cell.detail = style, place, note, detail
         return cell
 
 
@@ -158,14 +163,8 @@ def heading(record: Record, result: Result) -> str:
 
 def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     kernel = result.kernel
-    if result.status == "checked":
-        error = (
-            [] if result.error is None else [("error", f"{result.error:.2g} ({result.precision or record.precision})")]
-        )
-        notes = [("note", note) for note in (result.reason, *result.flags) if note]
-        return [("kernel", "not timed: it gave the right answers on an emulator"), *error, *notes]
     if kernel is None:
-        return [("reason", result.reason)]
+        return [("reason", reason_of(result))]
     lines = [("kernel", _spread(kernel) + ("" if result.unit == "call" else f", for each {result.unit}"))]
     if result.preparation and result.compute:
         lines += [("preparation", _spread(result.preparation)), ("compute", _spread(result.compute))]
