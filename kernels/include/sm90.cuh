@@ -160,6 +160,11 @@ __device__ inline void cp_async_bulk(void* shared, const void* global, uint32_t 
                  : "memory");
 }
 
+// Starts to bring such bytes into L2. It needs no barrier.
+__device__ inline void cp_async_bulk_prefetch_l2(const void* global, uint32_t bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(global), "r"(bytes));
+}
+
 // What the host's `device.tensor_map` returns. Take it as a `const __grid_constant__` parameter.
 struct alignas(64) TensorMap {
     uint64_t opaque[16];
