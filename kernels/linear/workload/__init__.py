@@ -13,7 +13,7 @@ import kernel_ladder as kl
 from .classifier import padded_pixels, train
 from .packing import GROUP, dequantise, quantise
 
-LIMITS = {"m": 2**20, "n": 2**20, "k": 2**18}
+LIMITS = {"m": 2**19, "n": 2**19, "k": 2**18}
 LAYERS = [(4096, 4096), (14336, 4096), (4096, 14336), (8192, 8192)]  # n, k
 # (m, n, k): one row, and then rows, columns and groups that fill no tile.
 CHECK_SHAPES = ((1, 72, 384), (5, 203, 2432), (77, 136, 640))
