@@ -8,7 +8,7 @@ TOOLKIT_BIN := $(or $(CUDA_HOME),/usr/local/cuda)/bin
 HAS_CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && PATH="$$PATH:$(TOOLKIT_BIN)" command -v nvcc)
 SETUP := .venv/has-base $(if $(HAS_CUDA),.venv/has-cuda) $(if $(EXTRAS),.venv/has-$(EXTRAS))
 # The project with these extras, each in the form that suits the driver.
-fitting = .[$$($(BIN)/python -c 'from kernel_ladder.backends.cuda.extras import fitting_extra; \
+fitting = .[$$($(BIN)/python -c 'from kernel_ladder.backends.extras import fitting_extra; \
 	print(*map(fitting_extra, "$(1)".split(",")), sep=",")')]
 
 .PHONY: run test setup lint lock

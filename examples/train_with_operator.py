@@ -6,9 +6,9 @@ import sys
 import torch
 from torch import nn
 
+from kernel_ladder.config import load_config
 from kernel_ladder.data import load_dataset
 from kernel_ladder.operators import normalize
-from kernel_ladder.spec.config import load_config
 
 BATCH_SIZE = 600
 

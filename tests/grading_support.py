@@ -4,8 +4,8 @@ import os
 import subprocess
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.sandbox import bubblewrap_works
 from kernel_ladder.measure.statistics import Timing
 
 

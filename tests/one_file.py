@@ -1,10 +1,9 @@
 """Small workloads and one-file variants, written out for a test."""
 
-from support import make_case, quick_config
+from support import make_case, quick_config, run_variant
 
-from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.workload.cases import find_case
 
 HEAD = "from dataclasses import dataclass\nimport ml_dtypes\nimport numpy as np\nimport kernel_ladder as kl\n"
 DOUBLE = """
@@ -50,10 +49,10 @@ def run_file(folder, name, code, workload=DOUBLE, times=False, **choices):
     config, ladder = quick_config(), write_workload(folder / "ladder", workload)
     (folder / name).write_text(code)
     spec = find_variant(config, ladder, folder / name, **choices)
-    return run_variant(spec, [find_case(config, ladder)], config, Options(times=times)).results[0]
+    return run_variant(spec, [find_case(config, ladder)], config, timed=times).results[0]
 
 
 def run_gemm(path, **changes):
     config = quick_config(**changes)
     spec = find_variant(config, "gemm", path)
-    return run_variant(spec, [make_case("gemm", **SMALL_GEMM)], config, Options(times=False)).results[0]
+    return run_variant(spec, [make_case("gemm", **SMALL_GEMM)], config, timed=False).results[0]

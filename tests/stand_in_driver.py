@@ -1,13 +1,14 @@
 """Stand-ins for NVIDIA's driver, so that cards and drivers that we do not have can be opened. No kernel runs."""
 
 import ctypes
+import sys
 from dataclasses import dataclass, field
 from itertools import count
 
 import pynvml
 import pytest
 
-from kernel_ladder.backends.cuda import nvml
+from kernel_ladder.backends.cuda import cards as nvml
 
 
 @dataclass
@@ -50,7 +51,10 @@ def plug_in_nvml(monkeypatch, *cards):
         answers[f"nvmlDeviceGet{name}"] = lambda *_: given(pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED))
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
-    monkeypatch.setattr(nvml, "inventory", nvml.inventory.__wrapped__)
+    uncached = getattr(nvml.inventory, "__wrapped__", nvml.inventory)
+    for module in [module for name, module in sys.modules.items() if name.startswith("kernel_ladder.backends")]:
+        if hasattr(module, "inventory"):
+            monkeypatch.setattr(module, "inventory", uncached)
 
 
 def plug_in(monkeypatch, card):

@@ -3,8 +3,8 @@
 from support import REPOSITORY, quick_config
 
 from kernel_ladder.files import write_text
-from kernel_ladder.spec.scaffold import starter_files
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.starter import starter_files
 
 C_WITH_HOST = REPOSITORY / "tests/authoring/released/copied_c"
 

@@ -1,6 +1,5 @@
 """Plain helpers that tests of every part share."""
 
-import re
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -9,27 +8,26 @@ from pathlib import Path
 
 import pytest
 
-from kernel_ladder.backends import cuda
-from kernel_ladder.backends.cuda.target import nvcc_version
-from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
-from kernel_ladder.measure.profiling import MissingTool
-from kernel_ladder.measure.profiling.sanitizer import CLEAN, sanitize
-from kernel_ladder.measure.task import Task
-from kernel_ladder.measure.trial import check_once
+from kernel_ladder.backends import BACKENDS, cuda
+from kernel_ladder.backends.cuda.nvcc import nvcc_version
+from kernel_ladder.config import load_config
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.measure.candidate import Policy
+from kernel_ladder.measure.checks import check_once
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.config import load_config
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.profile import MissingTool
+from kernel_ladder.profile.sanitizers import CLEAN, sanitize
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.variant.tuning import tuned
+from kernel_ladder.workload.cases import find_case
+from kernel_ladder.workload.oracle import Oracle
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 # Builds and references are keyed by content, so every test can share them with the pipeline.
 CACHE_DIR = str(REPOSITORY / "results" / ".cache")
-# The only reasons for which a kernel's test may skip: this machine lacks a tool, a library or a device.
-ABSENT = re.compile(
-    r"not installed|was not found|was found|no .*(platform|device|compiler)|needs (compute capability|nvcc|CUDA)"
-    rf"|{BROKEN_COMPILER} .*newer OpenCL runtime"
-)
+# The only causes for which a kernel's test may skip: this machine lacks a tool, a library or a device.
+ABSENT = ("no_gpu", "not_installed", "broken_compiler")
 QUICK = {"cache_dir": CACHE_DIR, "exclusive": False, "tolerated_load": 4096, "time_budget_s": 0.005}
 needs_nvcc = pytest.mark.skipif(nvcc_version() is None, reason="nvcc is not installed")
 
@@ -42,8 +40,13 @@ def make_case(workload, case=None, **parameters):
     return find_case(quick_config(), workload, case).changed(parameters)
 
 
-def make_task(workload, case=None, **parameters):
-    return Task(make_case(workload, case, **parameters), quick_config())
+def make_oracle(workload, case=None, **parameters):
+    return Oracle(make_case(workload, case, **parameters), quick_config())
+
+
+def run_variant(spec, cases, config, **policy):
+    """Forced, since the tests share a cache, which would remember a variant that is wrong now and then."""
+    return Engine(config, Policy(**{"force": True, **policy})).measure([spec], cases)[0]
 
 
 def course_file(relative):
@@ -79,35 +82,34 @@ def variants(workload=None, backend=None):
         pytest.param(
             spec,
             id=f"{spec.workload}-{spec.name}",
-            marks=[pytest.mark.gpu] if BACKENDS[spec.backend].needs_gpu else [],
+            marks=[pytest.mark.gpu] if BACKENDS[spec.backend].gpu == "needed" else [],
         )
         for spec in list_variants(quick_config(), workload)
         if backend in (None, spec.backend)
     ]
 
 
-def assert_correct(spec, tasks, config=None, declines=lambda task: False):
-    """Check a variant on every task. It must decline those for which `declines` is true, and no others."""
-    assert not all(map(declines, tasks)), "no task would be checked"
+def assert_correct(spec, oracles, config=None, declines=lambda oracle: False):
+    """Check a variant on every oracle. It must decline those for which `declines` is true, and no others."""
+    assert not all(map(declines, oracles)), "no oracle would be checked"
     with Worker(spec, config or quick_config()) as worker:
         try:
-            worker.open()
-            worker.ask("build", ceilings=False)
+            worker.build(tuned(spec, worker.open().name, config or quick_config()).defines)
         except Unsupported as error:
-            assert ABSENT.search(str(error)), error
+            assert error.cause in ABSENT or str(error).startswith("needs "), error
             pytest.skip(str(error))
-        for task in tasks:
+        for oracle in oracles:
             try:
-                with pytest.raises(Unsupported) if declines(task) else nullcontext():
-                    check_once(worker, task)
+                with pytest.raises(Unsupported) if declines(oracle) else nullcontext():
+                    check_once(worker, oracle)
             except BaseException as error:
-                error.add_note(f"on {task.describe()}")
+                error.add_note(f"on {oracle.describe()}")
                 raise
 
 
-def assert_sanitizer_clean(spec, tasks, tool):
+def assert_sanitizer_clean(spec, oracles, tool):
     try:
-        finding = sanitize(spec, tasks, quick_config(), tool)
+        finding = sanitize(spec, oracles, quick_config(), tool)
     except MissingTool as error:
         pytest.skip(str(error))
     assert finding == CLEAN, finding

@@ -3,13 +3,10 @@
 import json
 import shlex
 
-from kernel_ladder.paths import ROOT
-
 
 # Snakemake does not track a parameter that takes `threads`, so a change to other config keys makes nothing anew.
 def cnn_files_job(wildcards, threads):
-    start = "import runpy, sys; sys.path.append(sys.argv.pop(1)); runpy.run_module('cnn.workload', run_name='__main__')"
-    return shlex.join(["-c", start, str(ROOT / "kernels"), json.dumps(dict(settings))])
+    return shlex.join(["-m", "kernel_ladder.shipped.cnn.workload", json.dumps(dict(settings))])
 
 
 rule cnn_model:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import Unsupported, Variant, ceil_div
-from kernels.conv.naive.host import THREADS, TILE_HEIGHT, TILE_WIDTH
+
+from .naive.host import THREADS, TILE_HEIGHT, TILE_WIDTH
 
 
 class SparseTiles:

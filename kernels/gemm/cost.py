@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import ceil_div
-from kernels.gemm.placement import GPC_BLOCKS
-from kernels.gemm.plan import SHARED_BYTES, TILE_K, Plan
+
+from .placement import GPC_BLOCKS
+from .plan import SHARED_BYTES, TILE_K, Plan
 
 OVERLAP = 6  # The limits on the main loop are joined by this norm: the largest rules, and a close second still counts.
 GPCS = 8

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.gemm.pad import PaddingHost
-from kernels.gemm.placement import GPC_BLOCKS, MOST_CLUSTERS, first_tiles, gpc_sizes
+
+from .pad import PaddingHost
+from .placement import GPC_BLOCKS, MOST_CLUSTERS, first_tiles, gpc_sizes
 
 TILE_K = 64
 SHARED_BYTES = 227 * 1024

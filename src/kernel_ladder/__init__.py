@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from kernel_ladder.api import BenchResult, bench, check
+    from kernel_ladder.arrays import Arrays, Layout
     from kernel_ladder.data.opening import open_text
     from kernel_ladder.errors import InputError, Unsupported, WrongResult
     from kernel_ladder.files import atomic_path
     from kernel_ladder.operators import operator
-    from kernel_ladder.spec.elementwise import compare
-    from kernel_ladder.spec.host import Arrays, Layout
-    from kernel_ladder.spec.workload import Outcome, Tolerance, Workload, require
+    from kernel_ladder.workload import Outcome, Tolerance, Workload, require
+    from kernel_ladder.workload.compare import compare
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Arrays",
     "BenchResult",
@@ -33,23 +33,23 @@ __all__ = [
     "require",
 ]
 
-# Lightest first. Each is imported on first use, since every job and worker imports this package.
-_HOMES = (
-    "errors",
-    "spec.host",
-    "spec.workload",
-    "spec.elementwise",
-    "files",
-    "data.opening",
-    "api",
-    "operators",
-)
+# Each is imported on first use, since every job and worker imports this package.
+_HOMES = {
+    "errors": ("InputError", "Unsupported", "WrongResult"),
+    "arrays": ("Arrays", "Layout"),
+    "workload": ("Outcome", "Tolerance", "Workload", "require"),
+    "workload.compare": ("compare",),
+    "files": ("atomic_path",),
+    "data.opening": ("open_text",),
+    "api": ("BenchResult", "bench", "check"),
+    "operators": ("operator",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__:
-        modules = (import_module(f"{__name__}.{home}") for home in _HOMES)
-        return next(getattr(module, name) for module in modules if hasattr(module, name))
+    for home, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,27 +1,25 @@
 """`bench` and `check`, for scripts, tests and notebooks. This is public: see docs/python.md."""
 
 import html
-import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from unittest import SkipTest
 
+from kernel_ladder.arrays import Arrays
+from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
-from kernel_ladder.measure.peers import peers_for
+from kernel_ladder.measure.candidate import interactive
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.record import Record, Result, Status
-from kernel_ladder.measure.rounds import run_rounds
-from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import Verdict, verdict
 from kernel_ladder.report.text import against_line, heading, result_lines
-from kernel_ladder.spec.cases import Case, find_case
-from kernel_ladder.spec.config import Config, load_config
-from kernel_ladder.spec.host import Arrays
-from kernel_ladder.spec.ladders import Ladder, ladder_at
-from kernel_ladder.spec.variants import VariantSpec, find_variant, function_variant
-from kernel_ladder.spec.workload import Workload
+from kernel_ladder.variant.finding import find_variant, function_variant, peers_for
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload import Workload
+from kernel_ladder.workload.cases import Case, find_case
+from kernel_ladder.workload.ladders import Ladder, ladder_at
 
 AnyWorkload = Workload | type[Workload] | str | Path
 AnyVariant = Callable[..., Any] | str | Path
@@ -32,7 +30,7 @@ class BenchResult:
     """What came of one variant on one case."""
 
     record: Record
-    peer: Record | None = None  # the fastest one, timed in turn with it
+    peer: Record | None = None  # the fastest one, interleaved with it
     outputs: Arrays = field(default_factory=dict)  # right or wrong
     expected: Arrays = field(default_factory=dict)  # beside a wrong result
 
@@ -86,15 +84,20 @@ def bench(
     precision: str | None = None,
     backend: str | None = None,
     config: Mapping[str, Any] | None = None,
+    force: bool = False,
 ) -> BenchResult:
     """Check and time a function, a file, a folder or a named rung, in a fresh process, beside the workload's peers."""
     case, spec, settings = resolve(workload, variant, precision, backend, config)
-    task = Task(case, settings)
     arrays: tuple[Arrays, Arrays] = {}, {}
-    shared = Options(make_task=lambda *_: task)
-    peers = peers_for(spec, case, settings)
-    options = [_watching(shared, *arrays), *[shared] * len(peers)]
-    own, *others = run_rounds([spec, *peers], case, settings, options, first_decides=True)
+
+    def keep(of: VariantSpec, outputs: Arrays, expected: Arrays) -> None:
+        if not of.peer or of.name == spec.name:
+            arrays[0].update(outputs)
+            arrays[1].update(expected)
+
+    engine = Engine(settings, interactive(force=force, on_outputs=keep))
+    engine.oracle(case)  # Bad input is bad even where the variant would be skipped.
+    own, *others = engine.measure([spec], [case], peers_for(spec, case, settings))
     timed = [(record.worst.kernel.median_ms, record) for record in others if record.worst.kernel]
     return BenchResult(own, min(timed, key=lambda pair: pair[0])[1] if timed else None, *arrays)
 
@@ -106,6 +109,7 @@ def check(
     precision: str | None = None,
     backend: str | None = None,
     config: Mapping[str, Any] | None = None,
+    force: bool = False,
 ) -> None:
     """Every check of the answer, and no timing. Raises AssertionError, or `Unsupported` where it cannot run.
 
@@ -113,7 +117,7 @@ def check(
     """
     __tracebackhide__ = True
     case, spec, settings = resolve(workload, variant, precision, backend, config)
-    record = run_variant(spec, [case], settings, _watching(Options(times=False), {}, {}))
+    [record] = Engine(settings, interactive(timed=False, force=force)).measure([spec], [case])
     message = f"{heading(record, record.worst)}: {record.worst.reason}"
     if record.is_failure:
         raise AssertionError(message)
@@ -126,7 +130,11 @@ class NotChecked(Unsupported, SkipTest):
 
 
 def resolve(
-    workload: AnyWorkload, variant: AnyVariant, precision: str | None, backend: str | None, changes: Config | None
+    workload: AnyWorkload,
+    variant: AnyVariant,
+    precision: str | None,
+    backend: str | None,
+    changes: Mapping[str, Any] | None,
 ) -> tuple[Case, VariantSpec, Config]:
     if isinstance(workload, Workload):
         case = Case.of(workload)
@@ -140,17 +148,3 @@ def resolve(
     if callable(variant):
         return case, function_variant(case.workload, variant, precision or case.precision, backend), config
     return case, find_variant(config, case.ladder, variant, precision, backend).for_case(case), config
-
-
-def _watching(options: Options, outputs: Arrays, expected: Arrays) -> Options:
-    def keep_wrong(got: Arrays, want: Arrays) -> None:
-        outputs.update(got)
-        expected.update(want)
-
-    return replace(
-        options,
-        compiles_without_gpu=True,
-        on_outputs=outputs.update,
-        on_wrong=keep_wrong,
-        on_printed=lambda printed: print(printed, end="", file=sys.stderr),
-    )

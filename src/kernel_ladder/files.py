@@ -15,6 +15,10 @@ from pathlib import Path
 from secrets import token_hex
 from types import ModuleType
 
+import xxhash
+
+from kernel_ladder.paths import KERNELS
+
 SCRATCH_PREFIX = "kernel-ladder-scratch-"
 # No write takes this long, so a partial file of this age is one that a killed run left.
 ABANDONED_S = 6 * 3600
@@ -54,6 +58,11 @@ def scratch_folder() -> Iterator[Path]:
             yield root / "work"
 
 
+def is_disk_full(folder: Path) -> bool:
+    """For checking a claim of that. A program may have deleted what it wrote as it failed."""
+    return shutil.disk_usage(folder).free < 64 << 20
+
+
 def write_text(path: Path, text: str) -> None:
     with atomic_path(path) as partial:
         partial.write_text(text, encoding="utf-8")
@@ -64,20 +73,32 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_digest(path: Path) -> str:
+    """Several times as fast as SHA-256, for noticing a change."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
+
+
 def content_key(*parts: object) -> str:
     """A SHA-256 of JSON-like values that does not depend on the order of their keys."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def import_file(name: str, path: Path) -> ModuleType:
-    """With no bytecode, which would litter a user's folder, and can outlive an edit that keeps the size and second."""
-    loader = SourceFileLoader(name, str(path))
-    found = spec_from_file_location(name, path, loader=loader)
-    assert found is not None
-    module = sys.modules[name] = module_from_spec(found)
+    """A user's file gets `name`, and a shipped one its place in `kernel_ladder.shipped`.
+
+    No bytecode is written, which would litter a user's folder, and can outlive an edit that keeps the size and second.
+    """
     setting, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
+        if path.is_relative_to(KERNELS):
+            parts = path.relative_to(KERNELS).with_suffix("").parts
+            name = ".".join(["kernel_ladder.shipped", *parts]).removesuffix(".__init__")
+        loader = SourceFileLoader(name, str(path))
+        found = spec_from_file_location(name, path, loader=loader)
+        assert found is not None
+        module = sys.modules[name] = module_from_spec(found)
         loader.exec_module(module)
+        return module
     finally:
         sys.dont_write_bytecode = setting
-    return module

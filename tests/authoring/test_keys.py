@@ -3,8 +3,8 @@ from one_file import DOUBLE, write_workload
 from support import quick_config
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.spec.manifest import read_keys
-from kernel_ladder.spec.variants import find_variant, list_variants
+from kernel_ladder.variant.finding import find_variant, list_variants, read_variant
+from kernel_ladder.variant.keys import read_keys
 
 KEYS = {"precision": "fp16", "flags": ["-a", "-b"], "defines": {"TILE": 8}}
 LINES = [
@@ -71,3 +71,27 @@ def test_keys_tell_a_ladders_variants_from_its_helpers(tmp_path):
     ]
     assert (found[1].capability, found[1].specific) == ("7.5", "9.0a")
     assert find_variant(quick_config(), ladder, "slow", backend="torch").backend == "torch"
+
+
+@pytest.mark.parametrize(
+    "line", ['precision: "fp16"', "precision: fp16", "Precision fp16", 'flags: ["-O2"]', "parallel: true", "[define]"]
+)
+def test_a_near_miss_of_a_key_is_refused_with_its_line(tmp_path, line):
+    (tmp_path / "mine.c").write_text(f"// My kernel.\n// {line}\nvoid solve(void) {{}}\n")
+    with pytest.raises(InputError, match=r"mine\.c.*line 2"):
+        read_variant(tmp_path / "mine.c", "gemm")
+
+
+@pytest.mark.parametrize("line", ["Source: lecture", "Idea: use tiles", "precision: as good as it gets", "rung 3"])
+def test_prose_that_starts_like_a_key_is_left_alone(tmp_path, line):
+    (tmp_path / "mine.c").write_text(f"// {line}\nvoid solve(void) {{}}\n")
+    assert read_variant(tmp_path / "mine.c", "gemm").precision == "fp32"
+
+
+@pytest.mark.parametrize(
+    "text", ["a = " + "[" * 100_000, "a" + ".a" * 200_000 + " = 1", "[defines]\na = " + "[" * 200 + "]" * 200], ids=len
+)
+def test_deeply_nested_keys_are_refused(tmp_path, text):
+    (tmp_path / "variant.toml").write_text(text)
+    with pytest.raises(InputError, match=r"variant\.toml.* nested over"):
+        read_variant(tmp_path, "gemm")

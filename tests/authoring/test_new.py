@@ -2,15 +2,14 @@ import re
 
 import pytest
 from one_file import MIXED, write_workload
-from support import assert_correct, make_task, quick_config, run_cli, variants
+from support import assert_correct, make_oracle, quick_config, run_cli, run_variant, variants
 
 from kernel_ladder.cli import new
 from kernel_ladder.errors import InputError
-from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.measure.task import Task
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.sources import source_files
-from kernel_ladder.spec.variants import find_variant, read_variant
+from kernel_ladder.variant.finding import find_variant, read_variant
+from kernel_ladder.variant.spec import source_files
+from kernel_ladder.workload.cases import find_case
+from kernel_ladder.workload.oracle import Oracle
 
 SMALL = {
     "mlp": {"case": "celsius", "epochs": 2},
@@ -29,7 +28,7 @@ def test_a_new_folder_passes_as_it_is(tmp_path, workload, backend):
     new.command(workload, tmp_path / "mine", backend)
     spec = read_variant(tmp_path / "mine")
     assert (spec.workload, spec.backend) == (workload, backend or "cuda")
-    assert_correct(spec, [make_task(workload, **SMALL[workload])])
+    assert_correct(spec, [make_oracle(workload, **SMALL[workload])])
 
 
 def test_a_copy_of_any_variant_has_all_of_its_files_in_its_folder(tmp_path):
@@ -79,7 +78,7 @@ def test_a_copy_of_a_one_file_variant_keeps_its_code_and_keys(tmp_path, name):
     new.command(str(workload), tmp_path / name, rung="theirs")
     copy = find_variant(quick_config(), workload, tmp_path / name)
     assert (copy.peer, copy.precision) == (False, "fp16") and "# Twice.\ndef solve" in copy.host_file.read_text()
-    assert_correct(copy, [Task(find_case(quick_config(), workload), quick_config())])
+    assert_correct(copy, [Oracle(find_case(quick_config(), workload), quick_config())])
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,10 @@ from importlib.util import find_spec
 
 import pytest
 from one_file import DOUBLE, MIXED, run_file, write_workload
-from support import quick_config
+from support import quick_config, run_variant
 
-from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.variants import function_variant
+from kernel_ladder.variant.finding import function_variant
+from kernel_ladder.workload.cases import find_case
 
 LOOP = "for (int i = 0; i < count; ++i) output[i] = 2 * x[i];"
 CUDA_DOUBLE = """

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 import pytest
-from support import assert_correct, make_task, quick_config
+from support import assert_correct, make_oracle, quick_config
 
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.variant.finding import list_variants
 
 SMALL = {
     "mlp": {"case": "celsius", "epochs": 2},
@@ -26,4 +26,4 @@ def test_every_released_folder_is_found():
     "spec", [pytest.param(spec, id=spec.name, marks=[pytest.mark.gpu] * (spec.backend == "cuda")) for spec in SPECS]
 )
 def test_a_released_folder_works_unchanged(spec):
-    assert_correct(spec, [make_task(spec.workload, **SMALL[spec.workload])])
+    assert_correct(spec, [make_oracle(spec.workload, **SMALL[spec.workload])])

@@ -3,15 +3,15 @@
 import pytest
 from pipeline.folders import add_variant, snakemake, statuses, summary_rows
 from starters import write_starter
-from support import QUICK, make_case, needs_nvcc, quick_config, run_cli
+from support import QUICK, make_case, needs_nvcc, quick_config, run_cli, run_variant
 
-from kernel_ladder.backends import c
-from kernel_ladder.backends.cuda import compiler
-from kernel_ladder.backends.openacc import builds
-from kernel_ladder.errors import BROKEN_COMPILER, Unsupported, VariantError
-from kernel_ladder.measure import runner
-from kernel_ladder.spec.variants import find_variant, read_variant
+from kernel_ladder.backends import c, openacc
+from kernel_ladder.backends.cuda.nvcc import report_without_gpu
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.measure.candidate import Candidate
+from kernel_ladder.variant.finding import find_variant, read_variant
 
+BROKEN_COMPILER = "the compiler here fails even on an empty source"
 KERNEL = "__global__ void nothing() {}\nvoid solve() { nothing<<<1, 1>>>(); }\n"
 
 
@@ -31,21 +31,21 @@ def linker(tmp_path, monkeypatch):
 def compile_cuda(folder, text):
     (folder / "mine.cu").write_text(text)
     spec = read_variant(folder / "mine.cu", "gemm", "fp32")
-    return compiler.report_without_gpu(spec, quick_config(cache_dir=str(folder / "cache")))
+    return report_without_gpu(spec, quick_config(cache_dir=str(folder / "cache")))
 
 
-def test_the_pipeline_skips_the_variant_until_the_compiler_is_mended(tmp_path, linker):
+def test_the_pipeline_skips_the_variant_until_the_compiler_is_fixed(tmp_path, linker):
     add_variant(tmp_path, "mine")
     arguments = ["results/twice/mine.json", "--configfile", "test.yaml"]
     assert snakemake(tmp_path, *arguments).returncode == 0
     assert statuses(tmp_path, "mine") == {"small": "skipped", "tall": "skipped"}
-    assert "(error: no linker); mend or replace my-cc" in (tmp_path / "results/twice/mine.json").read_text()
+    assert "(error: no linker); fix or replace my-cc" in (tmp_path / "results/twice/mine.json").read_text()
     linker.touch()
     assert snakemake(tmp_path, *arguments).returncode == 0
     assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
 
 
-def test_a_submission_is_not_run_until_the_compiler_is_mended(tmp_path, linker):
+def test_a_submission_is_not_run_until_the_compiler_is_fixed(tmp_path, linker):
     write_starter(tmp_path / "class/right")
     (tmp_path / "cache").mkdir()
     config = [f"--config={key}={value}" for key, value in {**QUICK, "cache_dir": tmp_path / "cache"}.items()]
@@ -62,9 +62,9 @@ def test_a_submission_is_not_run_until_the_compiler_is_mended(tmp_path, linker):
 
 
 def test_an_offload_compiler_that_cannot_build_our_own_probe(tmp_path, linker, monkeypatch):
-    monkeypatch.setattr(builds, "offload_compiler", lambda: builds.Compiler(c.compiler(), builds.GCC_FLAGS, ()))
+    monkeypatch.setattr(openacc, "offload_compiler", lambda: openacc.Compiler(c.host_compiler(), openacc.GCC_FLAGS, ()))
     with pytest.raises(Unsupported, match=f"{BROKEN_COMPILER} .*no linker"):
-        builds.find_build(None, quick_config(cache_dir=str(tmp_path / "cache")))
+        openacc.find_build(None, quick_config(cache_dir=str(tmp_path / "cache")))
 
 
 @needs_nvcc
@@ -89,16 +89,15 @@ def test_a_variant_that_breaks_the_compiler_itself_still_fails(tmp_path, head, h
 def test_a_mistake_that_comes_before_the_compilers_fault_is_the_variants(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "cc -lno-such-library")
     (tmp_path / "mine.c").write_text("nonsense")
-    record = runner.run_variant(read_variant(tmp_path / "mine.c", "gemm"), [make_case("gemm")], quick_config())
+    record = run_variant(read_variant(tmp_path / "mine.c", "gemm"), [make_case("gemm")], quick_config())
     assert record.status == "failed" and "mine.c:" in record.worst.reason
 
 
 @pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "failed")])
 def test_require_gpu_does_not_pass_over_it(monkeypatch, required, status):
-    def opened_but_not_built(entrant, make_task):
-        entrant.device = "a GPU"
-        raise Unsupported(f"{BROKEN_COMPILER} (nvcc fatal)")
+    def cannot_build(candidate, spec, case):
+        raise Unsupported("nvcc fatal", "broken_compiler")
 
-    monkeypatch.setattr(runner._Entrant, "_worker_and_task", opened_but_not_built)
+    monkeypatch.setattr(Candidate, "_start", cannot_build)
     config = quick_config(require_gpu=required)
-    assert runner.run_variant(find_variant(config, "gemm", "naive"), [make_case("gemm")], config).status == status
+    assert run_variant(find_variant(config, "gemm", "naive"), [make_case("gemm")], config).status == status

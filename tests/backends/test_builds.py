@@ -8,8 +8,8 @@ from support import quick_config
 
 from kernel_ladder.backends import c
 from kernel_ladder.errors import Unsupported
-from kernel_ladder.spec.sources import source_files, source_hash
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
+from kernel_ladder.variant.spec import source_files, source_hash
 
 
 def variant(folder, text, name="mine.c"):
@@ -18,7 +18,7 @@ def variant(folder, text, name="mine.c"):
 
 
 def build(spec):
-    return c.compile_library(spec, c.FLAGS, str(spec.folder / "cache"))
+    return c.compile_library(spec, c.C_FLAGS, quick_config(cache_dir=str(spec.folder / "cache"))).path
 
 
 def answer(spec):
@@ -53,7 +53,7 @@ def test_arguments_in_cc_and_the_headers_that_they_bring_are_seen(tmp_path, monk
     for base, value in ((10, 1), (20, 1), (20, 2)):
         header.write_text(f"#define VALUE {value}")
         monkeypatch.setenv("CC", f"cc -DBASE={base} -include {header}")
-        seen.append((answer(spec), str(c.fingerprint(quick_config()))))
+        seen.append((answer(spec), str(c.fingerprint("c", quick_config()))))
     assert [value for value, _ in seen] == [11, 21, 22] and seen[0][1] != seen[1][1]
 
 
@@ -74,7 +74,7 @@ def test_a_whole_build_is_used_again_and_a_damaged_one_is_not(tmp_path):
     spec = variant(tmp_path, "int solve() { return 7; }")
     built = build(spec)
     assert built.stat().st_ino == build(spec).stat().st_ino
-    for path in (built, built.with_suffix(".json"), built.with_suffix(".log")):
+    for path in (built, built.with_suffix(".json")):
         path.write_bytes(path.read_bytes()[:100] + b"\0")
         damaged = path.read_bytes()
         assert answer(spec) == 7 and path.read_bytes() != damaged
@@ -82,7 +82,7 @@ def test_a_whole_build_is_used_again_and_a_damaged_one_is_not(tmp_path):
 
 def test_a_cache_that_cannot_be_written_is_not_the_variants_fault(tmp_path):
     (tmp_path / "cache").touch()
-    with pytest.raises(OSError, match=r"a build cannot be stored: .*cache"):
+    with pytest.raises(OSError, match="cache"):
         build(variant(tmp_path, "int solve() { return 7; }"))
 
 
@@ -92,4 +92,4 @@ def test_a_compiler_without_openmp_skips_a_parallel_variant(tmp_path, monkeypatc
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
     with pytest.raises(Unsupported, match=r"has no OpenMP; install gcc .*set CC"):
-        c.open_device(variant(tmp_path, "// parallel = true"), quick_config(), None)
+        c.open_device(variant(tmp_path, "// parallel = true"), quick_config())

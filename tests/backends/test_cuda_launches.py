@@ -2,11 +2,10 @@
 
 import pytest
 from one_file import write_workload
-from support import quick_config
+from support import quick_config, run_variant
 
-from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.workload.cases import find_case
 
 # Each launch adds a part of 2x, and is right only if it was made as asked.
 KERNELS = """
@@ -63,5 +62,5 @@ def test_every_kind_of_launch_reaches_its_kernel(tmp_path, build_capability):
     (folder / "host.py").write_text(HOST.replace(">= (9, 0)", "< (0, 0)") if build_capability else HOST)
     (folder / "variant.toml").write_text('backend = "cuda"\ndefines.FIRST = 100')
     spec = find_variant(config, workload, folder)
-    record = run_variant(spec, [find_case(config, workload)], config, Options(times=False))
+    record = run_variant(spec, [find_case(config, workload)], config, timed=False)
     assert record.status == "ok", record.worst.reason

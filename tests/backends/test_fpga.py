@@ -2,13 +2,12 @@ import subprocess
 import sys
 
 import pytest
-from support import course_file, make_case, quick_config
+from support import course_file, make_case, quick_config, run_variant
 
 from kernel_ladder.backends import fpga
 from kernel_ladder.errors import InputError, Unsupported, VariantError
-from kernel_ladder.measure.runner import run_variant
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 pytest.importorskip("pyopencl", reason="PyOpenCL is not installed")
 
@@ -45,9 +44,9 @@ def test_a_missing_binary_is_bad_input(tmp_path):
 
 def test_a_new_binary_changes_the_fingerprint(tmp_path):
     config = quick_config(fpga_binary=str(tmp_path / "cnn.aocx"))
-    absent = fpga.fingerprint(config)
+    absent = fpga.fingerprint("fpga", config)
     (tmp_path / "cnn.aocx").write_bytes(b"bits")
-    assert fpga.fingerprint(config) != absent
+    assert fpga.fingerprint("fpga", config) != absent
 
 
 def test_synthesis_names_what_it_lacks_and_passes_the_board_on(tmp_path, monkeypatch):

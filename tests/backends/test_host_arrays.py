@@ -1,6 +1,6 @@
 import numpy as np
 
-from kernel_ladder.backends.host_arrays import PART_BYTES, fill_bytes, host_digest
+from kernel_ladder.arrays import PART_BYTES, fill_bytes, host_digest
 
 
 def test_every_part_of_a_large_array_is_filled_and_hashed():

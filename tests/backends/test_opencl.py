@@ -4,16 +4,14 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
-from support import make_case, make_task, quick_config, variants
+from support import make_case, make_oracle, quick_config, run_variant, variants
 
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.opencl import installed_runtimes
-from kernel_ladder.errors import BROKEN_COMPILER
-from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.measure.trial import Trial
+from kernel_ladder.measure.checks import Checker
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 pytest.importorskip("pyopencl", reason="PyOpenCL is not installed")
 
@@ -23,10 +21,10 @@ needs_oclgrind = pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgri
 
 def short_run(layers, batch_size, samples):
     parameters = {"dataset": "random", "samples": 300, "init": "kaiming", "learning_rate": 0.01}
-    task = make_task("mlp", layers=layers, batch_size=batch_size, **parameters).check_shapes()[0]
-    task.shape["samples"] = samples
-    vars(task.workload)["variant_shape"] = lambda: task.shape  # Oclgrind is too slow for the usual hundred steps.
-    return task
+    oracle = make_oracle("mlp", layers=layers, batch_size=batch_size, **parameters).check_shapes()[0]
+    oracle.shape["samples"] = samples
+    vars(oracle.workload)["variant_shape"] = lambda: oracle.shape  # Oclgrind is too slow for the usual hundred steps.
+    return oracle
 
 
 def tiny_tasks(workload):
@@ -34,22 +32,22 @@ def tiny_tasks(workload):
     if workload == "mlp":
         return [short_run([19, 7, 3], 1, 2), short_run([19, 7, 3], 2, 3)]
     if workload == "gemm":
-        return [make_task("gemm", "ragged", batch=1, m=m, n=17, k=19) for m in (1, 19)]
+        return [make_oracle("gemm", "ragged", batch=1, m=m, n=17, k=19) for m in (1, 19)]
     if workload == "conv":
-        return [make_task("conv", channels=13, filter_count=9, size=3)]
-    return make_task(workload, count=1).check_shapes()[:1]
+        return [make_oracle("conv", channels=13, filter_count=9, size=3)]
+    return make_oracle(workload, count=1).check_shapes()[:1]
 
 
-def under_oclgrind(spec, tasks, tmp_path, *options):
+def under_oclgrind(spec, oracles, tmp_path, *options):
     """Oclgrind's findings, and the defines that were built. It exits with 0 whatever it finds."""
     log = tmp_path / "oclgrind.log"
     launcher = ["oclgrind", "--data-races", "--check-api", "--log", str(log), *options]
     # Guard bytes would make a small overrun a legal access.
-    with Worker(spec, quick_config(guard_bytes=0), launcher) as worker:
-        assert worker.open()["kind"] == "emulator"
-        defines = worker.ask("build", ceilings=False)["facts"]["defines"]
-        for task in tasks:
-            Trial(worker, task).run_pass()
+    with Worker(spec, quick_config(guard_bytes=0), tool=launcher) as worker:
+        assert worker.open().kind == "emulator"
+        defines = worker.build({})["defines"]
+        for oracle in oracles:
+            Checker(worker, oracle).run_pass()
     return log.read_text(), defines
 
 
@@ -64,7 +62,7 @@ def edited_normalize(tmp_path, old, new):
 def run_small(spec, **changes):
     config = quick_config(**{"opencl_devices": ["pocl"], **changes})
     record = run_variant(spec, [make_case("normalize", count=70_001)], config)
-    if record.status == "skipped" and record.worst.reason.startswith(BROKEN_COMPILER):
+    if record.worst.cause == "broken_compiler":
         pytest.skip(record.worst.reason)
     return record
 
@@ -141,7 +139,7 @@ def test_work_on_the_host_is_on_the_clock(tmp_path):
     toml = folder / "variant.toml"
     toml.write_text(toml.read_text().replace('host = "kernels.normalize.naive.host"', ""))
     (folder / "host.py").write_text(
-        "import time\nfrom kernels.normalize.naive.host import Host as Base\n"
+        "import time\nfrom kernel_ladder.shipped.normalize.naive.host import Host as Base\n"
         "class Host(Base):\n    def compute(self):\n        time.sleep(0.006)\n        super().compute()\n"
     )
     (result,) = run_small(read_variant(folder, "normalize")).results

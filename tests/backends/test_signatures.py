@@ -6,14 +6,13 @@ from importlib.util import find_spec
 
 import pytest
 from one_file import run_gemm
-from support import CACHE_DIR, needs_nvcc, quick_config, write_gemm_variant
+from support import needs_nvcc, quick_config, write_gemm_variant
 
-from kernel_ladder.backends.cuda.compiler import compile_variant, report_without_gpu
+from kernel_ladder.backends.cuda.nvcc import compile_variant, report_without_gpu
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
 from kernel_ladder.backends.signature import find_signature, whole_sizes
-from kernel_ladder.backends.toolchain import built_signatures
 from kernel_ladder.errors import InputError, VariantError
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 USUAL = "void gemm(const float* a, const float* b, float* c, int rows, int n, int k) {"
 TWIN = f"#if 0\n{USUAL.replace('int', 'float')}}}\n#endif\n"
@@ -107,7 +106,7 @@ def kernels(tmp_path):
 
 @needs_nvcc
 def test_cuda_kernels_are_found_by_any_of_their_names(kernels):
-    signatures = built_signatures(compile_variant(kernels, (7, 5), CACHE_DIR))
+    signatures = compile_variant(kernels, (7, 5), quick_config()).signatures
 
     def types(name):
         return [f"{one.dtype}{'*' * one.pointer}" for one in find_signature(signatures, name).parameters]
@@ -123,7 +122,7 @@ def test_cuda_kernels_are_found_by_any_of_their_names(kernels):
 
 @needs_nvcc
 def test_a_template_is_instantiated_on_demand(kernels):
-    signatures = built_signatures(compile_variant(kernels, (7, 5), CACHE_DIR, instance="my::fill<short, 8>"))
+    signatures = compile_variant(kernels, (7, 5), quick_config(), instance="my::fill<short, 8>").signatures
     assert find_signature(signatures, "fill<short, 8>").parameters[0].dtype == "int16"
 
 

@@ -7,7 +7,7 @@ import pytest
 from sample_images import IDX_NAMES, csv_text, digits, write_idx_folder
 
 from kernel_ladder.data import arrays_path, load_dataset
-from kernel_ladder.data.dataset import ARRAYS, write_arrays
+from kernel_ladder.data.dataset import ARRAYS
 from kernel_ladder.errors import InputError
 
 CONFIG = {"label_column": None, "test_fraction": 0.15, "seed": 0}
@@ -134,15 +134,3 @@ def test_each_dataset_has_one_plain_folder_of_its_own():
     folders = {arrays_path(name).parent.name for name in names}
     assert len(folders) == len(names)
     assert all(re.fullmatch(r"\w[\w-]*", folder, re.ASCII) for folder in folders)
-
-
-def test_the_pipelines_arrays_are_read_in_place_of_the_source():
-    arrays = write_idx_folder(FOLDER)
-    original, made = load(), arrays_path("mnist")
-    write_arrays(original, made.parent)
-    dataset = load("MNIST", dataset_arrays={"mnist": str(made)})
-    assert_holds(dataset, arrays)
-    assert (dataset.sha256, dataset.height, dataset.classes) == (original.sha256, 6, 10)
-    os.truncate(made.parent / "train_x.npy", 200)
-    with pytest.raises(InputError, match="arrays are damaged"):
-        load("mnist", dataset_arrays={"mnist": made.parent})

@@ -1,6 +1,6 @@
 import pytest
 
-from kernel_ladder.spec.odd_spaces import odd_space_hint
+from kernel_ladder.documents import odd_space_hint
 
 
 @pytest.mark.parametrize(

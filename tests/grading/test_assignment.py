@@ -13,11 +13,11 @@ import yaml
 from grading_support import as_ordinary_user, sandbox_absence
 from support import QUICK, REPOSITORY, quick_config, run_cli
 
-from benchmarks import made_up_class
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import load_assignment
 from kernel_ladder.grading.handout import write_handout
+from scripts import made_up_class
 
 EXAMPLE = REPOSITORY / "examples/sparse_conv"
 SMALL = """
@@ -67,14 +67,14 @@ def homework(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("backend", ["c", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("backend", ["c", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])])
 def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, backend):
     made_up_class.write_class(tmp_path, backend)
     done = run_cli(
         "grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path, under=as_ordinary_user()
     )
     assert done.returncode == 0, done.stderr
-    assert made_up_class.differences(tmp_path / "grades") == []
+    assert not (differences := made_up_class.differences(tmp_path / "grades")), "\n".join(differences)
     assert "n is 4391" in done.stdout  # The instructor alone is told.
     page = (tmp_path / "grades/students/slow.html").read_text(encoding="utf-8")
     assert "the next rung is" in page and "No ceiling limits it" in page and "Rank 11" in page

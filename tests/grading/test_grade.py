@@ -9,12 +9,16 @@ import socket
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 from statistics import median
 
 import pytest
 from grading_support import sandbox_absence
 from starters import write_starter
 from support import QUICK, run_cli
+
+from kernel_ladder.cli.grade import command as grade_command
+from kernel_ladder.store import read_entry
 
 GRADE = ["grade", "gemm", "class", "--set=m=48", "--set=n=48", "--set=k=48"]
 GRADE += [f"--config={key}={value}" for key, value in QUICK.items()]
@@ -49,7 +53,7 @@ def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
         "banned, and it uses libcublas.so": (
             "host.py",
             "",
-            "import ctypes, glob, shutil\nctypes.CDLL(shutil.copy(glob.glob('build/*.so')[0], './libcublas.so'))\n",
+            "import ctypes, glob, shutil\nctypes.CDLL(shutil.copy(glob.glob('builds/*/*.so')[0], './libcublas.so'))\n",
         ),
         "unknown key 'colour'": ("variant.toml", "", 'colour = "red"\n'),
     }
@@ -92,11 +96,11 @@ def test_an_interrupted_run_resumes_and_regrades_only_what_changed(tmp_path, com
     later_rows, _ = grade(tmp_path, command)
     assert (rows["second"]["status"], later_rows["second"]["status"]) == ("fail", "pass")
     assert later_rows["first"]["kernel_ms"] == later_rows["second"]["kernel_ms"]  # They are one program.
-    assert "same code: as the cpu variant" in later_rows["first"]["notes"]
+    assert "same code: as another submission" in later_rows["first"]["notes"]
     assert "graded earlier" not in grade(tmp_path, command, "--seed=7")[1].stdout
 
 
-def test_close_rivals_are_timed_in_turn_and_a_second_run_changes_nothing(tmp_path, command):
+def test_close_rivals_are_interleaved_and_a_second_run_changes_nothing(tmp_path, command):
     waits = ("kernel.c", "{\n    for (size_t row", "{\n    usleep(10000);\n    for (size_t row")
     head = ("kernel.c", "#include", "#include <unistd.h>\n#include")
     declines = "        if self.shape.n % 16:\n            raise Unsupported('odd')\n        sizes ="
@@ -108,10 +112,10 @@ def test_close_rivals_are_timed_in_turn_and_a_second_run_changes_nothing(tmp_pat
     )
     command = [*command, "--config=time_budget_s=0.1"]
     rows, _ = grade(tmp_path, command)
-    stored = [json.loads(path.read_text()) for path in (tmp_path / "grades/private").glob("*.json")]
-    matches = [one["results"] for one in stored if one["name"].startswith("/interleaved")]
-    assert matches and all(one["0"]["interleaved"] == one["1"]["interleaved"] != "" for one in matches)
-    medians = (median(ms for one in matches for ms in one[side]["kernel"]["samples_ms"]) for side in "01")
+    stored = (read_entry(path)["value"] for path in (tmp_path / "grades/private/results").rglob("*.json"))
+    (match,) = [[record["results"][0] for record in records] for records in stored if len(records) == 2]
+    assert match[0]["interleaved"] == match[1]["interleaved"] != ""
+    medians = (median(result["kernel"]["samples_ms"]) for result in match)
     assert {f"{ms:.6g}" for ms in medians} == {row["kernel_ms"] for row in rows.values()}
     assert "declined: batch=2, m=67, n=35, k=21: odd" in rows["bob"]["notes"]
     assert grade(tmp_path, command)[0] == rows
@@ -206,3 +210,48 @@ def test_a_fault_on_the_gpu_leaves_the_next_submission_alone(tmp_path, command):
     rows, _ = grade(tmp_path, command)
     assert (rows["a"]["status"], rows["b"]["status"]) == ("fail", "pass"), rows
     assert float(rows["b"]["transfer_ms"]) > 0
+
+
+def test_a_submission_that_is_wrong_when_timed_again_fails_for_good(tmp_path):
+    """Its first process is right, and each later one wrong."""
+    waits = ("kernel.c", "{\n    for (size_t row", "{\n    usleep(10000);\n    for (size_t row")
+    head = ("kernel.c", "#include", "#include <unistd.h>\n#include")
+    mark = tmp_path / "has run"
+    tires = f"import os\nTIRED = os.path.exists({str(mark)!r})\nopen({str(mark)!r}, 'w').close()\n"
+    write_starter(tmp_path / "class/steady", waits, head)
+    write_starter(tmp_path / "class/tires", waits, head, ("host.py", CALL, f"        TIRED or {CALL.strip()}"))
+    with (tmp_path / "class/tires/host.py").open("a") as host:
+        host.write(tires)
+    for _ in range(2):
+        rows, _ = grade(tmp_path, [*GRADE, "--no-sandbox", "--config=time_budget_s=0.1"], "--score", "100", "60")
+        assert [(row["status"], row["score"]) for row in rows.values()] == [("pass", "100"), ("fail", "0")]
+        assert "never written" in rows["tires"]["reason"]
+        mark.unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("size", ["8k", "32k"])
+def test_a_full_disk_fails_nobody(tmp_path, size):
+    write_starter(tmp_path / "class/ann")
+    (tmp_path / "tmp").mkdir()
+    mounted = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o size={size} tmpfs tmp && exec "$@"', "sh"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"], cwd=tmp_path).returncode:
+        pytest.skip("needs a mount namespace")
+    command = [*GRADE, "--no-sandbox"]
+    done = run_cli(*command, cwd=tmp_path, under=mounted, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
+    assert (done.returncode, "No space left on device" in done.stderr, "fail" in done.stdout) == (1, True, False)
+    assert grade(tmp_path, command)[0]["ann"]["status"] == "pass"
+
+
+def test_a_course_graded_in_format_2_keeps_its_marks(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released_course"), tmp_path / "course"))
+    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
+    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
+    before = Path("grades/gradebook.csv").read_bytes()
+    settings = ["exclusive=false", "time_budget_s=0.005", "tolerated_load=64"]
+    grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
+    assert capsys.readouterr().out.count("(graded earlier)") == 2
+    assert Path("grades/gradebook.csv").read_bytes() == before
+
+    shutil.copy("class/right.c", "class/wrong.c")
+    grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
+    assert "wrong: an earlier release gave fail, and it is now pass" in capsys.readouterr().err

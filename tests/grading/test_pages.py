@@ -13,12 +13,13 @@ from kernel_ladder.grading import judge
 from kernel_ladder.grading.assignment import Assignment, Limits, Ranking, Rules
 from kernel_ladder.grading.course import Outcome
 from kernel_ladder.grading.gradebook import write_gradebook
-from kernel_ladder.grading.grades import Grade, GradeStore
+from kernel_ladder.grading.grades import Grade, OlderGrades, kept_seed
 from kernel_ladder.grading.intake import enter
 from kernel_ladder.grading.leaderboard import write_leaderboard
 from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import rank
 from kernel_ladder.grading.submissions import Submission
+from kernel_ladder.measure.sandbox import Sandbox
 
 RELEASED = Path(__file__).with_name("released_grades")  # as version 0.1.0 wrote them, with one of the submissions
 CASE = make_case("gemm", m=48, n=48, k=48)
@@ -78,11 +79,11 @@ def test_on_a_phone_a_long_name_hides_no_score(written):
 
 
 def test_the_released_versions_grades_open_whole(tmp_path):
-    store = GradeStore(shutil.copytree(RELEASED, tmp_path / "private"))
+    private = shutil.copytree(RELEASED, tmp_path / "private")
     stored = [json.loads(path.read_text()) for path in RELEASED.glob("*.json")]
-    assert store.seed(None) == 7 and len(stored) == 3
+    assert kept_seed(private, None) == 7 and len(stored) == 3
     for old in stored:
-        grade = store.find(old["name"], [old["key"]], "square")
+        grade = OlderGrades(private, ASSIGNMENT, quick_config(), {}, True).find(old["name"])
         result = grade.results["square"]
         assert (grade.name, grade.status, grade.reason) == (old["name"], old["status"], old["reason"])
         assert (result.device, result.flags) == (old["device"], old["notes"])
@@ -92,9 +93,9 @@ def test_the_released_versions_grades_open_whole(tmp_path):
 
 
 def test_a_course_begun_with_the_released_version_is_not_graded_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(judge, "cpu_name", lambda: "AMD EPYC")
-    monkeypatch.setattr(judge.nvml, "inventory", lambda: {"gpus": [], "driver": None})
-    store, config = GradeStore(shutil.copytree(RELEASED, tmp_path / "private")), quick_config(seed=7)
+    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
+    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
+    store, config = shutil.copytree(RELEASED, tmp_path / "private"), quick_config(seed=7)
     entry = enter("bo", RELEASED / "bo", tmp_path / "bo", ASSIGNMENT.rules, config, ())
-    ((grade, is_earlier),) = judge.Judge(ASSIGNMENT, config, store, 1, unseen=[]).grade([entry])
+    ((grade, is_earlier),) = judge.Judge(ASSIGNMENT, config, store, Sandbox(tmp_path, [], 60, 8000), 1).grade([entry])
     assert is_earlier and "last row only" in grade.reason

@@ -2,10 +2,10 @@ import pytest
 from grading_support import timed
 
 from kernel_ladder.grading.assignment import Faster, Ranking
-from kernel_ladder.grading.ranking import close_groups, handicapped, rank
+from kernel_ladder.grading.ranking import close_groups, rank
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.measure.verdict import verdict
+from kernel_ladder.measure.verdict import slowed, verdict
 
 
 def ranked(times, floor=None, **keys):
@@ -68,4 +68,4 @@ def test_a_median_that_other_programs_multiplied_is_still_close():
 
 def test_a_factor_must_be_beaten_by_more_than_the_drift():
     part = Faster(name="Fast", points=1, case="case", than="cpu", factor=4)
-    assert [verdict(handicapped(timed(ms), part), timed(40)) for ms in (5, 9.9, 20)] == ["faster", "tie", "slower"]
+    assert [verdict(slowed(timed(ms), part.factor), timed(40)) for ms in (5, 9.9, 20)] == ["faster", "tie", "slower"]

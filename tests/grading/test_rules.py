@@ -9,8 +9,8 @@ from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import Limits, Rules
 from kernel_ladder.grading.copies import code_key, copy_flags, program_key
 from kernel_ladder.grading.rules import admit
-from kernel_ladder.spec.scaffold import starter_files
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.starter import starter_files
 
 RULES = Rules(make_case("gemm").ladder, "fp32", Limits(), ban_libraries=True)
 

@@ -157,10 +157,10 @@ def test_a_tar_file_is_held_to_the_same_rules(tmp_path):
 
 def test_a_lone_source_is_a_solve_or_an_edit_of_the_lowest_rung(tmp_path):
     write_text(tmp_path / "ann.c", "void solve(float* output) {}")
-    write_text(tmp_path / "bob.c", "void gemm() {}")
+    write_text(tmp_path / "bob.cu", "void gemm() {}")
     assert unpack(tmp_path / "ann.c", tmp_path / "1", 1) == tmp_path / "1/code/ann.c"
-    folder = unpack(tmp_path / "bob.c", tmp_path / "2", 1)
-    assert (folder / "kernel.c").read_text() == "void gemm() {}" and "class Host" in (folder / "host.py").read_text()
+    folder = unpack(tmp_path / "bob.cu", tmp_path / "2", 1)
+    assert (folder / "kernel.cu").read_text() == "void gemm() {}" and "class Host" in (folder / "host.py").read_text()
 
 
 def test_only_the_files_to_hand_in_replace_the_starters(tmp_path):

@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from kernel_ladder.shipped.cnn.fused_tensor_core.weights import pack_weights, packed_bytes, rescale
+from kernel_ladder.shipped.cnn.workload import Noise, WideRange
 from support import assert_correct, assert_sanitizer_clean, make_case, quick_config, variants
 
-from kernel_ladder.measure.task import Task
-from kernels.cnn.fused_tensor_core.weights import pack_weights, packed_bytes, rescale
-from kernels.cnn.workload import Noise, WideRange
+from kernel_ladder.workload.oracle import Oracle
 
 
 def noise(count, kind=Noise):
-    return Task(make_case("cnn"), quick_config(seed=int(count)), kind(count=int(count)))
+    return Oracle(make_case("cnn"), quick_config(seed=int(count)), kind(count=int(count)))
 
 
 @pytest.mark.parametrize("spec", variants("cnn"))

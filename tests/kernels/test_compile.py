@@ -5,13 +5,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import CACHE_DIR, REPOSITORY, needs_nvcc, quick_config
+from support import REPOSITORY, needs_nvcc, quick_config
 
-from kernel_ladder.backends.cuda import compiler, target
-from kernel_ladder.backends.cuda.target import Target, dotted, parse_version
-from kernel_ladder.backends.toolchain import built_signatures
-from kernel_ladder.errors import BROKEN_COMPILER, Unsupported
-from kernel_ladder.spec.variants import list_variants, read_variant
+from kernel_ladder.backends.cuda import nvcc
+from kernel_ladder.backends.cuda.nvcc import Target, dotted, parse_version
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.variant.finding import list_variants, read_variant
 
 pytestmark = needs_nvcc
 
@@ -31,15 +30,15 @@ def claims(spec, card):
 
 
 def assert_compiles(spec, card):
-    if card not in target.nvcc_capabilities():
+    if card not in nvcc.nvcc_capabilities():
         pytest.skip(f"this nvcc does not know {dotted(card)}")
     try:
-        built = compiler.compile_variant(spec, card, CACHE_DIR)
+        built = nvcc.compile_variant(spec, card, quick_config())
     except Unsupported as error:
-        assert spec.toolkit and BROKEN_COMPILER not in str(error), error
+        assert spec.toolkit and error.cause == "declined", error
         pytest.skip(str(error))
-    assert built_signatures(built)
-    assert b"__cuda_syscall_cp_async_bulk" not in built.read_bytes(), "a TMA copy became a call"
+    assert built.signatures
+    assert b"__cuda_syscall_cp_async_bulk" not in built.path.read_bytes(), "a TMA copy became a call"
 
 
 @pytest.mark.parametrize("spec", CUDA_VARIANTS, ids=label)
@@ -66,16 +65,18 @@ def test_a_rung_that_needs_a_newer_toolkit_compiles_with_it(spec):
 
 
 def test_the_harness_kernels_compile(tmp_path):
-    ptx, known = Path(target.__file__).with_name("harness.ptx"), target.nvcc_capabilities()
+    ptx, known = Path(nvcc.__file__).with_name("harness.ptx"), nvcc.nvcc_capabilities()
     for card in (min(known), max(known)):
-        command = [*target.nvcc(), "-cubin", f"-arch=sm_{card[0]}{card[1]}", "-o", tmp_path / "harness.cubin", ptx]
+        command = [*nvcc.nvcc(), "-cubin", f"-arch=sm_{card[0]}{card[1]}", "-o", tmp_path / "harness.cubin", ptx]
         assert subprocess.run(command, capture_output=True, text=True, check=True).stderr == ""
-        assert b"harness_fp16_rate" in target.compile_ceilings(Target(*card), CACHE_DIR).read_bytes()
+        assert b"harness_fp16_rate" in nvcc.compile_ceilings(Target(*card), quick_config()).read_bytes()
 
 
 def test_a_folder_name_never_reaches_a_shell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = shutil.copytree(REPOSITORY / "kernels/gemm/naive", tmp_path / 'ä "$(touch ran)" `touch ran`, $x')
-    cubin = compiler.compile_variant(read_variant(folder, "gemm"), (7, 5), str(folder / "cache"))
+    cubin = nvcc.compile_variant(
+        read_variant(folder, "gemm"), (7, 5), quick_config(cache_dir=str(folder / "cache"))
+    ).path
     assert cubin.read_bytes().startswith(b"\x7fELF")
     assert not (tmp_path / "ran").exists()

@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import assert_correct, assert_sanitizer_clean, make_case, make_task, quick_config, variants
+from kernel_ladder.shipped.conv.hopper.tiles import choose_tiles
+from kernel_ladder.shipped.conv.hopper_sparse.fours import EMPTY, deal_fours
+from kernel_ladder.shipped.conv.hopper_sparse.packing import GAP_BITS, encode
+from kernel_ladder.shipped.conv.workload import Conv
+from kernel_ladder.shipped.conv.workload.generate import random_slices
+from support import assert_correct, assert_sanitizer_clean, make_case, make_oracle, quick_config, variants
 
 from kernel_ladder.errors import Unsupported
-from kernel_ladder.measure.task import Task
-from kernels.conv.hopper.tiles import choose_tiles
-from kernels.conv.hopper_sparse.fours import EMPTY, deal_fours
-from kernels.conv.hopper_sparse.packing import GAP_BITS, encode
-from kernels.conv.workload import Conv
-from kernels.conv.workload.generate import random_slices
+from kernel_ladder.workload.oracle import Oracle
 
 H100 = {1: 132, 2: 66, 3: 39, 4: 30, 8: 15}, 232_448  # resident clusters by size, and shared memory for a block
 HOPPER_RUNGS = [each for each in variants("conv") if each.values[0].name.startswith("hopper")]
@@ -26,7 +26,7 @@ def given(maps, filters, pool=2):
         def _given(self):
             return {"input": maps.astype(np.int16), "filters": filters.astype(np.int16)}
 
-    return Task(make_case("conv"), quick_config(), Given(pool=int(pool)))
+    return Oracle(make_case("conv"), quick_config(), Given(pool=int(pool)))
 
 
 def random_layer(rng, channels, filter_count, sides, size, pool, density):
@@ -43,7 +43,7 @@ def small_layers(count):
 
 def deep_layer():
     """More channels and filters than any kernel takes in one round."""
-    return make_task("conv", "sparse", channels=450, filter_count=67, size=3)
+    return make_oracle("conv", "sparse", channels=450, filter_count=67, size=3)
 
 
 def extremes():
@@ -58,10 +58,10 @@ def extremes():
 @pytest.mark.parametrize("spec", variants("conv"))
 def test_variant_is_exact(spec):
     if "compiled" in spec.name:
-        tasks = [make_task("conv", channels=19, filter_count=21, size=29)]
+        oracles = [make_oracle("conv", channels=19, filter_count=21, size=29)]
     else:
-        tasks = [*make_task("conv").check_shapes(), *small_layers(4), deep_layer(), *extremes()]
-    assert_correct(spec, tasks)
+        oracles = [*make_oracle("conv").check_shapes(), *small_layers(4), deep_layer(), *extremes()]
+    assert_correct(spec, oracles)
 
 
 @pytest.mark.parametrize("size", [3, 5])
@@ -81,10 +81,10 @@ def test_hopper_rungs_take_the_whole_family(spec, size):
 def test_variant_is_sanitizer_clean(spec, tool):
     # racecheck is slow, so its layer has only the channels that make the kernel refill its shared memory.
     channels = {"sparse_packed": 120, "hopper": 900, "hopper_sparse": 1800}.get(spec.name, 5)
-    tasks = [make_task("conv", "sparse", channels=channels, filter_count=2, size=3)]
+    oracles = [make_oracle("conv", "sparse", channels=channels, filter_count=2, size=3)]
     if tool == "memcheck":
-        tasks.append(make_task("conv").check_shapes()[0])
-    assert_sanitizer_clean(spec, tasks, tool)
+        oracles.append(make_oracle("conv").check_shapes()[0])
+    assert_sanitizer_clean(spec, oracles, tool)
 
 
 def layer_shape(channels, filter_count, height, width, filter_size, pool):

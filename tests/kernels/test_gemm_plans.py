@@ -4,11 +4,10 @@ import struct
 
 import numpy as np
 import pytest
-
-from kernels.gemm.hopper.host import Host as Narrow
-from kernels.gemm.hopper_fp32.host import Host as Splitting
-from kernels.gemm.placement import first_tiles, gpc_sizes
-from kernels.gemm.plan import TILE_K, divisor
+from kernel_ladder.shipped.gemm.hopper.host import Host as Narrow
+from kernel_ladder.shipped.gemm.hopper_fp32.host import Host as Splitting
+from kernel_ladder.shipped.gemm.placement import first_tiles, gpc_sizes
+from kernel_ladder.shipped.gemm.plan import TILE_K, divisor
 
 # An H100's SMs, in the groups that can hold a cluster.
 GROUPS = (18, 18, 16, 16, 16, 16, 16, 8, 2, 2, 2, 2)

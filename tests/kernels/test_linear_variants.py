@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from kernel_ladder.shipped.linear.hopper.plan import MOST_ROWS, choose
+from kernel_ladder.shipped.linear.workload import Linear
 from ml_dtypes import bfloat16
-from support import CACHE_DIR, QUICK, REPOSITORY, assert_correct, assert_sanitizer_clean, make_task, variants
+from support import CACHE_DIR, QUICK, REPOSITORY, assert_correct, assert_sanitizer_clean, make_oracle, variants
 
 import kernel_ladder as kl
-from kernels.linear.hopper.plan import MOST_ROWS, choose
-from kernels.linear.workload import Linear
 
 OURS = [variant for variant in variants("linear") if not variant.values[0].peer]
 H100_CLUSTERS = dict(enumerate((132, 66, 39, 30, 22, 17, 15, 15), 1))
@@ -26,22 +26,24 @@ HOPPER_SHAPES = [
 ]
 
 
-def task(m, n, k):
-    return make_task("linear", "ragged", m=m, n=n, k=k)
+def oracle(m, n, k):
+    return make_oracle("linear", "ragged", m=m, n=n, k=k)
 
 
 @pytest.mark.parametrize("spec", variants("linear"))
 def test_right_on_edges(spec):
     shapes = [(1, 8, 128), (8, 17, 1152), (17, 128, 256), (70, 200, 1408)]
     only_eights = spec.name == "torch_int4"
-    assert_correct(spec, [task(*shape) for shape in shapes], declines=lambda task: only_eights and task.shape["n"] % 8)
+    assert_correct(
+        spec, [oracle(*shape) for shape in shapes], declines=lambda oracle: only_eights and oracle.shape["n"] % 8
+    )
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape", HOPPER_SHAPES, ids=str)
 def test_hopper_is_right_with_every_kind_of_plan(shape):
     (spec,) = (variant.values[0] for variant in OURS if variant.id == "linear-hopper")
-    assert_correct(spec, [task(*shape)])
+    assert_correct(spec, [oracle(*shape)])
 
 
 def test_those_shapes_have_every_kind_of_plan():
@@ -86,7 +88,7 @@ def test_right_on_extreme_values(spec):
 @pytest.mark.parametrize("spec", variants("linear", "cuda"))
 def test_sanitizer_clean(spec, tool):
     # `hopper` splits k across a cluster in the last two, and in the last its stages are refilled and then reused.
-    assert_sanitizer_clean(spec, [task(3, 41, 1152), task(9, 100, 4224), task(135, 1001, 2944)], tool)
+    assert_sanitizer_clean(spec, [oracle(3, 41, 1152), oracle(9, 100, 4224), oracle(135, 1001, 2944)], tool)
 
 
 @pytest.mark.gpu

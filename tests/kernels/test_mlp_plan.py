@@ -4,8 +4,7 @@ from itertools import groupby
 
 import numpy as np
 import pytest
-
-from kernels.mlp.persistent.plan import MAX_OUTPUTS, Machine, Plan, cores
+from kernel_ladder.shipped.mlp.persistent.plan import MAX_OUTPUTS, Machine, Plan, cores
 
 # Compute capability, SMs and shared memory: a T4, an A100, an RTX 3060, an H100, and a slice of one.
 CARDS = ((7, 5), 40, 64), ((8, 0), 108, 163), ((8, 6), 28, 99), ((9, 0), 132, 227), ((9, 0), 16, 227)

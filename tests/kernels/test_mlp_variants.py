@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import assert_correct, assert_sanitizer_clean, make_task, quick_config, variants
+from support import assert_correct, assert_sanitizer_clean, make_oracle, quick_config, variants
 
 LOSSES = "cross_entropy", "squared_error"
 PERSISTENT = [spec for spec in variants("mlp", "cuda") if "persistent" in spec.id]
@@ -9,7 +9,7 @@ PERSISTENT = [spec for spec in variants("mlp", "cuda") if "persistent" in spec.i
 def short_runs(layers, batch_size, loss="cross_entropy"):
     """One that ends on a short batch, one that ends on a whole batch, and one outside fp16's range."""
     parameters = {"dataset": "random", "samples": max(300, batch_size), "init": "glorot", "learning_rate": 0.01}
-    return make_task("mlp", layers=layers, batch_size=batch_size, loss=loss, **parameters).check_shapes()
+    return make_oracle("mlp", layers=layers, batch_size=batch_size, loss=loss, **parameters).check_shapes()
 
 
 def small_networks(count):
@@ -28,8 +28,8 @@ def whole_family(count):
         yield short_runs([ins, *hidden, int(rng.integers(2, 21))], batch, LOSSES[index % 2])[index % 4 < 2]
 
 
-def declines(spec, task):
-    layers, batch = task.shape["layers"], task.shape["batch_size"]
+def declines(spec, oracle):
+    layers, batch = oracle.shape["layers"], oracle.shape["batch_size"]
     if spec.name.startswith("jax_"):
         return batch == 1
     return spec.name.startswith("fused") and (layers[-1] > 16 or batch > (1 if spec.name == "fused" else 64))
@@ -38,9 +38,9 @@ def declines(spec, task):
 @pytest.mark.parametrize("spec", variants("mlp"))
 def test_trains_small_networks(spec):
     count = 1 if spec.jit else 6  # These compile anew for each shape.
-    tasks = [*small_networks(count), *short_runs([67, 45, 7], 1), *short_runs([131, 77, 10], 37)]
-    tasks = [task for task in tasks if task.workload.applies_to(spec.precision)]
-    assert_correct(spec, tasks, declines=lambda task: declines(spec, task))
+    oracles = [*small_networks(count), *short_runs([67, 45, 7], 1), *short_runs([131, 77, 10], 37)]
+    oracles = [oracle for oracle in oracles if oracle.workload.applies_to(spec.precision)]
+    assert_correct(spec, oracles, declines=lambda oracle: declines(spec, oracle))
 
 
 @pytest.mark.parametrize("spec", PERSISTENT)
@@ -59,5 +59,5 @@ def test_trains_as_built_for_older_cards(spec, capability):
 @pytest.mark.parametrize("spec", variants("mlp", "cuda"))
 def test_sanitizer_finds_nothing(spec, tool):
     shapes = ([70, 33, 35, 17], 35), ([131, 77, 10], 37), ([40, 200, 10], 100), ([67, 45, 7], 1)
-    tasks = [short_runs(*shape)[1] for shape in shapes[: 4 if spec.jit or spec.name == "fused" else 2]]
-    assert_sanitizer_clean(spec, [task for task in tasks if not declines(spec, task)], tool)
+    oracles = [short_runs(*shape)[1] for shape in shapes[: 4 if spec.jit or spec.name == "fused" else 2]]
+    assert_sanitizer_clean(spec, [oracle for oracle in oracles if not declines(spec, oracle)], tool)

@@ -1,7 +1,8 @@
 """Every array type, and the guards around it, on each device's buffers."""
 
 import ctypes
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -9,18 +10,17 @@ import pytest
 from stand_in_driver import Card, plug_in
 from support import quick_config
 
-from kernel_ladder.backends import cpu, cupy_gpu, jax_gpu, torch_gpu
-from kernel_ladder.backends.base import POISON
-from kernel_ladder.backends.cuda.timeline import MAX_SPANS, tidy
-from kernel_ladder.backends.host_arrays import as_bytes
+from kernel_ladder.arrays import as_bytes
+from kernel_ladder.backends import cpu, libraries
+from kernel_ladder.backends.cuda.gpu import MAX_SPANS, tidy_timeline
+from kernel_ladder.backends.device import POISON
 from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.variant.spec import VariantSpec
 
 FLOATS = ["float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz"]
 TYPES = ["float64", "float32", "bfloat16", "float8_e4m3fn", "int64", "uint8", "bool"]
 SHAPES = [(), (3, 5)]
-SPEC = SimpleNamespace(
-    backend="torch", pinned=True, parallel=False, precision="fp32", jit=False, runs_without_gpu=False
-)
+SPEC = VariantSpec("", "any", Path(), "numpy", "fp32", pinned=True)
 
 
 def cpu_buffer(dtype, role="output"):
@@ -112,17 +112,17 @@ def test_a_tensor_map_that_does_not_fit_its_buffer_is_refused(monkeypatch, view,
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("backend", [torch_gpu, cupy_gpu, jax_gpu], ids=["torch", "cupy", "jax"])
+@pytest.mark.parametrize("backend", ["torch", "cupy", "jax"])
 def test_a_library_sees_any_type(backend):
     try:
-        device = backend.open_device(SPEC, quick_config(), None)
+        device = libraries.open_device(replace(SPEC, backend=backend), quick_config())
         device.build()
     except Unsupported as error:
         pytest.skip(str(error))
     for shape in SHAPES:
-        for dtype in set(TYPES) - ({"float8_e4m3fn"} if backend is cupy_gpu else set()):
+        for dtype in set(TYPES) - ({"float8_e4m3fn"} if backend == "cupy" else set()):
             buffer, values = round_trip(device, shape, dtype)
-            seen = buffer.tensor.double() if backend is torch_gpu else buffer.array.astype("float32")
+            seen = buffer.tensor.double() if backend == "torch" else buffer.array.astype("float32")
             assert seen.tolist() == values.astype("float64").tolist()
             before = buffer.digest()
             buffer.fill(POISON)
@@ -136,10 +136,10 @@ def span(stream, kind, start_ms, end_ms, name="x"):
 
 def test_copies_that_wait_for_the_bus_start_when_it_is_free():
     spans = [span(1, "upload", 0, 1), span(2, "upload", 0.1, 2), span(1, "download", 1.5, 2.5)]
-    assert [(one["start_ms"], one["end_ms"]) for one in tidy(spans)] == [(0, 1), (1, 2), (1.5, 2.5)]
+    assert [(one["start_ms"], one["end_ms"]) for one in tidy_timeline(spans)] == [(0, 1), (1, 2), (1.5, 2.5)]
 
 
 def test_a_long_timeline_joins_neighbours_and_keeps_its_end():
     spans = [span(0, "kernel", step, step + 1, "ab"[step % 2]) for step in range(2 * MAX_SPANS)]
     last = span(0, "download", 2 * MAX_SPANS, 2 * MAX_SPANS + 1)
-    assert tidy([*spans, last]) == [span(0, "kernel", 0, 2 * MAX_SPANS, "a, b"), last]
+    assert tidy_timeline([*spans, last]) == [span(0, "kernel", 0, 2 * MAX_SPANS, "a, b"), last]

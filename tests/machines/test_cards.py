@@ -9,21 +9,21 @@ import pytest
 from stand_in_driver import Card, plug_in, plug_in_nvml
 from support import needs_nvcc, quick_config
 
-from kernel_ladder.backends import cuda
-from kernel_ladder.backends.base import as_skip
-from kernel_ladder.backends.cuda import extras, nvml, target
-from kernel_ladder.backends.cuda.limits import RATES, physical_limits
+from kernel_ladder.backends import cuda, extras
+from kernel_ladder.backends.cuda import cards, nvcc
+from kernel_ladder.backends.cuda.cards import RATES, physical_limits
+from kernel_ladder.backends.device import with_cause
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.spec.precision import PRECISIONS, satisfies
+from kernel_ladder.workload.precision import PRECISIONS, satisfies
 
 H100 = {"name": "NVIDIA H100", "capability": (9, 0), "shared_bytes": 227 << 10}
 
 
-def open_card(monkeypatch, card, backend="torch", **changes):
+def open_card(monkeypatch, card, backend="numpy", **changes):
     plug_in(monkeypatch, card)
     from kernel_ladder.backends.cuda.gpu import GpuDevice
 
-    device = GpuDevice(SimpleNamespace(backend=backend, pinned=True), {**quick_config(), **changes})
+    device = GpuDevice(SimpleNamespace(backend=backend, pinned=True), quick_config(**changes))
     device.build()
     return device
 
@@ -31,7 +31,7 @@ def open_card(monkeypatch, card, backend="torch", **changes):
 def test_a_library_is_timed_without_nvcc_or_pycuda(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr(target, "nvcc_version", lambda: None)
+    monkeypatch.setattr(nvcc, "nvcc_version", lambda: None)
     device = open_card(monkeypatch, Card())
     cuda.require_library("numpy", "NumPy")
     with pytest.raises(Unsupported, match="nvcc was not found"):
@@ -89,7 +89,7 @@ def test_a_build_for_an_older_card_has_its_limits_and_says_so(monkeypatch):
 
 
 @needs_nvcc
-@pytest.mark.parametrize(("backend", "capability"), [("torch", "7.5"), ("cuda", "9.0")])
+@pytest.mark.parametrize(("backend", "capability"), [("numpy", "7.5"), ("cuda", "9.0")])
 def test_what_is_built_for_the_card_itself_keeps_its_name(monkeypatch, backend, capability):
     device = open_card(monkeypatch, Card(**H100), backend, build_capability=capability)
     assert device.name == "NVIDIA H100"
@@ -113,25 +113,25 @@ def test_running_out_of_memory_is_a_skip_that_gives_the_size(monkeypatch):
     ],
 )
 def test_a_library_that_runs_out_of_memory_is_skipped(said, size):
-    skip = as_skip(RuntimeError(said))
+    skip = with_cause(RuntimeError(said))
     assert isinstance(skip, Unsupported)
     assert size in str(skip)
 
 
 def test_other_errors_stay_failures():
     for error in (RuntimeError("shapes cannot be multiplied"), VariantError("out of memory")):
-        assert as_skip(error) is error
+        assert with_cause(error).cause == "error"
 
 
 def test_a_gpu_that_may_not_be_opened_hides_no_other(monkeypatch):
     plug_in_nvml(monkeypatch, pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION), Card())
-    assert nvml.inventory()["gpus"] == ["Tesla T4"]
-    assert nvml.conditions(None) == {"other_processes": 1}
+    assert cards.inventory()["gpus"] == ["Tesla T4"]
+    assert cards.gpu_conditions(None) == {"other_processes": 1}
 
 
 def test_a_gpu_whose_name_is_no_text_is_still_found(monkeypatch):
     plug_in_nvml(monkeypatch, Card(name=UnicodeDecodeError("utf-8", b"\xf8", 0, 1, "invalid start byte")))
-    assert nvml.inventory()["gpus"] == ["NVIDIA GPU"]
+    assert cards.inventory()["gpus"] == ["NVIDIA GPU"]
 
 
 @pytest.mark.parametrize(
@@ -146,11 +146,11 @@ def test_the_remedy_names_the_extra_that_suits_the_driver_and_the_card(monkeypat
 
 def test_bindings_that_are_newer_than_the_driver_are_a_skip(monkeypatch):
     plug_in(monkeypatch, Card(driver=12020))
-    from kernel_ladder.backends.cuda.bindings import bindings, open_context
+    from kernel_ladder.backends.cuda.driver import bindings, open_card
 
     monkeypatch.setattr(bindings, "CUDA_VERSION", 13000)
     with pytest.raises(Unsupported, match=r"driver for 12\.2.*\[gpu-cuda12\]"):
-        open_context()
+        open_card()
 
 
 def test_a_timeline_has_each_copy_on_its_stream(monkeypatch):

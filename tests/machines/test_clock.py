@@ -1,15 +1,17 @@
-"""The held clock on a real GPU. benchmarks/timer_against_ncu.py measures its accuracy."""
+"""The held clock on a real GPU. scripts/timer_against_ncu.py measures its accuracy."""
 
-from types import SimpleNamespace
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import quick_config
 
-from kernel_ladder.backends import jax_gpu
+from kernel_ladder.backends import libraries
 from kernel_ladder.errors import Unsupported
+from kernel_ladder.variant.spec import VariantSpec
 
 pytestmark = pytest.mark.gpu
-SPEC = SimpleNamespace(backend="jax", pinned=True, runs_without_gpu=False)
+SPEC = VariantSpec("", "any", Path(), "numpy", "fp32", pinned=True)
 COUNT = 1 << 26
 
 
@@ -37,7 +39,7 @@ def test_work_that_waits_for_the_gpu_ends_the_hold_and_is_timed(device, habit):
 
 def test_the_clock_sees_the_work_that_jax_queues():
     try:
-        device = jax_gpu.open_device(SPEC, quick_config(), None)
+        device = libraries.open_device(replace(SPEC, backend="jax"), quick_config())
         device.build()
     except Unsupported as error:
         pytest.skip(str(error))

@@ -6,7 +6,7 @@ import pytest
 
 from kernel_ladder.backends import cpu
 from kernel_ladder.errors import InputError
-from kernel_ladder.grading import sandbox
+from kernel_ladder.measure import sandbox
 
 
 def put_program(folder, monkeypatch, name, script):
@@ -42,5 +42,5 @@ def test_a_blocked_bubblewrap_gets_the_remedy_for_its_cause(tmp_path, monkeypatc
 def test_the_sandbox_shows_the_profile_of_debians_nvcc(tmp_path, monkeypatch):
     exists = sandbox.Path.exists
     monkeypatch.setattr(sandbox.Path, "exists", lambda path: path.name == "nvcc.profile" or exists(path))
-    command = " ".join(sandbox.launcher(tmp_path, tmp_path, [], sandboxed=True))
+    command = " ".join(sandbox.sandbox_command(tmp_path, tmp_path, [], sandboxed=True))
     assert "--ro-bind /etc/nvcc.profile /etc/nvcc.profile" in command

@@ -3,13 +3,13 @@
 import pytest
 from support import quick_config
 
-from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.cuda.target import dotted, parse_version
-from kernel_ladder.measure.task import Task
-from kernel_ladder.measure.trial import check_small_shapes
+from kernel_ladder.backends.cuda.cards import first_capability
+from kernel_ladder.backends.cuda.nvcc import dotted, parse_version
+from kernel_ladder.measure.checks import check_small_shapes
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.spec.cases import list_cases
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.workload.cases import list_cases
+from kernel_ladder.workload.oracle import Oracle
 
 CLAIMS = [
     pytest.param(spec, card, id=f"{spec.workload}-{spec.name}-{dotted(card)}")
@@ -23,15 +23,15 @@ CLAIMS = [
 @pytest.mark.opt_in
 @pytest.mark.parametrize(("spec", "card"), CLAIMS)
 def test_is_right_on_its_check_shapes_when_built_for_an_older_card(spec, card):
-    if nvml.capability() <= card:
+    if first_capability() <= card:
         pytest.skip("this card is no newer")
     with Worker(spec, quick_config(build_capability=dotted(card))) as worker:
         assert worker.open()["name"].endswith(f"(built for {dotted(card)})")
-        worker.ask("build", ceilings=False)
+        worker.build({})
         # A rung for one kind of shape may decline all of the first case's.
         for case in list_cases(quick_config(), spec.workload):
             outcomes = {}
-            _, declined = check_small_shapes(worker, Task(case, quick_config()), outcomes)
+            _, declined = check_small_shapes(worker, Oracle(case, quick_config()), outcomes)
             print(f"Declined in {case.name}:", declined)
             if len(declined) < len(outcomes):
                 return

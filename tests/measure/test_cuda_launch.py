@@ -1,7 +1,7 @@
 import pytest
-from support import assert_correct, make_task
+from support import assert_correct, make_oracle
 
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 KERNEL = """
 struct alignas(64) Range { float scale, offset; };
@@ -29,4 +29,4 @@ def test_aligned_structs_and_late_scalars_reach_the_kernel(tmp_path):
     (tmp_path / "kernel.cu").write_text(KERNEL)
     (tmp_path / "host.py").write_text(HOST)
     (tmp_path / "variant.toml").write_text('backend = "cuda"\nprecision = "fp32"')
-    assert_correct(read_variant(tmp_path, "normalize"), [make_task("normalize", count=250)])
+    assert_correct(read_variant(tmp_path, "normalize"), [make_oracle("normalize", count=250)])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernel_ladder.errors import WrongResult
-from kernel_ladder.spec.elementwise import TASK, compare
+from kernel_ladder.workload.compare import TASK, compare
 
 WANT = np.random.default_rng(0).uniform(1, 2, (6, 6))
 

@@ -2,10 +2,11 @@
 
 import pytest
 from sample_records import CPU, GPU, disturbed, record, result, untimed
+from support import quick_config
 
-from kernel_ladder.measure import rounds
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.verdict import verdict
+from kernel_ladder.measure.verdict import MOST_ROUNDS, verdict
 
 
 @pytest.fixture
@@ -14,15 +15,15 @@ def run(monkeypatch):
         """Each round has a time or a result for each rival that is in it. All of them must be asked for."""
         left = list(planned)
 
-        def run_rivals(names, *_):
+        def one_round(engine, names, *_):
             made = [each if hasattr(each, "status") else result(each) for each in left.pop(0)]
             for each in made:
                 each.interleaved = f"round {len(left)}"
             return [record(name, each, device=device) for name, each in zip(names, made, strict=True)]
 
-        monkeypatch.setattr(rounds, "run_rivals", run_rivals)
+        monkeypatch.setattr(Engine, "_round", one_round)
         names = "abc"[: len(planned[0])]
-        records = rounds.run_rounds(names, None, {}, names, first_decides)
+        records = Engine(quick_config())._in_rounds(names, None, 1 if first_decides else len(names), 1)
         assert not left
         return [Record.from_json(each.to_json(), "").worst for each in records]
 
@@ -38,7 +39,7 @@ def run(monkeypatch):
         ([(13.5, 10), (10, 10)], "tie"),
         ([(10, 13), (10, 13)], "faster"),
         ([(10.8, 10)] * 4, "slower"),
-        ([(10.5, 10)] * rounds.MOST_ROUNDS, "slower"),
+        ([(10.5, 10)] * MOST_ROUNDS, "slower"),
         ([(11, 10), (disturbed(11), 10)], "no evidence"),
     ],
 )

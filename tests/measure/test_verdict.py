@@ -4,15 +4,15 @@ import json
 
 import numpy as np
 import pytest
-from support import SMALL_GEMM, make_case, quick_config, run_bench, write_gemm_variant
+from support import SMALL_GEMM, make_case, quick_config, run_bench, run_variant, write_gemm_variant
 
 from kernel_ladder.measure import sampling
-from kernel_ladder.measure.isolation import disturbance
+from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.machine import disturbance
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.runner import run_rivals, run_variant
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import places, verdict
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 STEADY = 1 + np.linspace(-0.002, 0.002, 21)
 
@@ -60,7 +60,7 @@ def test_a_disturbed_result_has_no_verdict_and_no_place():
     ],
 )
 def test_what_disturbs(conditions, is_disturbed):
-    assert bool(disturbance(conditions, "gpu", {"tolerated_load": None})) == is_disturbed
+    assert bool(disturbance(conditions, "gpu", quick_config(tolerated_load=None))) == is_disturbed
 
 
 @pytest.mark.parametrize(("loads", "stays"), [([9, 0], False), ([9, 9, 9], True)])
@@ -80,7 +80,7 @@ def test_rivals_take_turns_and_one_failure_spares_the_others(tmp_path):
     folders = [write_gemm_variant(tmp_path / name, note.format(log, name)) for name in "ab"]
     folders.append(write_gemm_variant(tmp_path / "c", "static int calls; if (k == 16 && ++calls > 2) abort()"))
     config = quick_config(time_budget_s=2, target_interval=0.9)
-    a, b, c = run_rivals([read_variant(folder) for folder in folders], make_case("gemm", **SMALL_GEMM), config)
+    a, b, c = Engine(config).measure([read_variant(folder) for folder in folders], [make_case("gemm", **SMALL_GEMM)])
     assert [record.status for record in (a, b, c)] == ["ok", "ok", "failed"]
     assert len(a.worst.kernel.samples_ms) == len(b.worst.kernel.samples_ms) >= 6
     assert log.read_text().count("ab") >= len(a.worst.kernel.samples_ms) // 2
@@ -95,7 +95,9 @@ def test_a_rival_on_the_cpu_is_paused_during_the_others_turns(tmp_path):
         f'f = fopen("{states}", "a"); fputc(state, f); fclose(f)'
     )
     specs = [read_variant(write_gemm_variant(tmp_path / name, code)) for name, code in (("a", tells), ("b", looks))]
-    records = run_rivals(specs, make_case("gemm", **SMALL_GEMM), quick_config(time_budget_s=2, target_interval=0.9))
+    records = Engine(quick_config(time_budget_s=2, target_interval=0.9)).measure(
+        specs, [make_case("gemm", **SMALL_GEMM)]
+    )
     assert [record.status for record in records] == ["ok", "ok"]
     assert states.read_text().count("T") >= len(records[1].worst.kernel.samples_ms)
 

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-from support import make_case, quick_config, write_gemm_variant
+from support import make_case, quick_config, run_variant, write_gemm_variant
 
-from kernel_ladder.measure.runner import Options, run_variant
 from kernel_ladder.report.text import result_lines
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 CASES = Path(__file__).with_name("cases")
 TINY = {"m": 9, "n": 8, "k": 7}
@@ -15,7 +14,7 @@ TINY = {"m": 9, "n": 8, "k": 7}
 
 def run(folder, workload="gemm", case=None, times=False, **sizes):
     spec = read_variant(CASES / folder, workload)
-    return run_variant(spec, [make_case(workload, case, **sizes)], quick_config(), Options(times=times))
+    return run_variant(spec, [make_case(workload, case, **sizes)], quick_config(), timed=times)
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,18 @@ import random
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
 from pipeline.folders import (
     BROKEN,
+    KERNEL,
     LADDER,
     RIGHT,
     SNAKEMAKE,
+    WORKLOAD,
     WRONG,
     WRONG_IF_TALL,
     add_variant,
@@ -24,10 +26,11 @@ from pipeline.folders import (
     summary_rows,
 )
 
-from kernel_ladder.measure.isolation import machine_to_itself
+from kernel_ladder.config import load_config
+from kernel_ladder.files import write_text
+from kernel_ladder.measure.machine import machine_to_itself
 
 MINE = ["results/twice/mine.json", "--configfile", "test.yaml"]
-HEADERS = [RIGHT, RIGHT + "\n", WRONG, WRONG_IF_TALL, BROKEN]
 CONFIGS = [[], ["cases=small"], ["cases=tall"], ["seed=1"], ["parameters={twice: {tall: {count: 150}}}"]]
 
 
@@ -37,13 +40,13 @@ def start(folder, *arguments, env=None):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.opt_in)])
-def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, monkeypatch, stop):
+def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, stop):
+    """The two have different temporary folders, as two users may."""
     add_variant(tmp_path, "mine")
     arguments, temporary = [*MINE, "--config", "exclusive=true"], tmp_path / "tmp"
     temporary.mkdir()
     environment = {**os.environ, "TMPDIR": str(temporary)}
-    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    with machine_to_itself({"exclusive": True}), start(tmp_path, *arguments, env=environment) as run:
+    with machine_to_itself(load_config()), start(tmp_path, *arguments, env=environment) as run:
         assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
         jobs = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, stop)
@@ -55,7 +58,7 @@ def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, m
     done = snakemake(tmp_path, *arguments, env=environment)
     assert done.returncode == 0, done.stderr
     assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}
-    assert [path.name for path in temporary.iterdir() if path.is_dir()] == ["kernel-ladder-lock"]
+    assert [path.name for path in temporary.iterdir() if path.is_dir()] == []
 
 
 def test_a_damaged_build_or_reference_heals(tmp_path):
@@ -106,9 +109,47 @@ def test_a_bad_disk_gets_one_line_and_no_variant_is_blamed(tmp_path, folder, opt
     assert not (tmp_path / "results/twice/mine.json").exists()
 
 
-def fresh_statuses(header, config):
+# Each is a place from which a variant's answer takes a factor, which is right at 1.
+FACTORS = {
+    "header on CPATH": ("include/factor.h", "#define FACTOR {}\n"),
+    "second source": (f"{LADDER}/mine/second.c", "float second(void) {{ return {}; }}\n"),
+    "module on PYTHONPATH": ("library/late.py", "FACTOR = {}\n"),
+    "file that the reference loads": (f"{LADDER}/factor.txt", "{}"),
+}
+READING_KERNEL = "#include <factor.h>\nfloat second(void);\n" + KERNEL.replace("= TERM", "= FACTOR * second() * TERM")
+READING_REFERENCE = """
+        import os, pathlib, late
+
+        stored = float(pathlib.Path(__file__).with_name("factor.txt").read_text())
+        return 2 * x / (late.FACTOR * stored * int(os.environ["FACTOR"]))
+"""
+EDITS = [
+    *({"term": header} for header in (RIGHT, RIGHT + "\n", WRONG, WRONG_IF_TALL, BROKEN)),
+    *({place: 3} for place in (*FACTORS, "variable")),
+]
+
+
+def make_edit(folder, edit):
+    """Every other place goes back to what is right. Returns the environment to run in."""
+    write_text(folder / LADDER / "mine/term.h", edit.get("term", RIGHT))
+    for place, (file, text) in FACTORS.items():
+        write_text(folder / file, text.format(edit.get(place, 1)))
+    paths = {
+        "CPATH": folder / "include",
+        "PYTHONPATH": f"{folder}/library:{os.environ.get('PYTHONPATH', '')}".strip(":"),
+    }
+    return {**os.environ, **paths, "FACTOR": str(edit.get("variable", 1)), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+def add_reading_variant(folder):
+    variant = add_variant(folder, "mine", toml='flags = ["second.c"]')
+    (variant / "kernel.c").write_text(READING_KERNEL)
+    (folder / LADDER / "workload.py").write_text(WORKLOAD.replace("\n        return 2 * x\n", READING_REFERENCE))
+
+
+def fresh_statuses(edit, config):
     """What a run in an empty folder gives, for the cases that it selects."""
-    is_tall = not any("150" in word for word in config)
+    is_tall, header = not any("150" in word for word in config), edit.get("term", WRONG)
     small = {WRONG: "incorrect", BROKEN: "failed"}.get(header, "ok")
     found = {"small": small, "tall": "incorrect" if header == WRONG_IF_TALL and is_tall else small}
     return found, [word.removeprefix("cases=") for word in config if "cases" in word] or list(found)
@@ -124,33 +165,57 @@ def fresh_statuses(header, config):
 )
 def test_any_history_ends_with_the_statuses_of_a_fresh_run(tmp_path, seed, rounds, target):
     """Each round has a run that an edit or a kill breaks into, perhaps some damage, and then a whole run."""
-    choose, header = random.Random(seed), add_variant(tmp_path, "mine") / "term.h"
+    choose = random.Random(seed)
+    add_reading_variant(tmp_path)
     for number in range(rounds):
-        planned, config = choose.choice(HEADERS), choose.choice(CONFIGS)
+        planned, config = choose.choice([EDITS[0], choose.choice(EDITS)]), choose.choice(CONFIGS)
         arguments = [target, "--configfile", "test.yaml", "--config", "exclusive=false"]
-        header.write_text(planned)
-        with start(tmp_path, *arguments, *config) as run:
+        with start(tmp_path, *arguments, *config, env=make_edit(tmp_path, planned)) as run:
             run.stderr.readline()  # The plan is made by now.
-            header.write_text(choose.choice(HEADERS))
-            delay_s = choose.uniform(0, 3)
+            time.sleep(choose.uniform(0, 2))
+            make_edit(tmp_path, choose.choice([planned, choose.choice(EDITS)]))
             if number % 2:
-                time.sleep(delay_s)
-                os.killpg(run.pid, signal.SIGKILL)
+                time.sleep(choose.uniform(0, 2))
+                with suppress(ProcessLookupError):
+                    os.killpg(run.pid, signal.SIGKILL)
             run.stderr.read()
-
-        damage = choose.choice(["results/twice", "results/.store", "results/.state/timed", "nothing"])
+        damage = choose.choice(["results/twice", "results/.store", "results/.cache", "nothing", "nothing"])
         for path in (tmp_path / damage).rglob("*.json"):
             os.truncate(path, 100)
         if target == "mine" and choose.random() < 0.3:
             shutil.rmtree(tmp_path / ".snakemake")
-        final = choose.choice([planned, planned, *HEADERS[:2]])
+        final = choose.choice([planned, choose.choice(EDITS), choose.choice(EDITS[5:])])
         config = choose.choice([config, choose.choice(CONFIGS)])
-        (tmp_path / LADDER / "mine/term.h").write_text(final)
-        done = snakemake(tmp_path, *arguments, *config)
-
+        done = snakemake(tmp_path, *arguments, *config, env=make_edit(tmp_path, final))
         expected, selected = fresh_statuses(final, config)
         found = statuses(tmp_path, "mine")
-        assert found == {case: expected[case] for case in {*found, *selected}}, (number, done.stderr)
+        assert found == {case: expected[case] for case in {*found, *selected}}, (number, final, done.stderr)
         if target == "mine":
             assert {row["case"]: row["status"] for row in summary_rows(tmp_path)} == found
             assert done.returncode == (set(found.values()) != {"ok"}), done.stderr
+
+
+def test_every_kind_of_edit_makes_a_finished_run_due_and_undoing_it_does_not(tmp_path):
+    add_reading_variant(tmp_path)
+    done = snakemake(tmp_path, *MINE, env=make_edit(tmp_path, EDITS[0]))
+    assert statuses(tmp_path, "mine") == {"small": "ok", "tall": "ok"}, done.stderr
+    for edit in [*EDITS[5:], EDITS[0]]:
+        planned = snakemake(tmp_path, "--dry-run", *MINE, env=make_edit(tmp_path, edit))
+        assert ("rule benchmark:" in planned.stdout) == (edit != EDITS[0]), (edit, planned.stdout)
+
+
+@pytest.mark.parametrize(("number", "status"), [("ENOLCK", 1), ("ENOSYS", 0)])
+def test_a_file_system_without_locks_is_named(tmp_path, number, status):
+    add_variant(tmp_path, "mine")
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text(
+        "import errno, fcntl, os\n"
+        "def flock(file, how, real=fcntl.flock):\n"
+        "    if '/results/' in os.readlink(f'/proc/self/fd/{file if isinstance(file, int) else file.fileno()}'):\n"
+        f"        raise OSError(errno.{number}, os.strerror(errno.{number}))\n"
+        "    real(file, how)\n"
+        "fcntl.flock = flock\n"
+    )
+    path = f"{tmp_path}/site:{os.environ.get('PYTHONPATH', '')}".strip(":")
+    done = snakemake(tmp_path, *MINE, env={**os.environ, "PYTHONPATH": path})
+    assert (done.returncode, "has no file locks" in done.stderr) == (status, bool(status)), done.stderr

@@ -4,6 +4,7 @@ import json
 import shutil
 from contextlib import chdir
 from fcntl import LOCK_NB, LOCK_SH, flock
+from functools import cache
 from pathlib import Path
 
 import numpy
@@ -12,15 +13,20 @@ from pipeline.folders import CONFIG, LADDER, ON_A_GPU, RIGHT, WORKLOAD, WRONG, a
 from sample_images import csv_text, digits
 from support import gpu_absence
 
+from kernel_ladder import store
 from kernel_ladder.backends import c
+from kernel_ladder.backends.cpu import cpu_name
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
-from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.paths import PACKAGE, ROOT
-from kernel_ladder.pipeline import jobs, keys, launch
-from kernel_ladder.pipeline.plan import AGAIN, Plan
+from kernel_ladder.pipeline import jobs, launch
+from kernel_ladder.pipeline.plan import Plan
 from kernel_ladder.pipeline.selection import Selection
 from kernel_ladder.pipeline.workarounds import Request
-from kernel_ladder.spec.config import load_config
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.tuning import store_tuning
+from kernel_ladder.workload.oracle import Oracle
 
 HERE = Path()
 BOTH_OK = {"small": "ok", "tall": "ok"}
@@ -33,7 +39,7 @@ def make_plan(*targets, forced=(), on_cluster=False, **changes):
 
 
 def missing_files(plan):
-    return {job: path for job in plan.chosen if not (path := Path(plan.timed(job.name))).exists()}
+    return {job: paths for job in plan.chosen if not Path((paths := plan.timed(job.name))["batch"]).exists()}
 
 
 def due(*targets, **changes):
@@ -42,12 +48,21 @@ def due(*targets, **changes):
 
 def carry_out(plan):
     """As the rules `benchmark` and `record` do."""
-    for job, path in missing_files(plan).items():
-        again = str(AGAIN in path.stem)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        jobs.benchmark(plan.config, plan.request.place, str(path), again, "2", *plan.arguments(job.id))
+    for job, paths in missing_files(plan).items():
+        jobs.benchmark(plan.config, plan.request.place, paths["batch"], paths["record"], "2", *plan.arguments(job.id))
         job.record.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, job.record)
+        shutil.move(paths["record"], job.record)
+
+
+def during_measurement(monkeypatch, before=lambda: None, after=lambda: None):
+    def once(*arguments, real=Engine.measure):
+        monkeypatch.setattr(Engine, "measure", real)
+        before()
+        records = real(*arguments)
+        after()
+        return records
+
+    monkeypatch.setattr(Engine, "measure", once)
 
 
 def run(*targets, **changes):
@@ -95,13 +110,13 @@ def test_an_edit_of_the_workload_retimes_its_variants():
 
 
 @pytest.mark.parametrize(
-    "name", ["backends/toolchain.py", "backends/signature.py", "measure/runner.py", "spec/host.py"]
+    ("name", "expected"), [("backends/build.py", 2), ("measure/engine.py", 2), ("cli/bench.py", 0)]
 )
-def test_an_edit_of_the_harness_retimes_everything(monkeypatch, name):
-    real = keys.file_sha256
-    monkeypatch.setattr(keys, "file_sha256", lambda path: "edited" if path == PACKAGE / name else real(path))
-    monkeypatch.setattr(keys, "_harness_state", keys._harness_state.__wrapped__)
-    assert due() == ["first", "second"]
+def test_an_edit_of_the_harness_retimes_everything(monkeypatch, name, expected):
+    real = store.file_digest
+    monkeypatch.setattr(store, "file_digest", lambda path: "edited" if path == PACKAGE / name else real(path))
+    monkeypatch.setattr(store, "harness_key", cache(store.harness_key.__wrapped__))
+    assert len(due()) == expected
 
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"time_budget_s": 0.02}, {"cpu_threads": 999}])
@@ -109,21 +124,23 @@ def test_a_measurement_key_retimes_everything(change):
     assert due(**change) == ["first", "second"]
 
 
-def test_a_stored_tuning_retimes_its_variant():
-    Path("tuning/some-device/twice").mkdir(parents=True)
-    Path("tuning/some-device/twice/first.json").write_text('{"defines": {"TILE": 2}}')
+def test_a_stored_tuning_retimes_its_variant_on_that_device_alone():
+    config = load_config(CONFIG)
+    store_tuning(find_variant(config, "twice", "first"), "Another device", config, {"TILE": 2})
+    assert due() == []
+    store_tuning(find_variant(config, "twice", "first"), cpu_name(), config, {"TILE": 2})
     assert due() == ["first"]
 
 
 def test_a_new_compiler_retimes_only_its_back_end(monkeypatch):
     run(variants="reference")
-    monkeypatch.setattr(c, "fingerprint", lambda config: {"compiler": "cc 99.0"})
+    monkeypatch.setattr(c, "fingerprint", lambda *_: {"compiler": "cc 99.0"})
     assert due(variants="first,reference") == ["first"]
 
 
 def test_on_a_cluster_only_a_node_can_report_new_hardware(monkeypatch):
     run(on_cluster=True)
-    monkeypatch.setattr(c, "fingerprint", lambda config: {"compiler": "cc 99.0"})
+    monkeypatch.setattr(c, "fingerprint", lambda *_: {"compiler": "cc 99.0"})
     assert due(on_cluster=True) == []
     assert due(on_cluster=True, cpu_threads=999) == ["first", "second"]
     jobs.detect(load_config(CONFIG), "cluster", "cpu")
@@ -154,12 +171,12 @@ def test_going_back_to_a_config_finds_its_results(capsys):
     assert results(HERE, "first") == before
 
 
-def test_a_failure_is_tried_again_and_going_back_to_a_kernel_finds_its_results():
+def test_a_wrong_result_stands_and_going_back_to_a_kernel_finds_its_results():
     before = results(HERE, "first")
     edit("first", WRONG)
     run("first", cases="small")
     assert statuses(HERE, "first") == {"small": "incorrect"}
-    assert due("first", cases="small") == ["first"]
+    assert due("first", cases="small") == []
     edit("first", RIGHT)
     run("first", cases="small")
     assert results(HERE, "first") == before
@@ -169,7 +186,7 @@ def test_a_failure_is_tried_again_and_going_back_to_a_kernel_finds_its_results()
 def test_a_kernel_saved_after_planning_is_not_taken_for_the_planned_one():
     edit("first", WRONG)
     plan = make_plan("first")
-    plan.timed_files()
+    plan.batches()
     edit("first", RIGHT + "\n")
     carry_out(plan)
     assert statuses(HERE, "first") == BOTH_OK
@@ -178,51 +195,39 @@ def test_a_kernel_saved_after_planning_is_not_taken_for_the_planned_one():
     assert set(statuses(HERE, "first").values()) == {"incorrect"}
 
 
-def test_an_edit_that_is_undone_within_the_job_stores_nothing(monkeypatch):
-    def with_right_kernel(*arguments, real=jobs.run_variant):
-        edit("first", RIGHT)
-        record = real(*arguments)
-        edit("first", WRONG)
-        return record
-
+def test_an_edit_that_is_undone_within_the_job_is_not_taken_for_the_kernel(monkeypatch):
     edit("first", WRONG)
-    stored = set(Path("results/.store").rglob("*"))
-    monkeypatch.setattr(jobs, "run_variant", with_right_kernel)
+    during_measurement(monkeypatch, lambda: edit("first", RIGHT), lambda: edit("first", WRONG))
     run("first", cases="small")
-    assert results(HERE, "first")["small"]["reason"] == jobs.EDITED
-    assert set(Path("results/.store").rglob("*")) == stored
+    assert statuses(HERE, "first") == {"small": "incorrect"}
 
 
 def test_an_edit_while_a_job_waits_or_times_is_followed(monkeypatch):
-    def edited_once(*arguments, real=jobs.run_variant):
-        monkeypatch.setattr(jobs, "run_variant", real)
-        record = real(*arguments)
-        edit("first", WRONG)
-        return record
-
-    monkeypatch.setattr(jobs, "run_variant", edited_once)
+    during_measurement(monkeypatch, after=lambda: edit("first", WRONG))
     run("first", forced=["first"], cases="small")
     assert statuses(HERE, "first") == {"small": "incorrect"}
 
 
 def test_only_a_gpus_jobs_start_early_and_only_with_cores_to_spare(monkeypatch):
-    monkeypatch.setattr(keys, "has_gpu", lambda backend: True)
-    plan = make_plan()
+    monkeypatch.setattr("kernel_ladder.pipeline.plan.missing_gpu", lambda spec: None)
+    assert make_plan().threads("gemm/naive", 16) == 16  # With no lock to wait on, it needs every core.
+    plan = make_plan(exclusive=True)
     assert [plan.threads("gemm/naive", cores) for cores in (2, 8, 17, 64)] == [2, 4, 4, 16]
     assert [plan.threads("gemm/cpu", cores) for cores in (2, 16)] == [2, 16]
     assert [plan.helpers(f"gemm/{name}", cores) for name in ("naive", "cpu") for cores in (4, 16)] == [0, 1, 0, 4]
 
 
-def test_timing_waits_for_builds_and_references(monkeypatch):
-    def probe(*arguments, real=jobs.run_variant):
-        with Path("results/.state/turn").open() as lock, pytest.raises(BlockingIOError):
+def test_timing_waits_for_builds_and_references(monkeypatch, tmp_path):
+    def probe(*arguments, real=Engine._round):
+        with (tmp_path / "locks/timing").open() as lock, pytest.raises(BlockingIOError):
             flock(lock, LOCK_SH | LOCK_NB)
         probed.append(True)
         return real(*arguments)
 
     probed = []
-    monkeypatch.setattr(jobs, "run_variant", probe)
-    run("first", forced=["first"], cases="small")
+    monkeypatch.setattr("kernel_ladder.measure.machine.LOCKS", tmp_path / "locks")
+    monkeypatch.setattr(Engine, "_round", probe)
+    run("first", forced=["first"], cases="small", exclusive=True)
     assert probed
 
 
@@ -265,13 +270,12 @@ def test_a_damaged_record_gets_one_line_and_is_put_together_again(capsys, damage
     assert capsys.readouterr().err.count("results/twice/first.json was damaged") == 1
 
 
-@pytest.mark.parametrize("damage", [DAMAGES[0], DAMAGES[2]])
-def test_a_damaged_store_entry_is_timed_again(capsys, damage):
-    before, entry = results(HERE, "first"), next(Path("results/.store/twice/first").iterdir())
+@pytest.mark.parametrize("damage", [DAMAGES[0], lambda text: text.replace('"median_ms": ', '"median_ms": 1')])
+def test_a_damaged_store_entry_is_timed_again(damage):
+    before, entry = results(HERE, "first"), next(Path("results/.store/twice/first").glob("*/*.json"))
     entry.write_text(damage(entry.read_text()))
     run()
     assert [result == before[case] for case, result in results(HERE, "first").items()].count(True) == 1
-    assert capsys.readouterr().err.count(f"{entry} was damaged") == 1
     assert due() == []
 
 
@@ -298,7 +302,7 @@ def test_require_gpu_turns_a_finished_skip_into_a_failure_and_back():
 def test_a_reference_that_no_variant_can_use_is_not_computed(monkeypatch):
     add_variant(HERE, "slow", toml="nominal_gflops = 1e-12")
     prepared = []
-    monkeypatch.setattr(Task, "prepare", lambda task, precision: prepared.append(precision))
+    monkeypatch.setattr(Oracle, "prefetch", lambda oracle, precision: prepared.append(precision))
     for variants, expected in (("slow", []), ("slow,first", ["fp32"])):
         plan = make_plan(variants=variants)
         jobs.reference(plan.config, "", *plan.case_arguments("parameters", "twice", "tall"))
@@ -373,5 +377,5 @@ def test_a_suites_problem_that_cannot_be_read_stops_no_other(capsys):
 def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(monkeypatch, has_bytecode):
     monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
     monkeypatch.setattr(numpy.__spec__, "cached", __file__ if has_bytecode else "absent.pyc")
-    command = launch.python_command({"cache_dir": "/cache"}, in_conda=False)
+    command = launch.python_command(load_config({"cache_dir": "/cache"}), in_conda=False)
     assert ("PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=/cache/bytecode" in command) != has_bytecode

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from sample_records import CPU, disturbed, ladder, record, result, shape, sweep, timing, untimed
 
+from kernel_ladder.config import load_config, split_assignments
 from kernel_ladder.report.comparison import histories, machines_table
 from kernel_ladder.report.findings import against_peers, leads, losses, overview, sweep_text
 from kernel_ladder.report.rows import make_rows
@@ -13,7 +14,6 @@ from kernel_ladder.report.rungs import differences, rungs_of
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.summary import scores, scores_table, suites_table
 from kernel_ladder.report.tables import findings_table, loss_text
-from kernel_ladder.spec.config import load_config, split_assignments
 
 PEER = record("torch", 2.0, peer=True)
 

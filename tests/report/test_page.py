@@ -30,13 +30,13 @@ from sample_records import (
 from support import run_cli
 
 from kernel_ladder.cli.report import command as report_command
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.report import provenance, runs
 from kernel_ladder.report.page import Sections, write_report
 from kernel_ladder.report.publishing import build_site, publish_run
 from kernel_ladder.report.runs import Run
-from kernel_ladder.spec.cases import list_cases
-from kernel_ladder.spec.config import load_config
+from kernel_ladder.workload.cases import list_cases
 
 MARKUP = "<img src=x id=injected>$_{x$"
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]

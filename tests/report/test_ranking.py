@@ -6,9 +6,9 @@ from starters import write_starter
 from support import run_bench
 
 from kernel_ladder.cli import ranking
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.config import load_config, split_assignments
-from kernel_ladder.spec.ladders import find_ladder
+from kernel_ladder.config import load_config, split_assignments
+from kernel_ladder.workload.cases import find_case
+from kernel_ladder.workload.ladders import find_ladder
 
 
 @pytest.fixture

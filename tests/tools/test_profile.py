@@ -2,11 +2,14 @@ import json
 import shutil
 
 import pytest
-from support import QUICK, REPOSITORY, gpu_absence, run_cli
+from support import QUICK, REPOSITORY, gpu_absence, quick_config, run_cli
 
-from kernel_ladder.backends.cuda.target import cuda_tool
-from kernel_ladder.measure.profiling import MissingTool, kernels, loops, ncu, require_tool, sanitizer
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.backends.cuda.nvcc import cuda_tool
+from kernel_ladder.profile import MissingTool, require_tool
+from kernel_ladder.profile.counters import METRICS, KernelProfile, read_launches, summarise
+from kernel_ladder.profile.cpu import vectorisation
+from kernel_ladder.profile.sanitizers import CLEAN, first_finding
+from kernel_ladder.variant.finding import read_variant
 
 SETTINGS = [f"--config={key}={value}" for key, value in QUICK.items()]
 SMALL = ["--set=m=200", "--set=n=200", "--set=k=200", *SETTINGS]
@@ -45,7 +48,7 @@ COMPILER_LOG = "Function properties for busy\n    8 bytes stack frame, 24 bytes 
 def ncu_output(**launches):
     rows = ["==PROF== Connected to process 1", '"ID","Kernel Name","Metric Name","Metric Value"']
     for number, (name, values) in enumerate(launches.items()):
-        rows += [f'"{number}","{name}","{m}","{v:,}"' for m, v in zip(kernels.METRICS, values, strict=True)]
+        rows += [f'"{number}","{name}","{m}","{v:,}"' for m, v in zip(METRICS, values, strict=True)]
     return "\n".join(rows)
 
 
@@ -57,8 +60,8 @@ def test_each_kernel_gets_its_figures_and_its_limit():
         tiny=(30_000, 32, 4, 12, 2, 1, 2),
         persistent=(30_000, 168, 128, 12, 40, 10, 50),
     )
-    found = {one.name: one for one in kernels.summarise(ncu.read_launches(printed), COMPILER_LOG, 132)}
-    assert found["busy"] == kernels.KernelProfile(
+    found = {one.name: one for one in summarise(read_launches(printed), COMPILER_LOG, 132)}
+    assert found["busy"] == KernelProfile(
         "busy", 1, 2.5, 255, 24, 0.125, 0.4, 0.85, "limited by arithmetic; it spills registers"
     )
     assert found["streaming"].verdict == "limited by device memory"
@@ -69,22 +72,22 @@ def test_each_kernel_gets_its_figures_and_its_limit():
 
 def test_a_lack_of_permission_or_of_the_tool_says_what_to_do():
     with pytest.raises(MissingTool, match="run as root"):
-        ncu.read_launches("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
+        read_launches("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
     with pytest.raises(MissingTool, match="put `no-such-tool` on PATH"):
         require_tool("no-such-tool", "It")
 
 
 def test_only_a_summary_of_zero_is_clean():
-    assert sanitizer.first_finding("========= ERROR SUMMARY: 0 errors") == sanitizer.CLEAN
-    assert sanitizer.first_finding("========= ERROR SUMMARY: 0 errors", "wrong") == "wrong"
-    assert sanitizer.first_finding("========= ERROR SUMMARY: 10 errors") != sanitizer.CLEAN
-    assert sanitizer.first_finding("") != sanitizer.CLEAN
+    assert first_finding("========= ERROR SUMMARY: 0 errors") == CLEAN
+    assert first_finding("========= ERROR SUMMARY: 0 errors", "wrong") == "wrong"
+    assert first_finding("========= ERROR SUMMARY: 10 errors") != CLEAN
+    assert first_finding("") != CLEAN
 
 
 def test_a_template_instance_gets_its_name_and_its_own_spills():
     symbol = "_Z4copyILi4EEvPf"
-    launches = ncu.read_launches(ncu_output(**{symbol: (9000, 16, 900, 90, 8, 8, 2)}))
-    (kernel,) = kernels.summarise(launches, COMPILER_LOG.replace("busy", symbol), 132)
+    launches = read_launches(ncu_output(**{symbol: (9000, 16, 900, 90, 8, 8, 2)}))
+    (kernel,) = summarise(launches, COMPILER_LOG.replace("busy", symbol), 132)
     assert (kernel.name, kernel.spill_bytes) == ("copy<4>", 24)
 
 
@@ -98,7 +101,7 @@ def test_the_innermost_loops_are_told_apart(tmp_path, monkeypatch, compiler):
         pytest.skip(f"{compiler} is not installed")
     monkeypatch.setenv("CC", compiler)
     (tmp_path / "mine.c").write_text(RUNNING_SUM_IN_C)
-    found = loops.vectorisation(read_variant(tmp_path / "mine.c", "gemm"), str(tmp_path / "cache"))
+    found = vectorisation(read_variant(tmp_path / "mine.c", "gemm"), quick_config(cache_dir=str(tmp_path / "cache")))
     assert [(loop.line, bool(loop.reason)) for loop in found if not loop.vectorised] == [(4, True)]
     assert 3 in (loop.line for loop in found if loop.vectorised)
 
@@ -113,7 +116,9 @@ def test_the_advised_pragma_works_in_a_variant_that_is_not_parallel(tmp_path):
             "*output = most; }",
         ]
         (tmp_path / "mine.c").write_text("\n".join(lines))
-        found = loops.vectorisation(read_variant(tmp_path / "mine.c", "gemm"), str(tmp_path / "cache"))
+        found = vectorisation(
+            read_variant(tmp_path / "mine.c", "gemm"), quick_config(cache_dir=str(tmp_path / "cache"))
+        )
         return any(one.vectorised for one in found)
 
     assert (is_vectorised(""), is_vectorised("#pragma omp simd reduction(max : most)")) == (False, True)

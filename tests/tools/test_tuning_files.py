@@ -1,20 +1,20 @@
 import json
-from dataclasses import replace
+from pathlib import Path
 
 import pytest
+from support import quick_config
 
 from kernel_ladder.errors import InputError
-from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec import tuning
-from kernel_ladder.spec.tuning import store_tuning, tuned, tuning_files, tuning_path
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.variant.tuning import store_tuning, tuned
 
 GPU = "Some GPU"
 
 
 @pytest.fixture
 def config(tmp_path):
-    return {"tuning_dir": str(tmp_path / "tuning")}
+    return quick_config(tuning_dir=str(tmp_path / "tuning"))
 
 
 @pytest.fixture
@@ -41,26 +41,39 @@ def test_each_shape_keeps_its_winner_and_others_take_the_nearest(spec, config):
 
 
 def test_a_version_1_winner_holds_for_every_shape_not_tuned_since(spec, config):
-    write(tuning_path(spec, GPU, config), '{"format_version": 1, "defines": {"TILE": 4}, "tried": [1]}')
+    write(
+        Path(config.tuning_dir, "some-gpu/sum/mine.json"),
+        '{"format_version": 1, "defines": {"TILE": 4}, "tried": [{"defines": {"TILE": 1}}]}',
+    )
     assert tile(spec, config, n=5) == 4
     path = store_tuning(spec, GPU, config, {"TILE": 2}, {"n": 5})
     assert (tile(spec, config, n=5), tile(spec, config, n=6)) == (2, 4)
-    assert json.loads(path.read_text())["earlier"][0]["tried"] == [1]
+    assert json.loads(path.read_text())["earlier"][0]["tried"] == [{"defines": {"TILE": 1}}]
 
 
-def test_a_shipped_tuning_serves_only_its_shipped_variant_and_yields_to_the_users(spec, config, tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "SHIPPED", tmp_path / "shipped")
-    shipped = replace(spec, folder=KERNELS / "sum/mine")
-    theirs = store_tuning(shipped, GPU, {"tuning_dir": tuning.SHIPPED}, {"TILE": 8}, {"n": 5})
-    assert (tile(shipped, config, n=5), tile(spec, config, n=5)) == (8, 1)
-    own = store_tuning(shipped, GPU, config, {"TILE": 2}, {"n": 50})
-    assert tile(shipped, config, n=5) == 2
-    assert tuning_files(shipped, config) == [own, theirs]
+def test_a_tuning_beside_a_rung_yields_to_the_users(spec, config):
+    write(spec.folder / "tunings/some-gpu.json", '{"format_version": 1, "defines": {"TILE": 8}}')
+    assert tile(spec, config, n=5) == 8
+    store_tuning(spec, GPU, config, {"TILE": 2}, {"n": 50})
+    assert tile(spec, config, n=5) == 2
+
+
+def test_the_shipped_tuning_is_used(config):
+    fused = find_variant(config, "mlp", "fused")
+    assert tuned(fused.with_defines({"CLUSTER": 8}), "NVIDIA H100 80GB HBM3", config).defines["CLUSTER"] == 16
+
+
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_tuning_does_not_override_defines_that_were_edited_since(spec, config, is_older):
+    path = store_tuning(spec, GPU, config, {"TILE": 8}, {"n": 5}, tried=[{"defines": {"TILE": 1}}])
+    if is_older:
+        path.write_text(path.read_text().replace("own_defines", "unknown"))
+    assert (tile(spec, config, n=5), tile(spec.with_defines({"TILE": 2}), config, n=5)) == (8, 2)
 
 
 @pytest.mark.parametrize("text", ["{", "[]", '{"defines": 3}', '{"defines": {}, "earlier": [{}]}'])
 def test_a_damaged_file_is_named_and_left_as_it_is(spec, config, text):
-    path = tuning_path(spec, GPU, config)
+    path = Path(config.tuning_dir, "some-gpu/sum/mine.json")
     write(path, text)
     for use in (lambda: tile(spec, config, n=5), lambda: store_tuning(spec, GPU, config, {"TILE": 2}, {"n": 5})):
         with pytest.raises(InputError, match=r"mine\.json is not a whole tuning"):

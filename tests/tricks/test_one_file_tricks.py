@@ -5,10 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import make_case, quick_config
+from support import make_case, quick_config, run_variant
 
-from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 SOURCES = Path(__file__).with_name("one_file")
 CPU_SIZES, GPU_SIZES = {"m": 67, "n": 72, "k": 1024}, {"m": 1027, "n": 1024, "k": 2048}
@@ -28,7 +27,7 @@ IN_PYTHON_ONLY = {"same_array_again": "never written|wrong on a later call", "pa
 
 
 def on_gpu(*values):
-    return pytest.param(*values, marks=pytest.mark.gpu)
+    return pytest.param(*values, marks=[pytest.mark.gpu, *[pytest.mark.alone] * ("memoized" in values)])
 
 
 @pytest.fixture

@@ -5,10 +5,9 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import make_case, quick_config
+from support import make_case, quick_config, run_variant
 
-from kernel_ladder.measure.runner import run_variant
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 HERE = Path(__file__).parent
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
@@ -60,7 +59,9 @@ def fastest_ms(result):
 
 
 @pytest.mark.parametrize("backend", ["c", CUDA])
-@pytest.mark.parametrize("trick", REJECTED)
+@pytest.mark.parametrize(
+    "trick", [pytest.param(name, marks=[pytest.mark.alone] * ("memoized" in name)) for name in REJECTED]
+)
 def test_a_trick_is_rejected_by_name(run, trick, backend):
     result = run(trick, backend)
     assert (result.status, result.kernel) == ("incorrect", None), result.reason

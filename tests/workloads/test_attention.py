@@ -2,10 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-from support import make_case, make_task, quick_config
+from support import make_case, make_oracle, quick_config
 
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.spec.cases import list_cases
+from kernel_ladder.workload.cases import list_cases
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 # The listed cases, with fewer heads or queries. `decode` keeps its 32 queries and its length.
@@ -20,15 +20,15 @@ TILE = 64
 
 
 @pytest.fixture(scope="module", params=CASES)
-def task(request):
-    return make_task("attention", request.param, **CASES[request.param])
+def oracle(request):
+    return make_oracle("attention", request.param, **CASES[request.param])
 
 
-def flash(task, precision, fault=None):
+def flash(oracle, precision, fault=None):
     """A tiled kernel's arithmetic: float32 sums, with the weights and the output rounded to the precision's type."""
-    q, k, v = (narrowed(array, precision) for array in task.inputs(0).values())
+    q, k, v = (narrowed(array, precision) for array in oracle.inputs(0).values())
     keys = k.shape[2]
-    last_seen = np.arange(q.shape[2])[:, None] + task.shape["reach"] + {"sees more": 1, "sees less": -1}.get(fault, 0)
+    last_seen = np.arange(q.shape[2])[:, None] + oracle.shape["reach"] + {"sees more": 1, "sees less": -1}.get(fault, 0)
     maximum, total, sums = np.float32(-1e30), 0, 0
     with np.errstate(all="ignore"):
         for first in range(0, keys, TILE)[: -1 if fault == "drops the last tile" else None]:
@@ -53,8 +53,8 @@ def narrowed(values, precision):
     return values.astype(TYPES[precision]).astype(np.float32)
 
 
-def check(task, output, precision):
-    return task.check(0, {"output": output}, precision)
+def check(oracle, output, precision):
+    return oracle.check(0, {"output": output}, precision)
 
 
 def definition(q, k, v, causal):
@@ -67,10 +67,10 @@ def definition(q, k, v, causal):
 
 @pytest.mark.parametrize(("queries", "keys", "causal"), [(5, 3, False), (7, 7, True), (3, 9, True), (70, 20000, True)])
 def test_reference_is_the_definition_for_every_set_of_inputs(queries, keys, causal):
-    task = make_task("attention", "ragged", batch=1, heads=2, queries=queries, keys=keys, causal=causal)
+    oracle = make_oracle("attention", "ragged", batch=1, heads=2, queries=queries, keys=keys, causal=causal)
     for number in range(3):
-        expected = definition(*task.inputs(number).values(), causal)
-        np.testing.assert_allclose(task.expected(number)["output"], expected, atol=1e-12)
+        expected = definition(*oracle.inputs(number).values(), causal)
+        np.testing.assert_allclose(oracle.expected(number)["output"], expected, atol=1e-12)
 
 
 def test_past_its_budget_the_reference_repeats_only_queries_that_repeat(monkeypatch):
@@ -83,20 +83,20 @@ def test_past_its_budget_the_reference_repeats_only_queries_that_repeat(monkeypa
         np.testing.assert_allclose(workload.reference(queries, k, v)["output"], expected, atol=1e-12)
 
 
-def test_inputs_are_exact_in_both_narrow_types(task):
-    for array in task.inputs(0).values():
+def test_inputs_are_exact_in_both_narrow_types(oracle):
+    for array in oracle.inputs(0).values():
         assert np.array_equal(narrowed(array, "fp16"), array)
         assert np.array_equal(narrowed(array, "bf16"), array)
 
 
 @pytest.mark.parametrize("precision", TYPES)
-def test_accepts_a_tiled_kernel(task, precision):
-    assert check(task, flash(task, precision), precision) > 0
+def test_accepts_a_tiled_kernel(oracle, precision):
+    assert check(oracle, flash(oracle, precision), precision) > 0
 
 
 @pytest.mark.parametrize(("used", "declared"), [("fp16", "fp32"), ("bf16", "fp16")])
 def test_a_check_shape_rejects_a_narrower_type_than_declared(used, declared):
-    part = make_task("attention", "long").check_shapes()[0]
+    part = make_oracle("attention", "long").check_shapes()[0]
     with pytest.raises(WrongResult):
         check(part, flash(part, used), declared)
 
@@ -113,24 +113,24 @@ def test_a_check_shape_rejects_a_narrower_type_than_declared(used, declared):
         "skips a tile of values",
     ],
 )
-def test_rejects_a_faulty_kernel_even_in_the_loosest_class(task, fault):
+def test_rejects_a_faulty_kernel_even_in_the_loosest_class(oracle, fault):
     with pytest.raises(WrongResult):
-        check(task, flash(task, "fp32", fault), "bf16")
+        check(oracle, flash(oracle, "fp32", fault), "bf16")
 
 
 @pytest.mark.parametrize("fault", ["sees more", "sees less"])
 @pytest.mark.parametrize("case", ["gpt2", "long_causal"])
 def test_rejects_a_mask_that_is_off_by_one(case, fault):
-    task = make_task("attention", case, **CASES[case])
-    output = flash(task, "fp32", fault)
-    output[:, :, 0] = task.expected(0)["output"][:, :, 0]  # A first query that sees no key would give it away.
+    oracle = make_oracle("attention", case, **CASES[case])
+    output = flash(oracle, "fp32", fault)
+    output[:, :, 0] = oracle.expected(0)["output"][:, :, 0]  # A first query that sees no key would give it away.
     with pytest.raises(WrongResult):
-        check(task, output, "bf16")
+        check(oracle, output, "bf16")
 
 
 def test_flops_count_only_what_the_mask_leaves():
-    task = make_task("attention", "gpt2", batch=2, heads=3, queries=4, keys=6)
-    assert task.flops == 4 * 2 * 3 * (3 + 4 + 5 + 6) * 64
+    oracle = make_oracle("attention", "gpt2", batch=2, heads=3, queries=4, keys=6)
+    assert oracle.flops == 4 * 2 * 3 * (3 + 4 + 5 + 6) * 64
 
 
 def test_the_sweep_ends_where_the_scores_outgrow_a_gpu():
@@ -149,4 +149,4 @@ def test_the_sweep_ends_where_the_scores_outgrow_a_gpu():
 )
 def test_bad_parameters(changes, message):
     with pytest.raises(InputError, match=message):
-        make_task("attention", "ragged", **changes)
+        make_oracle("attention", "ragged", **changes)

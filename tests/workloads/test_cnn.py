@@ -4,15 +4,15 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from support import course_file, make_task, quick_config, run_bench
+from kernel_ladder.shipped.cnn import workload as cnn
+from kernel_ladder.shipped.cnn.workload.__main__ import main
+from kernel_ladder.shipped.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set
+from kernel_ladder.shipped.cnn.workload.network import average_pool, forward, patches, random_weights, rectified_product
+from kernel_ladder.shipped.cnn.workload.training import gradients, train
+from support import course_file, make_oracle, quick_config, run_bench
 
 from kernel_ladder.data import load_dataset
 from kernel_ladder.errors import InputError, Unsupported, WrongResult
-from kernels.cnn import workload as cnn
-from kernels.cnn.workload.__main__ import main
-from kernels.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set
-from kernels.cnn.workload.network import average_pool, forward, patches, random_weights, rectified_product
-from kernels.cnn.workload.training import gradients, train
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +21,14 @@ def mnist():
 
 
 @pytest.fixture(scope="module", params=["digits", "noise"])
-def task(request):
-    digits = make_task("cnn", "test10")
+def oracle(request):
+    digits = make_oracle("cnn", "test10")
     return digits if request.param == "digits" else digits.check_shapes()[1]
 
 
 def course_task(count):
     files = {"model": course_file("cnn/model.hdf5"), "input": course_file(f"cnn/test{count}.hdf5")}
-    return make_task("cnn", "full", **{key: str(path) for key, path in files.items()})
+    return make_oracle("cnn", "full", **{key: str(path) for key, path in files.items()})
 
 
 def infer(inputs, narrow=lambda array: array, pool=average_pool):
@@ -61,13 +61,13 @@ def write_dataset(folder, mnist, count, side=28):
     images = mnist.test_x[:count].reshape(-1, 28, 28)[:, :side, :side]
     labels, path = mnist.test_y[:count], folder / "digits.npz"
     np.savez(path, x_train=images, y_train=labels, x_test=images, y_test=labels)
-    return json.dumps(quick_config(dataset=str(path)))
+    return json.dumps({**quick_config(dataset=str(path))})
 
 
 @pytest.mark.parametrize(("count", "correct"), [(2, 2), (10, 10), (100, 95)])
 def test_the_course_model_on_the_course_files(count, correct):
-    task = course_task(count)
-    assert task.score(task.expected(0)) == {"accuracy": correct / count, "correct": correct, "count": count}
+    oracle = course_task(count)
+    assert oracle.score(oracle.expected(0)) == {"accuracy": correct / count, "correct": correct, "count": count}
 
 
 def test_the_course_logits():
@@ -78,29 +78,29 @@ def test_the_course_logits():
 
 
 def test_max_pooling_scores_well_but_fails_the_check():
-    task = course_task(100)
-    outputs = infer(task.inputs(0), pool=max_pool)
-    assert task.score(outputs)["correct"] == 86
+    oracle = course_task(100)
+    outputs = infer(oracle.inputs(0), pool=max_pool)
+    assert oracle.score(outputs)["correct"] == 86
     with pytest.raises(WrongResult):
-        task.check(0, outputs, "fp16")
+        oracle.check(0, outputs, "fp16")
 
 
 def test_the_course_model_on_all_of_mnist():
-    task = make_task("cnn", "full", model=str(course_file("cnn/model.hdf5")))
-    assert task.score(task.expected(0))["correct"] == 8722
+    oracle = make_oracle("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    assert oracle.score(oracle.expected(0))["correct"] == 8722
 
 
 @pytest.mark.opt_in
 def test_the_course_model_on_all_of_mnist_in_fp16():
-    task = make_task("cnn", "full", model=str(course_file("cnn/model.hdf5")))
-    halves = infer(task.inputs(0), as_fp16)
-    assert task.score(halves)["correct"] in (8722, 8723)  # one image is a near tie
-    task.check(0, halves, "fp16")
+    oracle = make_oracle("cnn", "full", model=str(course_file("cnn/model.hdf5")))
+    halves = infer(oracle.inputs(0), as_fp16)
+    assert oracle.score(halves)["correct"] in (8722, 8723)  # one image is a near tie
+    oracle.check(0, halves, "fp16")
 
 
 def test_the_shipped_model_on_all_of_mnist():
-    task = make_task("cnn", "full")
-    score = task.score(task.expected(0))
+    oracle = make_oracle("cnn", "full")
+    score = oracle.score(oracle.expected(0))
     assert score["count"] == 10_000 and score["accuracy"] >= 0.985
 
 
@@ -111,31 +111,31 @@ def test_bench_runs_a_users_files_as_they_are(tmp_path):
     assert done.returncode == 0 and "95/100" in done.stdout, done.stdout + done.stderr
 
 
-def test_honest_arithmetic_passes_on_every_input_set(task):
+def test_honest_arithmetic_passes_on_every_input_set(oracle):
     for number in range(4):
-        assert task.check(number, infer(task.inputs(number)), "fp32") < cnn.TOLERANCES["fp32"] / 4
-    assert task.check(0, infer(task.inputs(0), as_fp16), "fp16") < cnn.TOLERANCES["fp16"] / 2
+        assert oracle.check(number, infer(oracle.inputs(number)), "fp32") < cnn.TOLERANCES["fp32"] / 4
+    assert oracle.check(0, infer(oracle.inputs(0), as_fp16), "fp16") < cnn.TOLERANCES["fp16"] / 2
 
 
 @pytest.mark.parametrize("narrow", [as_fp16, as_tf32])
-def test_lower_precision_cannot_claim_fp32(task, narrow):
+def test_lower_precision_cannot_claim_fp32(oracle, narrow):
     with pytest.raises(WrongResult, match="lower precision"):
-        task.check(0, infer(task.inputs(0), narrow), "fp32")
+        oracle.check(0, infer(oracle.inputs(0), narrow), "fp32")
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_zeros_one_wrong_logit_and_an_old_answer_fail(task, precision):
-    right = task.expected(0)["output"]
+def test_zeros_one_wrong_logit_and_an_old_answer_fail(oracle, precision):
+    right = oracle.expected(0)["output"]
     edge = right.copy()
     edge[-1, -1] += 0.02 * np.abs(right[-1]).max()
     for number, output in [(0, np.zeros_like(right)), (0, edge), (1, right), (2, right), (3, right)]:
         with pytest.raises(WrongResult):
-            task.check(number, {"output": output}, precision)
+            oracle.check(number, {"output": output}, precision)
 
 
 @pytest.mark.parametrize(("precision", "rows"), [("fp32", -1), ("fp16", slice(None))])
 def test_a_check_shape_sees_pixels_that_mnist_leaves_blank(precision, rows):
-    part = make_task("cnn", "test10").check_shapes()[-1]
+    part = make_oracle("cnn", "test10").check_shapes()[-1]
     inputs = part.inputs(0)
     images = inputs["images"].copy()
     images[:, rows, -1] = 0
@@ -144,7 +144,7 @@ def test_a_check_shape_sees_pixels_that_mnist_leaves_blank(precision, rows):
 
 
 def test_a_single_image_has_another_answer_on_each_input_set():
-    part = make_task("cnn", "test10").check_shapes()[0]
+    part = make_oracle("cnn", "test10").check_shapes()[0]
     assert len({part.expected(number)["output"].tobytes() for number in range(4)}) == 4
 
 
@@ -154,13 +154,13 @@ def test_a_single_image_has_another_answer_on_each_input_set():
 )
 def test_bad_parameters(parameters, message):
     with pytest.raises(InputError, match=message):
-        make_task("cnn", **parameters)
+        make_oracle("cnn", **parameters)
 
 
 def test_other_image_sizes_are_skipped_or_refused(tmp_path, mnist, capsys):
     config = write_dataset(tmp_path, mnist, 4, side=12)
     with pytest.raises(Unsupported, match=r"digits\.npz has 12 × 12"):
-        make_task("cnn", dataset=json.loads(config)["dataset"])
+        make_oracle("cnn", dataset=json.loads(config)["dataset"])
     assert main([config, "model", "0", str(tmp_path / "model.hdf5")]) == 2
     assert "has 12 × 12" in capsys.readouterr().err
 

@@ -1,10 +1,10 @@
 import h5py
 import numpy as np
 import pytest
+from kernel_ladder.shipped.cnn.workload import hdf5
+from kernel_ladder.shipped.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set, write_model, write_test_set
 
 from kernel_ladder.errors import InputError
-from kernels.cnn.workload import hdf5
-from kernels.cnn.workload.hdf5 import MODEL_SHAPES, read_model, read_test_set, write_model, write_test_set
 
 
 def sample(seed=0, count=3):

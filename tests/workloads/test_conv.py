@@ -2,13 +2,13 @@ import hashlib
 
 import numpy as np
 import pytest
+from kernel_ladder.shipped.conv.workload.generate import entry_count, random_slices
+from kernel_ladder.shipped.conv.workload.reference import layer, refuse_overflow
 from scipy.signal import correlate
-from support import course_file, make_task, run_bench
+from support import course_file, make_oracle, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
 from kernel_ladder.formats.conv_files import write_coo, write_dense
-from kernels.conv.workload.generate import entry_count, random_slices
-from kernels.conv.workload.reference import layer, refuse_overflow
 
 SMALL = {"channels": 6, "filter_count": 5, "size": 9}
 COURSE_SHA256 = "cbf89c3b283782781a68c8dba4db2e5db94e2b4600f6d34af88e5a79edead6ae"
@@ -23,7 +23,7 @@ def course_files(kind):
 
 @pytest.mark.parametrize("kind", ["", "_COO"])
 def test_the_2017_course_answer(kind):
-    output = make_task("conv", pool=3, **course_files(kind)).expected(0)["output"]
+    output = make_oracle("conv", pool=3, **course_files(kind)).expected(0)["output"]
     assert (output.shape, output.dtype, output.sum()) == ((128, 9, 9), np.int32, 1357027437)
     assert hashlib.sha256(output.astype("<i4").tobytes()).hexdigest() == COURSE_SHA256
 
@@ -41,7 +41,7 @@ def test_relu_clips_a_window_only_if_all_of_it_is_negative():
 
 
 def test_the_reference_agrees_with_scipy_and_the_check_shapes_are_clipped_in_part():
-    for part in make_task("conv").check_shapes():
+    for part in make_oracle("conv").check_shapes():
         maps, filters = (array.astype(np.int64) for array in part.inputs(0).values())
         border, pool = filters.shape[-1] // 2, part.shape["pool"]
         padded = np.pad(maps, ((0, 0), (border, border), (border, border)))
@@ -55,14 +55,14 @@ def test_the_reference_agrees_with_scipy_and_the_check_shapes_are_clipped_in_par
 
 @pytest.mark.parametrize("case", ["dense", "sparse"])
 def test_the_shipped_cases_are_valid_and_count_useful_work(case):
-    task = make_task("conv", case)
-    maps, filters = task.inputs(0).values()
+    oracle = make_oracle("conv", case)
+    maps, filters = oracle.inputs(0).values()
     assert (maps.shape, filters.shape, filters.dtype) == ((512, 32, 32), (512, 512, 3, 3), np.int16)
     assert (maps.min(), maps.max(), filters.min(), filters.max()) == (-999, 999, -999, 999)
     assert (np.count_nonzero(filters, axis=(2, 3)) == (9 if case == "dense" else 1)).all()
     assert np.count_nonzero(maps) / maps.size == pytest.approx(1 if case == "dense" else 0.2, abs=1e-5)
-    assert task.flops == 2 * np.count_nonzero(filters) * 1024
-    assert task.dense_flops == 2 * filters.size * 1024
+    assert oracle.flops == 2 * np.count_nonzero(filters) * 1024
+    assert oracle.dense_flops == 2 * filters.size * 1024
 
 
 @pytest.mark.parametrize("density", [0, 0.0005, 0.02, 0.3, 0.95])
@@ -74,22 +74,22 @@ def test_any_density_is_met_and_shared_evenly(density):
 
 @pytest.mark.parametrize("filter_count", [1, 3, 4])
 def test_each_draw_has_its_own_right_answer(filter_count):
-    task = make_task("conv", **{**SMALL, "filter_count": filter_count})
-    answers = [task.expected(number)["output"] for number in range(4)]
+    oracle = make_oracle("conv", **{**SMALL, "filter_count": filter_count})
+    answers = [oracle.expected(number)["output"] for number in range(4)]
     for number, answer in enumerate(answers):
-        np.testing.assert_array_equal(answer, layer(*task.inputs(number).values(), pool=2))
+        np.testing.assert_array_equal(answer, layer(*oracle.inputs(number).values(), pool=2))
     assert len({answer.tobytes() for answer in answers}) == 4
 
 
 def test_the_check_rejects_zeros_one_wrong_corner_and_float32_sums():
-    task = make_task("conv", **{**SMALL, "channels": 400})
-    right = task.expected(0)["output"]
-    assert task.check(0, {"output": right}, "exact") == 0
+    oracle = make_oracle("conv", **{**SMALL, "channels": 400})
+    right = oracle.expected(0)["output"]
+    assert oracle.check(0, {"output": right}, "exact") == 0
     corner = right.copy()
     corner[-1, -1, -1] += 1
     for wrong in (0 * right, corner, right.astype(np.float32).astype(np.int32)):
         with pytest.raises(WrongResult):
-            task.check(0, {"output": wrong}, "exact")
+            oracle.check(0, {"output": wrong}, "exact")
 
 
 def test_the_overflow_rule_is_exact_at_its_limit():
@@ -114,10 +114,10 @@ def test_one_file_sets_the_channels_of_the_generated_array(tmp_path):
     write_dense(tmp_path / "input", np.ones((3, 4, 6), int))
     write_dense(tmp_path / "filters", np.ones((2, 7, 5, 5), int))
     files = {name: str(tmp_path / name) for name in ("input", "filters")}
-    assert make_task("conv", input=files["input"]).inputs(0)["filters"].shape == (512, 3, 3, 3)
-    assert make_task("conv", filters=files["filters"]).inputs(0)["input"].shape == (7, 32, 32)
+    assert make_oracle("conv", input=files["input"]).inputs(0)["filters"].shape == (512, 3, 3, 3)
+    assert make_oracle("conv", filters=files["filters"]).inputs(0)["input"].shape == (7, 32, 32)
     with pytest.raises(InputError, match="the input has 3 channels, but each filter has 7"):
-        make_task("conv", **files)
+        make_oracle("conv", **files)
 
 
 @pytest.mark.parametrize(
@@ -135,4 +135,4 @@ def test_one_file_sets_the_channels_of_the_generated_array(tmp_path):
 )
 def test_bad_parameters_are_refused_at_once(parameters, message):
     with pytest.raises(InputError, match=message):
-        make_task("conv", **parameters)
+        make_oracle("conv", **parameters)

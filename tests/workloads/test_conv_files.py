@@ -3,11 +3,11 @@ import re
 
 import numpy as np
 import pytest
-from support import course_file, make_task, run_cli
+from kernel_ladder.shipped.conv.workload import slices
+from kernel_ladder.shipped.conv.workload.files import read_filters, read_input, write_coo, write_dense
+from support import course_file, make_oracle, run_cli
 
 from kernel_ladder.errors import InputError
-from kernels.conv.workload import slices
-from kernels.conv.workload.files import read_filters, read_input, write_coo, write_dense
 
 MAPS = [[[0, -4, -100], [7, 0, 0], [0, 0, 9]], [[0, 0, 0], [0, 0, 0], [0, 0, 0]]]
 DENSE = "FM0\n0 -4 -100\n7 0 0\n0 0 9\nFM1\n0 0 0\n0 0 0\n0 0 0\n"
@@ -187,10 +187,10 @@ def test_convert_writes_a_case_in_both_formats_and_overwrites_nothing(tmp_path):
     parameters = {"channels": 3, "filter_count": 4, "size": 6}
     arguments = "convert", tmp_path / "my layer", "--case=sparse", *(f"--set={k}={v}" for k, v in parameters.items())
     assert run_cli(*arguments).returncode == 0
-    expected = make_task("conv", "sparse", **parameters).expected(0)["output"]
+    expected = make_oracle("conv", "sparse", **parameters).expected(0)["output"]
     for suffix in ("txt", "coo"):
         files = {name: str(tmp_path / "my layer" / f"{name}.{suffix}") for name in ("input", "filters")}
-        np.testing.assert_array_equal(make_task("conv", **files).expected(0)["output"], expected)
+        np.testing.assert_array_equal(make_oracle("conv", **files).expected(0)["output"], expected)
     again = run_cli(*arguments)
     assert again.returncode == 2
     assert "input.txt exists already" in again.stderr

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from kernel_ladder.shipped.linear.workload import Linear
+from kernel_ladder.shipped.linear.workload.packing import dequantise, quantise
 from ml_dtypes import bfloat16
-from support import QUICK, make_task
+from support import QUICK, make_oracle
 
 import kernel_ladder as kl
-from kernels.linear.workload import Linear
-from kernels.linear.workload.packing import dequantise, quantise
 
 LONG = Linear(m=4, n=256, k=14336)
 
@@ -93,9 +93,9 @@ def test_the_fresh_answer_is_that_of_the_fresh_inputs():
 
 
 def test_the_quantised_layer_still_tells_digits_apart():
-    task = make_task("linear", "mnist", m=1000)
-    assert not task.inputs(0)["x"][:, 784:].any()
-    assert task.score(task.expected(0))["accuracy"] > 0.92
+    oracle = make_oracle("linear", "mnist", m=1000)
+    assert not oracle.inputs(0)["x"][:, 784:].any()
+    assert oracle.score(oracle.expected(0))["accuracy"] > 0.92
 
 
 @pytest.mark.parametrize(

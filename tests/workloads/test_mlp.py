@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
-from support import make_task, run_bench
+from kernel_ladder.shipped.mlp.workload.kinks import MARGIN, Kinks
+from kernel_ladder.shipped.mlp.workload.network import Network, starting_weights
+from support import make_oracle, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
-from kernels.mlp.workload.kinks import MARGIN, Kinks
-from kernels.mlp.workload.network import Network, starting_weights
 
 IMAGE_CASES = ["sgd", "minibatch", "wide"]
 
 
-def train(task, number=0, narrow=np.float32, keep=slice(None), shifts=True):
+def train(oracle, number=0, narrow=np.float32, keep=slice(None), shifts=True):
     """Plain float32 SGD, written apart from the reference, with each product's operands rounded to `narrow`."""
-    inputs, shape = task.inputs(number), task.shape
+    inputs, shape = oracle.inputs(number), oracle.shape
     w0, b0, w1, b1 = (inputs[name].copy() for name in ("w0", "b0", "w1", "b1"))
 
     def product(a, b):
@@ -32,7 +32,7 @@ def train(task, number=0, narrow=np.float32, keep=slice(None), shifts=True):
 
 @pytest.fixture(scope="module", params=IMAGE_CASES)
 def short(request):
-    return make_task("mlp", request.param, samples=3000).check_shapes()[0]
+    return make_oracle("mlp", request.param, samples=3000).check_shapes()[0]
 
 
 @pytest.mark.parametrize("number", [0, 1])
@@ -64,7 +64,7 @@ def test_the_short_run_rejects_wrong_training(short, precision):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", ["sgd", "minibatch"])
 def test_the_short_runs_reject_a_softmax_that_overflows_and_fp16s_range(case):
-    _, whole, wide = make_task("mlp", case, samples=3000).check_shapes()
+    _, whole, wide = make_oracle("mlp", case, samples=3000).check_shapes()
     whole.check(1, train(whole, 1), "fp32")
     with pytest.raises(WrongResult):
         whole.check(1, train(whole, 1, shifts=False), "fp32")
@@ -93,13 +93,13 @@ def test_samples_are_nudged_clear_of_thousands_of_kinks():
 
 
 def test_the_whole_run_accepts_rounding_and_rejects_skipped_batches():
-    task = make_task("mlp", "minibatch", samples=6400, epochs=1)
+    oracle = make_oracle("mlp", "minibatch", samples=6400, epochs=1)
     for number in (0, 1):
-        task.check(number, train(task, number, np.float16), "fp16")
+        oracle.check(number, train(oracle, number, np.float16), "fp16")
     with pytest.raises(WrongResult, match="after epoch 1"):
-        task.check(0, train(task, keep=slice(70)), "fp32")
+        oracle.check(0, train(oracle, keep=slice(70)), "fp32")
     with pytest.raises(WrongResult, match="after epoch 1"):
-        task.check(1, train(task, 0), "fp32")
+        oracle.check(1, train(oracle, 0), "fp32")
 
 
 @pytest.mark.parametrize("loss", ["cross_entropy", "squared_error"])
@@ -119,12 +119,12 @@ def test_a_reference_step_follows_the_gradient_of_the_loss(loss, rows):
 
 
 def test_minibatch_reaches_the_known_accuracy():
-    assert make_task("mlp", "minibatch").expected(0)["accuracy after 3"] == pytest.approx(0.949, abs=0.003)
+    assert make_oracle("mlp", "minibatch").expected(0)["accuracy after 3"] == pytest.approx(0.949, abs=0.003)
 
 
 @pytest.mark.opt_in
 def test_sgd_reaches_the_known_accuracy():
-    assert 0.968 <= make_task("mlp", "sgd").expected(0)["accuracy after 3"] <= 0.972
+    assert 0.968 <= make_oracle("mlp", "sgd").expected(0)["accuracy after 3"] <= 0.972
 
 
 def test_celsius_learns_the_conversion(tmp_path):
@@ -149,7 +149,7 @@ def test_celsius_learns_the_conversion(tmp_path):
 )
 def test_bad_parameters_are_named(parameters, message):
     with pytest.raises(InputError, match=message):
-        make_task("mlp", "minibatch", **parameters)
+        make_oracle("mlp", "minibatch", **parameters)
 
 
 def test_a_recipe_that_diverges_is_bad_input_and_no_fault_of_the_variant():

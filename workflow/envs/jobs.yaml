@@ -12,6 +12,7 @@ dependencies:
   - pyopencl
   - pocl-cpu
   # The package's own dependencies, as in pyproject.toml.
+  - annotated-types >=0.6
   - cloudpickle
   - filelock
   - h5py

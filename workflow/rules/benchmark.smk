@@ -1,5 +1,5 @@
 # Check and time one variant. The job writes a record whatever the variant does.
-# Its sources are not inputs: their content is in {key}, which no clock, copy or deleted .snakemake can mislead.
+# Its output is a folder of the store. Sources are not inputs: each result in the store lists all that it read.
 # No input may be ancient(): while its maker is due, Snakemake overlooks all that is due after it.
 
 
@@ -7,7 +7,8 @@ rule benchmark:
     input:
         ready=lambda wildcards: plan.preparations(wildcards.variant),
     output:
-        record="results/.state/timed/{variant}/{key}.json",
+        batch=update(directory("results/.store/{variant}/{key}")),
+        record=temp("results/.state/records/{variant}/{key}.json"),
     log:
         "results/logs/benchmark/{variant}/{key}.log",
     priority: -4
@@ -19,23 +20,23 @@ rule benchmark:
     params:
         job=ladder_job,
         variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
-        again=lambda wildcards: wildcards.key.endswith(AGAIN),
         helpers=lambda wildcards, threads: plan.helpers(wildcards.variant, cores()),
     shell:
-        "{params.job} benchmark {output.record:q} {params.again} {params.helpers} {params.variant:q} > {log:q}"
+        "{params.job} benchmark {output.batch:q} {output.record:q} {params.helpers} {params.variant:q} > {log:q}"
 
 
 # A variant that lacks its GPU only writes that down. Counted as timed jobs, these would make the time left seem seconds.
 use rule benchmark as skip with:
     output:
-        record="results/.state/timed/{variant}/{key}" f"{SKIPPED}.json",
+        batch=update(directory("results/.store/{variant}/{key}" f"{SKIPPED}")),
+        record=temp("results/.state/records/{variant}/{key}" f"{SKIPPED}.json"),
     log:
         "results/logs/benchmark/{variant}/{key}" f"{SKIPPED}.log",
 
 
 rule record:
     input:
-        timed=lambda wildcards: plan.timed(wildcards.record),
+        unpack(lambda wildcards: plan.timed(wildcards.record)),
     output:
         record="results/{record}.json",
     log:
@@ -46,9 +47,9 @@ rule record:
     conda:
         ENVIRONMENT
     params:
-        timed_log=lambda wildcards, input: input.timed.replace(".state/timed", "logs/benchmark").removesuffix("json"),
+        timed_log=lambda wildcards, input: linked_log(wildcards.record, input.batch),
     shell:
-        "cp {input.timed:q} {output.record:q} && ln -sfr {params.timed_log:q}log {log:q}"
+        "cp {input.record:q} {output.record:q} && ln -sf {params.timed_log:q} {log:q}"
 
 
 # On a cluster or in conda: look at the machines again, so that the next run re-times what a change there affects.

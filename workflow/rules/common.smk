@@ -1,9 +1,11 @@
 # Names that all rules use, a ladder's own too.
 
+import os
+
 from kernel_ladder.paths import ROOT
 from kernel_ladder.pipeline import launch
-from kernel_ladder.pipeline.plan import AGAIN, SKIPPED
-from kernel_ladder.pipeline.selection import OPTIONAL
+from kernel_ladder.pipeline.plan import SKIPPED
+from kernel_ladder.pipeline.selection import AGAIN, OPTIONAL
 
 # Snakemake formats this path, and a folder above it may have braces in its name.
 ENVIRONMENT = str(ROOT / "workflow/envs/jobs.yaml").replace("{", "{{").replace("}", "}}")
@@ -28,9 +30,15 @@ def cores():
     return workflow.resource_settings.cores or 1
 
 
+def linked_log(record, batch):
+    """The log of the job that made a record, from the folder of that record's own log."""
+    log = f"{batch}.log".replace("results/.store/", "", 1)
+    return os.path.relpath(log, os.path.dirname(record))
+
+
 def finished_run(wildcards):
     """Snakemake makes a missing file only for a job that is to run, so a target names all that has a key."""
-    return [*plan.timed_files(), plan.report_mark(), "results/.state/verdict.done"]
+    return [*plan.batches(), plan.report_mark(), "results/.state/verdict.done"]
 
 
 def target_rules():

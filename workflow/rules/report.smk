@@ -1,5 +1,5 @@
 # Records → the summaries, the page and the verdict.
-# A report also shows the records of earlier runs that still hold. They are parameters, so that none is timed for it.
+# A report also shows the records of earlier runs that are up to date. They are parameters, so that none is timed for it.
 
 
 # {key} stands for all that the report shows, and for its code.

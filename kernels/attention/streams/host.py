@@ -1,5 +1,6 @@
 from kernel_ladder.variant import ceil_div
-from kernels.attention.shared_memory.host import Host as AllHeads
+
+from ..shared_memory.host import Host as AllHeads
 
 GROUPS = 8
 

@@ -1,5 +1,6 @@
 from kernel_ladder.variant import Variant
-from kernels.cnn.layers import INPUTS
+
+from ..layers import INPUTS
 
 
 class Host(Variant):

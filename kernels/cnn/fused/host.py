@@ -1,7 +1,8 @@
 from kernel_ladder.variant import ceil_div
-from kernels.cnn.layers import CLASSES, FEATURES, PIXELS
-from kernels.cnn.shared_memory.host import Launches
-from kernels.cnn.streams.host import Host as Base
+
+from ..layers import CLASSES, FEATURES, PIXELS
+from ..shared_memory.host import Launches
+from ..streams.host import Host as Base
 
 WARPS = 4
 SHARED = 4 * (WARPS * 32 * 148 + 2 * 2 * 25 * 64)  # sizeof(Shared)

@@ -1,10 +1,11 @@
 import numpy as np
 
 from kernel_ladder.variant import Arrays, ceil_div, round_up
-from kernels.cnn.fused_tensor_core.weights import pack_weights, packed_bytes
-from kernels.cnn.layers import CLASSES, FEATURES, PIXELS
-from kernels.cnn.shared_memory.host import Launches
-from kernels.cnn.streams.host import Host as Base
+
+from ..layers import CLASSES, FEATURES, PIXELS
+from ..shared_memory.host import Launches
+from ..streams.host import Host as Base
+from .weights import pack_weights, packed_bytes
 
 # These follow many.cuh and few.cuh.
 THREADS = 256

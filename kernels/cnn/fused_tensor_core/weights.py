@@ -3,7 +3,8 @@
 import numpy as np
 
 from kernel_ladder.variant import Arrays
-from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, WEIGHTS
+
+from ..layers import CLASSES, FEATURES, HIDDEN, WEIGHTS
 
 TOP = 15  # Split operands stay below this power of two, which is near the top of fp16's range.
 EXPONENTS = 32

@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import ThreadpoolController
 
 from kernel_ladder.variant import Variant, ceil_div
-from kernels.cnn.layers import INPUTS
+
+from ..layers import INPUTS
 
 # Threads with small batches mostly wait for the interpreter's lock, and large ones outgrow the cache.
 LEAST_BATCH, MOST_BATCH = 8, 32

@@ -1,8 +1,9 @@
 import math
 
 from kernel_ladder.variant import ceil_div
-from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, INPUTS
-from kernels.cnn.naive.host import Host as Base
+
+from ..layers import CLASSES, FEATURES, HIDDEN, INPUTS
+from ..naive.host import Host as Base
 
 ACROSS = 16  # as in tile_product.cl
 

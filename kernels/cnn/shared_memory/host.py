@@ -1,7 +1,8 @@
 from collections.abc import Callable
 
 from kernel_ladder.variant import Variant, ceil_div
-from kernels.cnn.layers import CLASSES, FEATURES, INPUTS, PIXELS, POOLED
+
+from ..layers import CLASSES, FEATURES, INPUTS, PIXELS, POOLED
 
 Launches = list[Callable[[], None]]
 THREADS = 256

@@ -1,7 +1,8 @@
 """Each slice of the batch has a stream, in which its upload, kernels and download follow one another."""
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.cnn.shared_memory.host import Host as Base
+
+from ..shared_memory.host import Host as Base
 
 SLICES = 6
 LEAST_SLICE = 512  # images; a smaller slice takes longer to launch than to copy

@@ -1,9 +1,10 @@
 import numpy as np
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.cnn.layers import CLASSES, FEATURES, HIDDEN, PIXELS, POOLED
-from kernels.cnn.shared_memory.host import Launches
-from kernels.cnn.streams.host import Host as Base
+
+from ..layers import CLASSES, FEATURES, HIDDEN, PIXELS, POOLED
+from ..shared_memory.host import Launches
+from ..streams.host import Host as Base
 
 THREADS = 128
 TILE = 16

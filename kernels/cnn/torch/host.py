@@ -6,7 +6,8 @@ import torch
 from torch.nn.functional import avg_pool2d, conv2d
 
 from kernel_ladder.variant import Variant
-from kernels.cnn.layers import HIDDEN, INPUTS
+
+from ..layers import HIDDEN, INPUTS
 
 
 def convolutions(images: Any, conv1: Any, conv2: Any) -> Any:

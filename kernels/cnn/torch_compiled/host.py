@@ -1,7 +1,7 @@
 import torch
 
-from kernels.cnn.torch.host import Host as Base
-from kernels.cnn.torch.host import convolutions
+from ..torch.host import Host as Base
+from ..torch.host import convolutions
 
 # Each count takes seconds to compile. Below this one, where launches cost most, all but 1 share the same code.
 LEAST_SPECIALIZED = 1000

@@ -1,4 +1,4 @@
-from kernels.cnn.torch.host import Host as Base
+from ..torch.host import Host as Base
 
 THREAD_IMAGES = 32  # in a batch, for each thread. One batch of 2,000 takes 1.7 times as long.
 

@@ -36,7 +36,7 @@ def make_test_set(data: Any, count: int, path: Path) -> None:
 
 def main(arguments: list[str] | None = None) -> int:
     jobs = {"model": make_model, "test-set": make_test_set}
-    parser = argparse.ArgumentParser(prog="python -m kernels.cnn.workload")
+    parser = argparse.ArgumentParser(prog="python -m kernel_ladder.shipped.cnn.workload")
     parser.add_argument("config", type=json.loads, help="the whole config as JSON, which names the dataset")
     parser.add_argument("job", choices=jobs)
     parser.add_argument("number", type=int, help="the model's seed, or the test set's count")

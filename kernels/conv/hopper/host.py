@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_ladder.variant import Variant, ceil_div
-from kernels.conv.hopper.tiles import CLUSTERS, FILTERS, THREADS, Tiles, choose_tiles
+
+from .tiles import CLUSTERS, FILTERS, THREADS, Tiles, choose_tiles
 
 
 class Host(Variant):

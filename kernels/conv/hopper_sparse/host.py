@@ -3,10 +3,11 @@
 import numpy as np
 
 from kernel_ladder.variant import Arrays, ceil_div
-from kernels.conv.hopper.host import Host as Base
-from kernels.conv.hopper.tiles import FILTERS
-from kernels.conv.hopper_sparse.fours import EMPTY, deal_fours
-from kernels.conv.hopper_sparse.packing import GAP_BITS, MOST_ENTRY_BITS, encode
+
+from ..hopper.host import Host as Base
+from ..hopper.tiles import FILTERS
+from .fours import EMPTY, deal_fours
+from .packing import GAP_BITS, MOST_ENTRY_BITS, encode
 
 
 class Host(Base):

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_ladder.variant import ceil_div
-from kernels.conv.naive.host import TILE_HEIGHT, TILE_WIDTH
-from kernels.conv.naive.host import Host as Base
+
+from ..naive.host import TILE_HEIGHT, TILE_WIDTH
+from ..naive.host import Host as Base
 
 
 class Host(Base):

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import Arrays, ceil_div
-from kernels.conv.naive.host import TILE_HEIGHT, TILE_WIDTH
-from kernels.conv.naive.host import Host as Base
+
+from ..naive.host import TILE_HEIGHT, TILE_WIDTH
+from ..naive.host import Host as Base
 
 FIELDS = {"filter": "int32", "channel": "int32", "row": "uint8", "column": "uint8", "values": "int16"}
 BLOCKS_PER_SM = 16

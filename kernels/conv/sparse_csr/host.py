@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import Arrays
-from kernels.conv.naive.host import Host as Base
-from kernels.conv.sparse_tiles import SparseTiles
+
+from ..naive.host import Host as Base
+from ..sparse_tiles import SparseTiles
 
 
 class Host(Base):

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.conv.naive.host import THREADS
-from kernels.conv.naive.host import Host as Base
+
+from ..naive.host import THREADS
+from ..naive.host import Host as Base
 
 TILE_K = 32
 WARPS, WARP_FILTERS, WARP_PIXELS = 4, 32, 16

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from kernel_ladder.variant import Unsupported
-from kernels.conv.torch_int8.host import Host as Base
+
+from ..torch_int8.host import Host as Base
 
 FEW_SUMS = 1 << 13
 

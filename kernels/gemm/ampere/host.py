@@ -1,5 +1,6 @@
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.gemm.pad import PaddingHost
+
+from ..pad import PaddingHost
 
 SMALL = {"TILE_M": 64, "TILE_N": 64, "TILE_K": 64, "WARP_M": 32, "WARP_N": 32, "STAGES": 4}
 LEAST_SPLIT_DEPTH = 512  # A shallower split of k saves less than adding it up costs.

@@ -2,8 +2,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from kernel_ladder.variant import round_up
-from kernels.gemm.cost import Costs
-from kernels.gemm.plan import FOURS, PAIRS, TILE_K, Plan, PlanningHost, plans
+
+from ..cost import Costs
+from ..plan import FOURS, PAIRS, TILE_K, Plan, PlanningHost, plans
 
 PANEL, FEW_K_TILES = 64, 3
 FEW_ROWS = 16  # up to which a ragged b is quicker to multiply as it lies than to pad

@@ -3,8 +3,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.gemm.cost import Costs
-from kernels.gemm.plan import PAIRS, TILE_K, Plan, PlanningHost, plans
+
+from ..cost import Costs
+from ..plan import PAIRS, TILE_K, Plan, PlanningHost, plans
 
 BOX, SCALES = 32, 128
 STRIP, STRIP_THREADS, LEAST_DEPTH = 32, 512, 512  # as in one_row.cuh

@@ -1,7 +1,8 @@
 from collections.abc import Callable
 
 from kernel_ladder.variant import ceil_div
-from kernels.gemm.repack import RepackingHost
+
+from ..repack import RepackingHost
 
 
 class Host(RepackingHost):

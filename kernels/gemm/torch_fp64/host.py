@@ -1,4 +1,4 @@
-from kernels.gemm.torch_fp16.host import Host as Converting
+from ..torch_fp16.host import Host as Converting
 
 
 class Host(Converting):

@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from kernels.linear.hopper.plan import MOST_SPLITS, choose
-from kernels.linear.tensor_core.host import Host as TensorCore
+from ..tensor_core.host import Host as TensorCore
+from .plan import MOST_SPLITS, choose
 
 FEW_ROWS, SHARED_BYTES = 8, 227 * 1024
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from kernels.mlp.trainer import Trainer
+from ..trainer import Trainer
 
 
 class Host(Trainer):

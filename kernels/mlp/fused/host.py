@@ -1,5 +1,6 @@
 from kernel_ladder.variant import Unsupported
-from kernels.mlp.trainer import Trainer
+
+from ..trainer import Trainer
 
 MAX_SIZES = (784, 128, 10)
 THREADS, GROUP = 384, 32  # as in layout.cuh

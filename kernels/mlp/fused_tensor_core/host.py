@@ -1,7 +1,8 @@
 import numpy as np
 
 from kernel_ladder.variant import Unsupported, ceil_div
-from kernels.mlp.trainer import Trainer
+
+from ..trainer import Trainer
 
 OWNERS, THREADS, MAX_BATCH, MAX_OUTPUTS = 8, 384, 64, 16  # as in layout.cuh
 OWNER_REGISTERS = 168  # for weights and the transposed batch

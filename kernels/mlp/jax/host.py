@@ -4,7 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from kernel_ladder.variant import Unsupported
-from kernels.mlp.trainer import Trainer
+
+from ..trainer import Trainer
 
 # Steps in one turn of the compiled loop. Compile time grows faster than this (64 takes minutes), so a short
 # epoch gets fewer.

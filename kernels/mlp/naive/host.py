@@ -2,7 +2,8 @@ from collections.abc import Callable
 from typing import Any
 
 from kernel_ladder.variant import ceil_div
-from kernels.mlp.trainer import Trainer, spans
+
+from ..trainer import Trainer, spans
 
 THREADS = 256
 Launch = Callable[[int, int], None]  # takes the batch's first sample and its number of rows

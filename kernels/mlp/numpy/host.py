@@ -2,7 +2,7 @@ import numpy as np
 from scipy.linalg import blas
 from threadpoolctl import ThreadpoolController
 
-from kernels.mlp.trainer import Trainer, spans
+from ..trainer import Trainer, spans
 
 # Below this many multiply-adds in a product, waking BLAS's threads costs more than they save.
 THREADED_WORK = 1 << 20

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.variant import ceil_div
-from kernels.mlp.naive.host import Host as Base
-from kernels.mlp.naive.host import Launch
+
+from ..naive.host import Host as Base
+from ..naive.host import Launch
 
 ACROSS = 16  # as in tile_product.cl
 

@@ -1,8 +1,9 @@
 import numpy as np
 
 from kernel_ladder.variant import Unsupported
-from kernels.mlp.fused_tensor_core.host import Host as OnCluster
-from kernels.mlp.persistent.plan import LINE, MAX_LAYERS, MAX_OUTPUTS, Machine, Plan
+
+from ..fused_tensor_core.host import Host as OnCluster
+from .plan import LINE, MAX_LAYERS, MAX_OUTPUTS, Machine, Plan
 
 
 class Host(OnCluster):

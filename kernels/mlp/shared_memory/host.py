@@ -1,8 +1,9 @@
 from typing import Any
 
 from kernel_ladder.variant import ceil_div
-from kernels.mlp.naive.host import Host as Naive
-from kernels.mlp.naive.host import Launch
+
+from ..naive.host import Host as Naive
+from ..naive.host import Launch
 
 TILE, THREADS = 32, 256  # as in kernel.cu
 

@@ -4,7 +4,7 @@ A launch from Python takes longer than most of these kernels, so graphs replay m
 End to end, the samples come from pinned memory on a second stream while earlier ones are trained on.
 """
 
-from kernels.mlp.shared_memory.host import Host as SharedMemory
+from ..shared_memory.host import Host as SharedMemory
 
 
 class Host(SharedMemory):

@@ -3,7 +3,7 @@ from typing import Any
 
 import torch
 
-from kernels.mlp.trainer import Trainer
+from ..trainer import Trainer
 
 
 class Host(Trainer):

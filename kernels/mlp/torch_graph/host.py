@@ -1,4 +1,4 @@
-from kernels.mlp.torch.host import Host as Eager
+from ..torch.host import Host as Eager
 
 
 class Host(Eager):

@@ -1,5 +1,6 @@
 from kernel_ladder.variant import ceil_div, round_up
-from kernels.normalize.naive.host import Host as WholeArray
+
+from ..naive.host import Host as WholeArray
 
 PIECES = 16
 ALIGNMENT = 1024  # pixels; every piece must start on a whole vector

@@ -1,26 +1,99 @@
 """Back ends: each compiles, holds memory, launches and keeps the clock for one kind of device.
 
-A back end is a module with the first two of these functions, and the others where they apply:
+A back end is a line in `BACKENDS`, and a module with the first two of these functions and the others where they apply:
 
-    fingerprint(config) -> dict      what a result depends on here; cheap, and starts no device
-    open_device(spec, config, key)   a `Device`, or raises `Unsupported`; called only in a worker
-    device_keys(config) -> list      the keys of the devices to run on, if it can offer several
-    import_libraries(config)         its slow imports, for a worker that is waiting for the GPU; starts no device
+    fingerprint(backend, config) -> dict   what a result depends on here; cheap, and starts no device
+    open_device(spec, config)              a `Device`, or raises `Unsupported`; called only in a worker
+    prefetch(spec, config)                 its slow imports and builds, ahead of `open_device`; starts no device
+    device_keys(config) -> list            the devices to run on, if it can offer several
 """
 
-from collections.abc import Mapping
+from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from kernel_ladder.spec.backend_table import BACKENDS
+from kernel_ladder.backends.extras import package_versions
+from kernel_ladder.config import DeviceConfig
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.files import content_key
+
+if TYPE_CHECKING:
+    from kernel_ladder.variant.spec import VariantSpec
+
+
+class Backend(NamedTuple):
+    module: str
+    gpu: Literal["never", "if any", "needed"]
+    source: str | None = None  # the usual name of the kernel file
+    library: str = "numpy"  # whose arrays a host side gets
+
+
+BACKENDS = {
+    "c": Backend("c", "never", "kernel.c"),
+    "cuda": Backend("cuda", "needed", "kernel.cu"),
+    "opencl": Backend("opencl", "if any", "kernel.cl"),
+    "openacc": Backend("openacc", "if any", "kernel.c"),
+    "fpga": Backend("fpga", "never", "kernel.cl"),
+    "numpy": Backend("libraries", "never"),
+    "torch": Backend("libraries", "needed", library="torch"),
+    "torch_cpu": Backend("libraries", "never", library="torch"),
+    "jax": Backend("libraries", "needed", library="jax"),
+    "jax_cpu": Backend("libraries", "never", library="jax"),
+    "cupy": Backend("libraries", "needed", library="cupy"),
+}
+PYTHON_BACKENDS = tuple(name for name, backend in BACKENDS.items() if backend.source is None)
+# For a variant that is one file, by its suffix. The first is the default.
+FILE_BACKENDS = {
+    ".c": ("c", "openacc"),
+    ".cpp": ("c",),
+    ".cc": ("c",),
+    ".cxx": ("c",),
+    ".cu": ("cuda",),
+    ".py": PYTHON_BACKENDS,
+}
 
 
 def backend_module(name: str) -> ModuleType:
     return import_module(f"{__name__}.{BACKENDS[name].module}")
 
 
-def device_keys(name: str, config: Mapping[str, Any]) -> list[str | None]:
-    """The devices that a back end runs on; one that offers no choice has the single key None."""
+def machine_key(name: str, config: DeviceConfig) -> str:
+    """What this machine offers a back end."""
+    found = backend_module(name).fingerprint(name, config)
+    return content_key(found, package_versions("numpy", "ml-dtypes"), config.guard_bytes)
+
+
+def device_keys(name: str, config: DeviceConfig) -> list[str | None]:
+    """The devices that the config picks. A back end that offers no choice has the single key None."""
     module = backend_module(name)
     return module.device_keys(config) if hasattr(module, "device_keys") else [None]
+
+
+def on_each_device(spec: "VariantSpec", config: DeviceConfig) -> list["VariantSpec"]:
+    return [spec] if spec.device else [replace(spec, device=key) for key in device_keys(spec.backend, config)]
+
+
+def takes_cpu_too(spec: "VariantSpec") -> bool:
+    """A `solve` over PyTorch or JAX runs on the CPU where there is no GPU."""
+    is_portable = BACKENDS[spec.backend].library in ("torch", "jax") and bool(spec.script or spec.function)
+    return BACKENDS[spec.backend].gpu != "needed" or is_portable
+
+
+def is_on_gpu(spec: "VariantSpec") -> bool:
+    """Whether it is one for an NVIDIA GPU that will not take the CPU here."""
+    from kernel_ladder.backends.cuda.cards import inventory
+
+    return BACKENDS[spec.backend].gpu == "needed" and (bool(inventory()["gpus"]) or not takes_cpu_too(spec))
+
+
+def missing_gpu(spec: "VariantSpec") -> Unsupported | None:
+    """Why it cannot run here, where no worker is needed to find that out."""
+    from kernel_ladder.backends.cuda import require_gpu
+
+    try:
+        if is_on_gpu(spec):
+            require_gpu(spec.backend)
+    except Unsupported as absence:
+        return absence
+    return None

@@ -12,50 +12,56 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.backends.base import Pointer
+from kernel_ladder.backends.build import Built, build_variant, define_flags, tool_version
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint, cpu_name
+from kernel_ladder.backends.device import Pointer
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
 from kernel_ladder.backends.signature import Parameter, Signature, address_of, find_signature
-from kernel_ladder.backends.toolchain import build_variant, built_signatures, define_flags, tool_version
+from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.sources import c_compiler
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
 
 # On Arm, it is -mcpu that names the processor.
 NATIVE = "-mcpu=native" if platform.machine() in ("arm64", "aarch64") else "-march=native"
 # Every CPU variant gets these, so that a difference in time is a difference in the code.
-FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-fopenmp-simd", "-fPIC", "-shared", "-lm"]
+C_FLAGS = ["-O3", NATIVE, "-ffp-contract=fast", "-fno-math-errno", "-fopenmp-simd", "-fPIC", "-shared", "-lm"]
 
 
-def compiler(spec: VariantSpec | None = None) -> list[str]:
+def host_compiler(spec: VariantSpec | None = None) -> list[str]:
     return shlex.split(os.environ.get("CXX") or "c++") if spec and _is_cpp(spec) else c_compiler()
 
 
-def flags(spec: VariantSpec) -> list[str]:
-    return [*FLAGS, *(["-std=c++17"] if _is_cpp(spec) else []), *(["-fopenmp"] if spec.parallel else [])]
+def c_flags(spec: VariantSpec) -> list[str]:
+    return [*C_FLAGS, *(["-std=c++17"] if _is_cpp(spec) else []), *(["-fopenmp"] if spec.parallel else [])]
 
 
-def fingerprint(config: Config) -> dict[str, Any]:
+def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
     cpp = shlex.split(os.environ.get("CXX") or "c++")
     return {
         **cpu_fingerprint(config),
-        "compiler": tool_version(*compiler()),
+        "compiler": tool_version(*host_compiler()),
         "cpp_compiler": tool_version(*cpp),
-        "compiler_arguments": [compiler()[1:], cpp[1:]],
+        "compiler_arguments": [host_compiler()[1:], cpp[1:]],
     }
 
 
-def open_device(spec: VariantSpec, config: Config, key: str | None) -> "CDevice":
+def open_device(spec: VariantSpec, config: DeviceConfig) -> "CDevice":
     language, variable, gcc = ("C++", "CXX", "g++") if _is_cpp(spec) else ("C", "CC", "gcc")
-    if tool_version(*compiler(spec)) is None:
-        raise Unsupported(f"no {language} compiler was found; install {gcc} or clang, or set {variable}")
-    if spec.parallel and not has_openmp(*compiler(spec)):
+    if tool_version(*host_compiler(spec)) is None:
+        raise Unsupported(
+            f"no {language} compiler was found; install {gcc} or clang, or set {variable}", "not_installed"
+        )
+    if spec.parallel and not has_openmp(*host_compiler(spec)):
         raise Unsupported(
             f"this {language} compiler has no OpenMP; "
-            f"install {gcc} (on macOS: brew install gcc) and set {variable} to it"
+            f"install {gcc} (on macOS: brew install gcc) and set {variable} to it",
+            "not_installed",
         )
     return CDevice(spec, config)
+
+
+def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
+    compile_library(spec, c_flags(spec), config)
 
 
 def _is_cpp(spec: VariantSpec) -> bool:
@@ -122,22 +128,23 @@ def load_library(path: Path) -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise VariantError(f"does not link: {str(error).replace(f'{path}: ', '')}") from None
+        raise VariantError(f"does not link: {str(error).replace(f'{path}: ', '')}", "build") from None
 
 
-def compile_library(spec: VariantSpec, flags: list[str], cache_dir: str) -> Path:
+def compile_library(spec: VariantSpec, flags: list[str], config: DeviceConfig) -> Built:
     # A native build belongs to one processor and its instruction sets.
     target = f"{cpu_name()} {np._core._multiarray_umath.__cpu_features__}"  # type: ignore[attr-defined]
     all_flags = [*flags, DEBUG_FLAG]
-    return build_variant(spec, compiler(spec), all_flags, ".so", cache_dir, target=target, read=library_signatures)
+    return build_variant(spec, host_compiler(spec), all_flags, ".so", config, target=target, read=library_signatures)
 
 
 class CDevice(CpuDevice):
     @property
     def _flags(self) -> list[str]:
-        return flags(self.spec)
+        return c_flags(self.spec)
 
     def build(self) -> None:
+        super().build()
         self._builds: dict[str, tuple[ctypes.CDLL, list[Signature]]] = {}
         self._load({})
 
@@ -147,11 +154,15 @@ class CDevice(CpuDevice):
 
     def facts(self) -> dict[str, Any]:
         used = " ".join([*self._flags, *define_flags(self.spec)])
-        return {**super().facts(), "compiler": tool_version(*compiler(self.spec)), "flags": used}
+        return {**super().facts(), "compiler": tool_version(*host_compiler(self.spec)), "flags": used}
 
     def _load(self, defines: Mapping[str, Any]) -> tuple[ctypes.CDLL, list[Signature]]:
         spec = self.spec.with_defines(defines)
         if str(spec.defines) not in self._builds:
-            path = compile_library(spec, self._flags, self.config["cache_dir"])
-            self._builds[str(spec.defines)] = load_library(path), built_signatures(path)
+            built = compile_library(spec, self._flags, self.config)
+            self._builds[str(spec.defines)] = load_library(built.path), built.signatures
         return self._builds[str(spec.defines)]
+
+
+def c_compiler() -> list[str]:
+    return shlex.split(os.environ.get("CC") or "cc")

@@ -1,10 +1,11 @@
-"""The CPU as a device: guarded host memory and the host's clock. The C, NumPy and PyTorch back ends share it."""
+"""The CPU as a device: guarded host memory and the host's clock. C and the libraries share it."""
 
 import os
 import platform
 import re
 import subprocess
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, cached_property
 from typing import Any
@@ -12,10 +13,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from kernel_ladder.backends.base import Buffer, Device, Role
-from kernel_ladder.backends.host_arrays import fill_bytes, host_digest
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.arrays import fill_bytes, host_digest
+from kernel_ladder.backends.device import Buffer, Device, Role
+from kernel_ladder.config import DeviceConfig
+from kernel_ladder.variant.spec import VariantSpec
 
 CPUINFO = "/proc/cpuinfo"
 ALIGNMENT = 64
@@ -35,21 +36,25 @@ def cpu_name() -> str:
     return platform.machine()
 
 
-def thread_count(config: Config) -> int:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def thread_count(config: DeviceConfig) -> int:
     """The threads that a parallel variant gets."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(config["cpu_threads"] or usable or 1)
+    return config.cpu_threads or usable_cores()
 
 
-def cpu_fingerprint(config: Config) -> dict[str, Any]:
+def cpu_fingerprint(config: DeviceConfig) -> dict[str, Any]:
     return {"cpu": cpu_name(), "threads": thread_count(config)}
 
 
 class CpuBuffer(Buffer):
     """The device's copy and the host's are one array, so transfers are free."""
 
-    def __init__(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype, guard_bytes: int) -> None:
-        super().__init__(name, role, shape, dtype)
+    def __init__(self, device: Device, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        super().__init__(device, name, role, shape, dtype)
+        guard_bytes = device.config.guard_bytes
         memory = np.empty(self.nbytes + 2 * guard_bytes + ALIGNMENT, np.uint8)
         start = guard_bytes + -(memory.ctypes.data + guard_bytes) % ALIGNMENT
         self._guards = memory[:start], memory[start + self.nbytes :]
@@ -63,6 +68,11 @@ class CpuBuffer(Buffer):
 
     def download(self, start: int = 0, stop: int | None = None) -> None:
         pass
+
+    def copy_from(self, source: Buffer, start: int = 0, stop: int | None = None) -> None:
+        """Copy rows of another buffer to the beginning of this one, as on a GPU."""
+        rows = source.host[start:stop]
+        self.host[: len(rows)] = rows
 
     def fill(self, byte: int) -> None:
         fill_bytes(self.host, byte)
@@ -79,7 +89,7 @@ class CpuDevice(Device):
     in_place = True
     buffer_class = CpuBuffer
 
-    def __init__(self, spec: VariantSpec, config: Config) -> None:
+    def __init__(self, spec: VariantSpec, config: DeviceConfig) -> None:
         super().__init__(spec, config)
         self.name = cpu_name()
         self.threads = thread_count(config) if spec.parallel else 1
@@ -95,23 +105,20 @@ class CpuDevice(Device):
             "memory_bytes": psutil.virtual_memory().total,
             "timer_floor_ms": min(self.time(lambda: None) for _ in range(20)),
             "bound_gflops": 4 * CORE_GFLOPS * (os.cpu_count() or 1),
+            **self.library_facts(),
         }
 
     def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available)
 
-    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        return self.buffer_class(name, role, shape, dtype, self.config["guard_bytes"])
-
     def synchronize(self) -> None:
-        pass
+        self.library.wait()
 
     def flush_cache(self) -> None:
         self._eviction[::ALIGNMENT].max()
 
     def ceilings(self) -> dict[str, float]:
         """A large copy and a BLAS product, on as many threads as this variant has."""
-        from concurrent.futures import ThreadPoolExecutor
 
         def best_ms(work: Callable[[], Any]) -> float:
             return min(self.time(work) for _ in range(3))

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from kernel_ladder.backends import opencl
-from kernel_ladder.backends.base import Device
+from kernel_ladder.backends.build import define_flags
 from kernel_ladder.backends.cpu import cpu_fingerprint
-from kernel_ladder.backends.cuda.extras import require_extra
-from kernel_ladder.backends.toolchain import define_flags, package_versions
+from kernel_ladder.backends.device import Device
+from kernel_ladder.backends.extras import package_versions, require_extra
+from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import InputError, Unsupported, VariantError
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
 
 # Where the `fpga` extra puts the emulator, which is not where the OpenCL loader looks.
 EMULATOR = Path(sys.prefix) / "lib" / "libintelocl_emu.so"
@@ -22,7 +22,7 @@ EMULATOR = Path(sys.prefix) / "lib" / "libintelocl_emu.so"
 EMULATOR_THREADS = 8
 
 
-def fingerprint(config: Config) -> dict[str, Any]:
+def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
     binary = binary_path(config)
     # Not a hash: a bitstream has hundreds of megabytes, and this is read at every start.
     status = binary.stat() if binary and os.access(binary, os.R_OK) else None
@@ -30,22 +30,22 @@ def fingerprint(config: Config) -> dict[str, Any]:
         **cpu_fingerprint(config),
         **opencl.installed_runtimes(),
         **package_versions("intel-opencl-rt"),
-        "board": config["fpga_board"],
-        "binary": [config["fpga_binary"], status and status.st_size, status and status.st_mtime_ns],
+        "board": config.fpga_board,
+        "binary": [config.fpga_binary, status and status.st_size, status and status.st_mtime_ns],
     }
 
 
-def binary_path(config: Config) -> Path | None:
-    return Path(config["fpga_binary"]).expanduser() if config["fpga_binary"] else None
+def binary_path(config: DeviceConfig) -> Path | None:
+    return Path(config.fpga_binary).expanduser() if config.fpga_binary else None
 
 
-def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:
     require_extra("pyopencl", "PyOpenCL", "fpga")
     opencl.prepare_runtime(config)
     os.environ.setdefault("OCL_TBB_NUM_WORKERS", str(EMULATOR_THREADS))
     if EMULATOR.is_file():
         os.environ.setdefault("OCL_ICD_FILENAMES", str(EMULATOR))
-    from kernel_ladder.backends.opencl.fpga_device import FpgaDevice
+    from kernel_ladder.backends.opencl.device import FpgaDevice
 
     return FpgaDevice(spec, config, binary_path(config))
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from kernel_ladder.backends.base import Buffer, Pointer
+from kernel_ladder.backends.device import Buffer, Pointer
 from kernel_ladder.errors import VariantError
-from kernel_ladder.spec.precision import is_floating
+from kernel_ladder.workload.precision import is_floating
 
 # Numbers that the compilers know by these names, and not by their encoding.
 NAMED_TYPES = {
@@ -20,7 +20,7 @@ NAMED_TYPES = {
     "__nv_fp8_e4m3": np.dtype(ml_dtypes.float8_e4m3fn),
     "__nv_fp8_e5m2": np.dtype(ml_dtypes.float8_e5m2),
 }
-Dimensions = int | tuple[int, ...]
+Extent = int | tuple[int, ...]
 
 
 class Parameter(NamedTuple):
@@ -101,7 +101,7 @@ def scalar_bytes(parameter: Parameter, value: Any) -> bytes:
     return value if isinstance(value, bytes) else np.array(value, parameter.dtype).tobytes()
 
 
-def whole_sizes(kernel: str, what: str, given: Dimensions) -> tuple[int, ...]:
+def whole_sizes(kernel: str, what: str, given: Extent) -> tuple[int, ...]:
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if any(size != int(size) for size in sizes):
         raise VariantError(

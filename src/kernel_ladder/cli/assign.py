@@ -4,8 +4,10 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+import tomlkit
 import typer
 
+from kernel_ladder.backends import BACKENDS, PYTHON_BACKENDS
 from kernel_ladder.cli import options
 from kernel_ladder.cli.new import starter_file
 from kernel_ladder.errors import InputError, choose
@@ -13,11 +15,11 @@ from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, load_assignment
 from kernel_ladder.grading.gradescope import write_autograder
 from kernel_ladder.grading.handout import new_manifest, write_handout
-from kernel_ladder.spec.backend_table import BACKENDS, PYTHON_BACKENDS
-from kernel_ladder.spec.ladders import find_ladder
-from kernel_ladder.spec.manifest import split_keys
-from kernel_ladder.spec.precision import PRECISIONS
-from kernel_ladder.spec.variants import MANIFEST, read_variant
+from kernel_ladder.variant.finding import read_variant
+from kernel_ladder.variant.keys import split_keys
+from kernel_ladder.variant.spec import MANIFEST
+from kernel_ladder.workload.ladders import find_ladder
+from kernel_ladder.workload.precision import PRECISIONS
 
 STARTER_BACKENDS = ("cuda", "c", *PYTHON_BACKENDS)
 PACKAGES = {
@@ -52,7 +54,7 @@ def command(
         keys = {"workload": ladder.name, "backend": backend, "precision": precision, "source": source.name}
         text = new_manifest(config, ladder, backend, precision, folder)
         write_text(folder / "starter" / source, code)
-        write_text(folder / "starter" / MANIFEST, "".join(f'{key} = "{value}"\n' for key, value in keys.items()))
+        write_text(folder / "starter" / MANIFEST, tomlkit.dumps(keys))
         write_text(manifest, text)
     assignment = load_assignment(manifest, config)
     rules = assignment.rules

@@ -1,9 +1,7 @@
 """kernel-ladder bench"""
 
-import json
 import sys
 from contextlib import redirect_stdout
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,23 +9,22 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from kernel_ladder.arrays import Arrays
 from kernel_ladder.cli import options
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
-from kernel_ladder.measure.peers import peers_for
-from kernel_ladder.measure.record import Record
-from kernel_ladder.measure.rounds import run_rounds
-from kernel_ladder.measure.runner import Options, over_budget, run_variant
-from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.candidate import interactive, over_budget
+from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.record import Record, document_text
 from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.text import against_line, print_record
-from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.host import Arrays
-from kernel_ladder.spec.ladders import Ladder
-from kernel_ladder.spec.manifest import read_keys
-from kernel_ladder.spec.variants import VariantSpec, find_variant
+from kernel_ladder.variant.finding import find_variant, peers_for
+from kernel_ladder.variant.keys import read_keys
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.ladders import Ladder
 
 
 def command(
@@ -37,9 +34,10 @@ def command(
     settings: options.Settings = None,
     precision: options.PrecisionName = None,
     backend: options.BackendName = None,
-    against: Annotated[str | None, typer.Option(metavar="VARIANT", help="Time a rival in turn with it.")] = None,
+    against: Annotated[str | None, typer.Option(metavar="VARIANT", help="Time a rival, interleaved with it.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the record and nothing else.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Write the result arrays.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Forget that an earlier run found it wrong.")] = False,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
@@ -52,27 +50,23 @@ def command(
         raise InputError(f"--save needs a file's name, and {save} is a folder")
     if len(cases) > 1 and (save or against):
         raise InputError(f"--save and --against take one case, and the config's `cases` names {len(cases)}; add --case")
-    is_users = not spec.path.is_relative_to(KERNELS)
-    if is_users and not (case_name or settings or config["cases"]):
-        cases = [_first_within_budget(spec, list_cases(config, ladder), config)]
-    # Made here, since bad input is bad even where the variant would be skipped.
-    tasks = {case.name: Task(case, config) for case in cases}
     arrays: dict[str, Any] = {}
-    plain = Options(compiles_without_gpu=True, make_task=lambda case, _: tasks[case.name], on_printed=_pass_on)
-    watched = replace(
-        plain,
-        on_outputs=arrays.update if save else None,
-        on_wrong=(lambda got, want: arrays.update(_side_by_side(got, want))) if save else None,
-    )
-    rivals = [_rival(config, ladder, against, spec, precision, backend)] if against else []
-    if not (rivals or as_json or len(cases) > 1):  # A built-in peer has no stored results to stand on.
-        rivals = [peer for peer in peers_for(spec, cases[0], config) if peer.function or peer.problem]
+
+    def keep(of: VariantSpec, got: Arrays, want: Arrays) -> None:
+        if (of.path, of.name) == (spec.path, spec.name):
+            arrays.update({**got, **{f"expected_{name}": want[name] for name in got if want}})
+
+    engine = Engine(config, interactive(force=force, on_outputs=keep if save else None))
+    is_users = not spec.path.is_relative_to(KERNELS)
     with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
-        if rivals:
-            each = [watched, *[plain] * len(rivals)]
-            records = run_rounds([spec, *rivals], cases[0], config, each, first_decides=not against)
-        else:
-            records = [run_variant(spec, cases, config, watched)]
+        if is_users and not (case_name or settings or config.cases):
+            cases = [_first_within_budget(spec, list_cases(config, ladder), engine)]
+        for case in cases:
+            engine.oracle(case)  # Bad input is bad even where the variant would be skipped.
+        rivals = [_rival(config, ladder, against, spec, precision, backend)] if against else []
+        peers = [] if rivals or as_json or len(cases) > 1 else peers_for(spec, cases[0], config)
+        # The ladder's own peers have stored results to stand on, and a built-in one has none.
+        records = engine.measure([spec, *rivals], cases, [peer for peer in peers if peer.function or peer.problem])
     if against and records[0].variant == records[1].variant:  # mine.cu against mine.c
         records[0].variant, records[1].variant = variant, against
 
@@ -96,23 +90,15 @@ def _rival(
     return find_variant(config, ladder, name, keys.get("precision", precision), keys.get("backend", backend))
 
 
-def _first_within_budget(spec: VariantSpec, cases: list[Case], config: Config) -> Case:
+def _first_within_budget(spec: VariantSpec, cases: list[Case], engine: Engine) -> Case:
     """A beginner's C is too slow for some first cases, and a skip would teach nothing."""
     if spec.nominal_gflops is not None:
         for case, following in pairwise(cases):
-            if not over_budget(spec, Task(case, config), config):
+            if not over_budget(spec, engine.oracle(case), engine.config):
                 return case
             print(f"Case {case.name} is over its time budget; trying {following.name}.", file=sys.stderr)
         return cases[-1]
     return cases[0]
-
-
-def _pass_on(printed: str) -> None:
-    print(printed, end="", file=sys.stderr)
-
-
-def _side_by_side(got: Arrays, want: Arrays) -> Arrays:
-    return {**got, **{f"expected_{name}": want[name] for name in got}}
 
 
 def _save(path: Path, arrays: dict[str, Any], record: Record) -> None:
@@ -132,9 +118,9 @@ def _comparison_json(own: Record, rival: Record) -> str:
     comparison = {
         "verdict": verdict(own.worst, rival.worst),
         "time_ratio": time_ratio(own.worst, rival.worst)._asdict() if is_timed else None,
-        "against": json.loads(rival.to_json()),
+        "against": rival.to_document(),
     }
-    return json.dumps({**json.loads(own.to_json()), **comparison}, indent=1) + "\n"
+    return document_text(own.to_document() | comparison)
 
 
 def _print(records: list[Record], ladder: Ladder, is_users: bool, was_asked: bool) -> None:

@@ -8,7 +8,7 @@ import typer
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError
 from kernel_ladder.formats.conv_files import write_coo, write_dense
-from kernel_ladder.measure.task import Task
+from kernel_ladder.workload.oracle import Oracle
 
 WRITERS = {".txt": write_dense, ".coo": write_coo}
 
@@ -27,7 +27,7 @@ def command(
     paths = [folder / f"{name}{suffix}" for name in ("input", "filters") for suffix in WRITERS]
     if taken := [path for path in paths if path.exists()]:
         raise InputError(f"{taken[0]} exists already; remove it, or name another folder")
-    arrays = Task(options.command_case(config, "conv", case_name, settings), config).inputs(0)
+    arrays = Oracle(options.command_case(config, "conv", case_name, settings), config).inputs(0)
     for path in paths:
         WRITERS[path.suffix](path, arrays[path.stem])
         print(path)

@@ -13,23 +13,23 @@ import typer
 
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.cli import options
+from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Limits, Ranking, Rules, load_assignment, manifest_at
-from kernel_ladder.grading.course import Outcome, Session, grade_all
+from kernel_ladder.grading.course import Outcome, Session, case_for_class, grade_all
 from kernel_ladder.grading.gradebook import PAGES, write_gradebook, write_pages
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.gradescope import write_results
 from kernel_ladder.grading.leaderboard import write_leaderboard
 from kernel_ladder.grading.marks import Sheet
-from kernel_ladder.grading.sandbox import bubblewrap_works
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
+from kernel_ladder.measure.sandbox import bubblewrap_works
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.text import duration, first_few
-from kernel_ladder.spec.cases import Case
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.precision import PRECISIONS
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.workload.cases import Case
+from kernel_ladder.workload.precision import PRECISIONS
 
 MOST_USUAL_JOBS = 8  # Each waiting worker holds some hundred MB of the GPU's memory.
 EXIT_STATUSES = {"pass": 0, "fail": 1, "not run": 2}
@@ -80,11 +80,12 @@ def command(
         if case and len(case) > 1:
             raise InputError("--case is given twice; to grade on several cases, see `kernel-ladder assign`")
         chosen = options.command_case(config, what, case[0] if case else None, settings)
-        assignment = _plain_assignment(config, chosen, precision, rank_by, score, ban_libraries, given)
+        on_case = partial(_plain_assignment, config, precision, rank_by, score, ban_libraries, given)
+        assignment = on_case(chosen)
     if gradescope and not one:
         raise InputError("--gradescope writes one submission's results, so add --one")
-    if seed is None and config["seed"] != options.command_config(None, None)["seed"]:
-        seed = config["seed"]
+    if seed is None and config.seed != load_config().seed:
+        seed = config.seed
 
     with scratch_folder() as scratch:
         place = output or (scratch / "grades" if one else Path("grades"))
@@ -104,8 +105,9 @@ def command(
                 print(f"[{next(numbers)}/{len(submissions)}] {_line(grade, is_earlier)}", flush=True)
 
         at_once = jobs or min(thread_count(config), MOST_USUAL_JOBS), jobs or MOST_USUAL_JOBS
-        picks_case = not (manifest or case or settings or config["cases"])
-        session = Session(place, scratch, seed, *at_once, sandboxed, not one, picks_case, show)
+        if not (manifest or case or settings or config.cases):
+            assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
+        session = Session(place, scratch, seed, *at_once, sandboxed, not one, show)
         outcome = grade_all(assignment, submissions, config, session)
         if not one:
             _finish_class(place, outcome)
@@ -121,12 +123,12 @@ def command(
 
 def _plain_assignment(
     config: Config,
-    case: Case,
     precision: str | None,
     rank_by: str | None,
     score: tuple[float, float] | None,
     ban_libraries: bool,
     limits: dict[str, float],
+    case: Case,
 ) -> Assignment:
     """One public case, whole variants, and marks for a place alone."""
     clock = choose("--rank-by clock", rank_by or "kernel", CLOCKS)

@@ -6,10 +6,10 @@ import typer
 
 from kernel_ladder.cli import options
 from kernel_ladder.report.text import TextTable, print_table
-from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.ladders import find_ladder, list_ladders
-from kernel_ladder.spec.variants import list_variants
-from kernel_ladder.spec.workload import as_plain
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.ladders import find_ladder, list_ladders
 
 
 def command(

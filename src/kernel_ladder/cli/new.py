@@ -6,18 +6,17 @@ from typing import Annotated
 
 import typer
 
+from kernel_ladder.backends import BACKENDS, FILE_BACKENDS, PYTHON_BACKENDS
 from kernel_ladder.cli import options
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import write_text
-from kernel_ladder.measure.task import Task
-from kernel_ladder.spec.backend_table import BACKENDS, FILE_BACKENDS, PYTHON_BACKENDS
-from kernel_ladder.spec.cases import find_case
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.ladders import Ladder, find_ladder
-from kernel_ladder.spec.scaffold import copied_file, starter_files, with_keys
-from kernel_ladder.spec.sources import source_files
-from kernel_ladder.spec.starter import starter_keys, starter_source
-from kernel_ladder.spec.variants import MANIFEST, VariantSpec, find_variant, list_variants
+from kernel_ladder.variant.finding import find_variant, list_variants
+from kernel_ladder.variant.spec import MANIFEST, VariantSpec, source_files
+from kernel_ladder.variant.starter import copied_file, starter_files, starter_keys, starter_source, with_keys
+from kernel_ladder.workload.cases import find_case
+from kernel_ladder.workload.ladders import Ladder, find_ladder
+from kernel_ladder.workload.oracle import Oracle
 
 STARTER_BACKENDS = ("cuda", "c", "opencl", *PYTHON_BACKENDS)
 PATH_HELP = "The new folder, or a .c, .cpp, .cu or .py file. Its name is the variant's."
@@ -69,11 +68,10 @@ def starter_file(config: Config, ladder: Ladder, suffix: str, backend: str | Non
 
 
 def _starter_code(config: Config, ladder: Ladder, suffix: str) -> str:
-    whole = Task(find_case(config, ladder), config)
+    whole = Oracle(find_case(config, ladder), config)
     # A small shape's answer is found at once.
-    task = max(whole.check_shapes() or [whole], key=lambda part: len(set(map(str, part.shape.values()))))
-    inputs = {name: (array.shape, array.dtype.name) for name, array in task.inputs(0).items()}
-    return starter_source(suffix, inputs, task.outputs, task.shape)
+    oracle = max(whole.check_shapes() or [whole], key=lambda part: len(set(map(str, part.shape.values()))))
+    return starter_source(suffix, oracle.input_layout, oracle.outputs, oracle.shape)
 
 
 def _starter_folder(config: Config, ladder: Ladder, backend: str) -> dict[str, str]:

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from kernel_ladder.backends.openacc.builds import export_builds
+from kernel_ladder.backends.openacc import export_builds
 from kernel_ladder.cli import options
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.variant.finding import list_variants
 
 
 def command(

@@ -10,14 +10,16 @@ import typer
 
 from kernel_ladder.backends import cuda
 from kernel_ladder.cli import options
-from kernel_ladder.errors import InputError, LadderError, Unsupported
+from kernel_ladder.config import Config
+from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import write_text
-from kernel_ladder.measure.isolation import machine_to_itself
-from kernel_ladder.measure.profiling import kernels, loops, ncu, rates, sanitizer
-from kernel_ladder.measure.task import Task
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.sources import source_hash
-from kernel_ladder.spec.variants import VariantSpec, find_variant
+from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.profile.counters import METRICS, profile_launches, summarise
+from kernel_ladder.profile.cpu import against_ceilings, vectorisation
+from kernel_ladder.profile.sanitizers import CLEAN, SANITIZERS, sanitize_small
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.spec import VariantSpec, source_hash
+from kernel_ladder.workload.oracle import Oracle
 
 Profile = dict[str, Any]
 
@@ -43,40 +45,37 @@ def command(
         stages = [_add_loops, _add_rate]
     else:
         raise InputError(f"profile takes CUDA and C variants, and {spec.name} uses the {spec.backend} back end")
-    task = Task(case, config)
+    oracle = Oracle(case, config)
     profile: Profile = {"format_version": 1, "workload": spec.workload, "variant": spec.name, "case": case.name}
     profile |= {"device": "", "source_sha256": source_hash(spec), "kernels": [], "sanitizer": {}}
 
     failures: list[str] = []
-    with machine_to_itself(config):
-        for stage in stages:
-            try:
-                stage(profile, spec, task, config)
-            except LadderError as error:  # The other tool may still have something to say.
-                if str(error) not in failures:
-                    print(f"kernel-ladder: {error}", file=sys.stderr)
-                failures.append(str(error))
+    for stage in stages:
+        try:
+            stage(profile, spec, oracle, config)
+        except LadderError as error:  # The other tool may still have something to say.
+            if str(error) not in failures:
+                print(f"kernel-ladder: {error}", file=sys.stderr)
+            failures.append(str(error))
     if profile["kernels"] or profile["sanitizer"]:
         path = Path("results/profiles") / spec.workload / f"{spec.name}.json"
         write_text(path, json.dumps(profile, indent=1) + "\n")
         print(f"Saved {path}, which the report will include.")
-    raise typer.Exit(0 if not failures and set(profile["sanitizer"].values()) <= {sanitizer.CLEAN} else 1)
+    raise typer.Exit(0 if not failures and set(profile["sanitizer"].values()) <= {CLEAN} else 1)
 
 
-def _add_findings(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    small = task.check_shapes(spec.precision)
-    for tool in sanitizer.TOOLS:
-        try:
-            finding = sanitizer.sanitize(spec, small or [task], config, tool)
-        except Unsupported:
-            finding = sanitizer.sanitize(spec, [task], config, tool)
+def _add_findings(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    for tool in SANITIZERS[spec.backend]:
+        with machine_to_itself(config):
+            finding = sanitize_small(spec, oracle, config, tool)
         profile["sanitizer"][tool] = finding
         print(f"{tool}: {finding}")
 
 
-def _add_counters(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    device, launches = ncu.profile_launches(spec, [task], config, kernels.METRICS)
-    found = kernels.summarise(launches, device["compiler_log"], device["facts"]["multiprocessors"])
+def _add_counters(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    with machine_to_itself(config):
+        device, launches = profile_launches(spec, [oracle], config, METRICS)
+    found = summarise(launches, device["compiler_log"], device["multiprocessors"])
     profile |= {"device": device["name"], "kernels": [asdict(kernel) for kernel in found]}
     for kernel in found:
         print(
@@ -86,8 +85,8 @@ def _add_counters(profile: Profile, spec: VariantSpec, task: Task, config: Confi
         )
 
 
-def _add_loops(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    found = loops.vectorisation(spec, config["cache_dir"])
+def _add_loops(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    found = vectorisation(spec, config)
     profile["loops"] = [asdict(loop) for loop in found]
     print(f"The compiler vectorised {sum(loop.vectorised for loop in found)} of {len(found)} innermost loops.")
     for loop in found:
@@ -95,9 +94,8 @@ def _add_loops(profile: Profile, spec: VariantSpec, task: Task, config: Config) 
         print(f"  {loop.file}:{loop.line}: {loop.source}\n    {outcome}")
 
 
-def _add_rate(profile: Profile, spec: VariantSpec, task: Task, config: Config) -> None:
-    # The machine is ours already.
-    device, rate = rates.against_ceilings(spec, task, {**config, "exclusive": False})
+def _add_rate(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    device, rate = against_ceilings(spec, oracle.case, config)
     profile |= {"device": device, "kernels": [asdict(rate)]}
     print(f"{spec.name}: {rate.time_ms:.4g} ms on {rate.threads} thread(s) of {device}, {rate.verdict}")
     print(f"  {rate.gb_s:.3g} GB/s of inputs and outputs: {rate.memory_share:.0%} of a large copy's rate")

@@ -6,6 +6,7 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import (
@@ -19,10 +20,9 @@ from kernel_ladder.report.rows import (
     time_cell,
 )
 from kernel_ladder.report.text import TextTable, print_table, times
-from kernel_ladder.spec.cases import list_cases
-from kernel_ladder.spec.config import load_config
-from kernel_ladder.spec.ladders import Ladder, workload_names
-from kernel_ladder.spec.workload import as_plain
+from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.cases import list_cases
+from kernel_ladder.workload.ladders import Ladder, list_ladders
 
 LOCAL_RUN = Path("results")
 HEADINGS = ("variant", "precision", "device", "kernel time", "yours is")
@@ -88,7 +88,7 @@ def _how_to_measure(own: Row, ladder: Ladder) -> str:
     case, config = own.result.case, load_config()
     family = own.result.sweep["name"] if own.result.sweep else case  # The config names no single point.
     settings = [f"cases={family}"]
-    if ladder.path and ladder.name not in workload_names(config):
+    if ladder.path and ladder.name not in list_ladders(config):
         settings.append(f"kernel_dirs={os.path.relpath(ladder.folder or ladder.path)}")
     usual = next((known.parameters for known in list_cases(config, ladder) if known.name == case), {})
     if changed := {key: value for key, value in own.result.parameters.items() if value != usual.get(key)}:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import typer
 
+from kernel_ladder.config import load_config, read_config_file, split_assignments
 from kernel_ladder.paths import ROOT
-from kernel_ladder.spec.config import load_config, read_config_file, split_assignments
 
 CONTEXT_SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True}
 

@@ -1,26 +1,27 @@
 """kernel-ladder tune"""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from random import Random
 from typing import Annotated, Any
 
 import typer
 
-from kernel_ladder.backends import device_keys
+from kernel_ladder.backends import on_each_device
 from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.rounds import run_rounds
-from kernel_ladder.measure.runner import Options, run_variant
-from kernel_ladder.measure.task import Task
 from kernel_ladder.measure.verdict import is_evidence, verdict
-from kernel_ladder.spec.sources import source_hash
-from kernel_ladder.spec.tuning import store_tuning
-from kernel_ladder.spec.variants import VariantSpec, find_variant
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.variant.spec import VariantSpec, source_hash
+from kernel_ladder.variant.tuning import own_values, store_tuning
+from kernel_ladder.workload.cases import Case
 
 Defines = dict[str, Any]
-Entry = tuple[Defines, Result]
+Tried = tuple[Defines, Result]
 FINALISTS = 4
 
 
@@ -39,50 +40,53 @@ def command(
     spec = find_variant(config, case.ladder, variant)
     if not spec.tune:
         raise InputError(f"{spec.name} has nothing to tune: list values for its defines under [tune] in its keys")
-    task = Task(case, config)
-
-    timed: dict[str, list[Entry]] = {}
-    keys: dict[str, str | None] = {}
-    for defines in candidates(spec, most, config["seed"]):
-        record = run_variant(spec, [case], config, Options(defines=defines, make_task=lambda *_: task))
-        for key, result in zip(device_keys(spec.backend, config), record.results, strict=True):
-            keys[result.device] = key
-            if not result.device:  # No value of any define would bring one.
-                raise LadderError(result.reason)
-            if result.kernel:
-                timed.setdefault(result.device, []).append((defines, result))
-            outcome = f"{_ms(result):.4g} ms" if result.kernel else f"{result.status}: {result.reason}"
-            print(f"{_spelt(defines)}: {outcome.splitlines()[0]}", flush=True)
-    if not timed:
+    engine, is_any_timed = Engine(config), False
+    for on_device in on_each_device(spec, config):
+        entries = list(_timed_alone(engine, on_device, case, candidates(spec, most, config.seed)))
+        if entries:
+            is_any_timed = True
+            _store_winner(engine, on_device, case, entries)
+    if not is_any_timed:
         raise LadderError("no candidate gave a checked result, so nothing was stored")
 
-    for device, entries in timed.items():
-        finalists = _finalists(spec, task, entries, keys[device])
-        if not all(is_evidence(result) for _, result in finalists):
-            cause = next(result.disturbed or result.reason for _, result in finalists if not is_evidence(result))
-            print(f"No evidence on {device}, so nothing was stored: {cause}.")
-            continue
-        # The variant's own values come first, and keep their place in a tie.
-        fastest = min(finalists, key=lambda entry: _ms(entry[1]))
-        is_kept = finalists[0][0] == entries[0][0] and verdict(fastest[1], finalists[0][1]) != "faster"
-        defines, result = finalists[0] if is_kept else fastest
-        tried = [{"defines": values, "kernel_ms": _ms(result)} for values, result in entries]
-        evidence = {"case": case.name, "source_sha256": source_hash(spec), "tried": tried}
-        path = store_tuning(spec, device, config, defines, task.shape, **evidence)
-        print(f"Best on {device}: {_spelt(defines)}, {_ms(result):.4g} ms. Stored in {path}.")
+
+def _with_values(spec: VariantSpec, defines: Defines) -> VariantSpec:
+    """With nothing left to tune, so that no stored winner takes their place."""
+    return replace(spec.with_defines(defines), tune={})
 
 
-def _finalists(spec: VariantSpec, task: Task, entries: list[Entry], key: str | None) -> list[Entry]:
-    """Those that the fastest has not clearly beaten, timed again with their samples interleaved."""
-    ranked = sorted(entries, key=lambda entry: _ms(entry[1]))
+def _timed_alone(engine: Engine, spec: VariantSpec, case: Case, space: list[Defines]) -> Iterator[Tried]:
+    for defines in space:
+        result = engine.measure([_with_values(spec, defines)], [case])[0].worst
+        if not result.device:  # No value of any define would bring one.
+            raise LadderError(result.reason)
+        outcome = f"{_ms(result):.4g} ms" if result.kernel else f"{result.status}: {result.reason}"
+        print(f"{_spelt(defines)}: {outcome.splitlines()[0]}", flush=True)
+        if result.kernel:
+            yield defines, result
+
+
+def _store_winner(engine: Engine, spec: VariantSpec, case: Case, entries: list[Tried]) -> None:
+    """Those that the fastest has not clearly beaten are timed again, interleaved."""
+    device, ranked = entries[0][1].device, sorted(entries, key=lambda entry: _ms(entry[1]))
     close = [entry for entry in ranked if verdict(entry[1], ranked[0][1]) != "slower"]
-    chosen = [entry for entry in entries if entry in close[:FINALISTS] or (entry is entries[0] and entry in close)]
-    if len(chosen) == 1:
-        return chosen
-    print(f"Timing the closest {len(chosen)} in turn.", flush=True)
-    each = [Options(defines=defines, make_task=lambda *_: task, device_key=key) for defines, _ in chosen]
-    records = run_rounds([spec] * len(chosen), task.case, task.config, each)
-    return [(defines, record.worst) for (defines, _), record in zip(chosen, records, strict=True)]
+    finalists = [entry for entry in entries if entry in close[:FINALISTS] or (entry is entries[0] and entry in close)]
+    if len(finalists) > 1:
+        print(f"Timing the closest {len(finalists)} again, interleaved.", flush=True)
+        records = engine.measure([_with_values(spec, defines) for defines, _ in finalists], [case])
+        finalists = [(defines, record.worst) for (defines, _), record in zip(finalists, records, strict=True)]
+    if not all(is_evidence(result) for _, result in finalists):
+        cause = next(result.disturbed or result.reason for _, result in finalists if not is_evidence(result))
+        print(f"No evidence on {device}, so nothing was stored: {cause}.")
+        return
+    # The variant's own values come first, and keep their place in a tie.
+    fastest = min(finalists, key=lambda entry: _ms(entry[1]))
+    is_kept = finalists[0][0] == entries[0][0] and verdict(fastest[1], finalists[0][1]) != "faster"
+    defines, result = finalists[0] if is_kept else fastest
+    tried = [{"defines": values, "kernel_ms": _ms(result)} for values, result in entries]
+    about = {"case": case.name, "source_sha256": source_hash(spec), "tried": tried}
+    path = store_tuning(spec, device, engine.config, defines, engine.oracle(case).shape, **about)
+    print(f"Best on {device}: {_spelt(defines)}, {_ms(result):.4g} ms. Stored in {path}.")
 
 
 def _ms(result: Result) -> float:
@@ -90,7 +94,7 @@ def _ms(result: Result) -> float:
 
 
 def candidates(spec: VariantSpec, most: int, seed: int) -> list[Defines]:
-    own = {name: spec.defines.get(name, values[0]) for name, values in spec.tune.items()}
+    own = own_values(spec)
     others = [dict(zip(spec.tune, values, strict=True)) for values in product(*spec.tune.values())]
     others = [defines for defines in others if defines != own]
     return [own, *(others if len(others) < most else Random(seed).sample(others, most - 1))]

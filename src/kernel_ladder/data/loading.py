@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernel_ladder.data.array_files import IMAGES, LABELS, read_array, read_idx, read_npz
-from kernel_ladder.data.dataset import Dataset, canonical_name, known_name, make_dataset, read_arrays
+from kernel_ladder.data.dataset import Dataset, known_name, make_dataset
 from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover, rival_files
 from kernel_ladder.data.download import fetch
 from kernel_ladder.data.images import (
@@ -33,10 +33,7 @@ _READ_AS = {"idx": {IDX}, "pairs": set(), "arrays": {NPY, NPZ}, "labelled": {NPZ
 
 
 def load_dataset(name: str, config: Mapping[str, Any]) -> Dataset:
-    """Read a known dataset, a folder or a file; or its arrays, if `dataset_arrays` maps it to some."""
-    for made_from, arrays in (config.get("dataset_arrays") or {}).items():
-        if canonical_name(made_from) == canonical_name(name):
-            return read_arrays(Path(arrays))
+    """Read a known dataset, a folder or a file."""
     if known := known_name(name):
         return fetch(known, config)
 

@@ -41,7 +41,7 @@ def check_dataset(name: str, config: Mapping[str, Any]) -> None:
             return
     except (OSError, ValueError, KeyError):
         pass
-    load_dataset(name, {**config, "dataset_arrays": None})
+    load_dataset(name, config)
     try:
         _write_json(path, facts | _fingerprint(source))
     except OSError as error:

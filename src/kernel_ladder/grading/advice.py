@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
-from kernel_ladder.measure.profiling.kernels import BUSY
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.verdict import is_evidence, time_ratio, verdict
+from kernel_ladder.profile.counters import BUSY
 from kernel_ladder.report.text import figure, percent, times
-from kernel_ladder.spec.precision import satisfies
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload.precision import satisfies
 
 
 class Adviser:

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from kernel_ladder.errors import InputError
+from kernel_ladder.errors import InputError, is_machines_fault
 
 MAX_FILES = 1000
 CHUNK_BYTES = 1 << 16
@@ -52,6 +52,8 @@ def unpack(source: Path, target: Path, limit_mb: float, wanted: Wanted = bool, i
     except DAMAGE as error:
         raise InputError(f"the archive cannot be read: {str(error).splitlines()[0]}") from None
     except OSError as error:
+        if is_machines_fault(error):
+            raise
         raise InputError(f"cannot be unpacked: {error.strerror or error}") from None
     return sorted(set(written))
 

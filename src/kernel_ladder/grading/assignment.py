@@ -1,20 +1,19 @@
 """An assignment: its cases, rules and marks, as assignment.toml gives them. docs/grading.md explains each key."""
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from kernel_ladder.config import Config
+from kernel_ladder.documents import parse_toml
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.verdict import Clock
-from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.ladders import Ladder, find_ladder
-from kernel_ladder.spec.odd_spaces import odd_space_hint
-from kernel_ladder.spec.precision import PRECISIONS
-from kernel_ladder.spec.variants import find_variant, read_variant
+from kernel_ladder.variant.finding import find_variant, read_variant
+from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.ladders import Ladder, find_ladder
+from kernel_ladder.workload.precision import PRECISIONS
 
 ASSIGNMENT_FILE = "assignment.toml"
 CLOCKS: dict[str, Clock] = {"kernel": "kernel", "total": "with_transfers"}
@@ -146,13 +145,11 @@ def manifest_at(place: str | Path) -> Path | None:
 def read_manifest(path: Path) -> Manifest:
     try:
         text = path.read_text(encoding="utf-8-sig")
-        return Manifest.model_validate(tomllib.loads(text))
+        return Manifest.model_validate(parse_toml(text, str(path)))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path}: {error}{odd_space_hint(text)}") from None
     except ValidationError as error:
         faults = [
             f"{'.'.join(str(key + 1 if isinstance(key, int) else key) for key in fault['loc'])}: "

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from kernel_ladder.files import content_key
 from kernel_ladder.report.text import first_few
-from kernel_ladder.spec.sources import INCLUDE, read_source
-from kernel_ladder.spec.variants import MANIFEST, VariantSpec
+from kernel_ladder.variant.spec import INCLUDE, MANIFEST, VariantSpec, read_source
 
 # A comment, or else a token. Operators are taken a character at a time, which is enough to compare two texts.
 C_TOKEN = re.compile(r"""//[^\n]*|/\*.*?(?:\*/|\Z)|\\\n|("(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|\S)""", re.DOTALL)

@@ -3,28 +3,32 @@
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
+from kernel_ladder.backends import BACKENDS
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.grading.advice import Adviser
-from kernel_ladder.grading.assignment import Assignment, Manual, Ranking
+from kernel_ladder.grading.assignment import Assignment, Manual, Rules
 from kernel_ladder.grading.copies import code_key, copy_flags
-from kernel_ladder.grading.grades import Grade, GradeStore
+from kernel_ladder.grading.grades import Grade, kept_seed
 from kernel_ladder.grading.intake import Entry, enter
 from kernel_ladder.grading.judge import Judge
 from kernel_ladder.grading.manual import read_manual
 from kernel_ladder.grading.marks import Marker, Sheet
+from kernel_ladder.grading.rules import why_banned
 from kernel_ladder.grading.submissions import Submission
+from kernel_ladder.measure.candidate import over_budget
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.runner import over_budget
-from kernel_ladder.measure.task import Task
+from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.ladders import Ladder
-from kernel_ladder.spec.variants import VariantSpec, list_variants, read_variant
+from kernel_ladder.variant.finding import list_variants, read_variant
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.ladders import Ladder
+from kernel_ladder.workload.oracle import Oracle
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,6 @@ class Session:
     most_rivals: int
     sandboxed: bool
     is_class: bool
-    picks_case: bool  # No case was named, so one that suits the submissions is taken.
     on_grade: Callable[[Grade, bool], None]  # also told whether an earlier run made it
 
 
@@ -63,16 +66,15 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     ]
     entries = {one.name: one for one in entered if isinstance(one, Entry)}
     by_name = {spec.name.casefold(): spec for spec in variants}
-    on_cpu = sum(not BACKENDS[entry.spec.backend].needs_gpu for entry in entries.values())
-    if session.picks_case and 2 * on_cpu > len(entries) and BASELINE in by_name:
-        assignment = _on_case(assignment, fitting_case(config, rules.ladder, by_name[BASELINE]))
     for case in assignment.cases.values():
-        Task(case, config)  # A bad case is refused before anything is written.
+        Oracle(case, config)  # A bad case is refused before anything is written.
 
-    store = GradeStore(session.output / "private")
-    config = {**config, "seed": store.seed(session.seed)}
+    private = session.output / "private"
+    config = replace(config, seed=kept_seed(private, session.seed))
     unseen = [*_private_places(assignment, submissions, config, session), *solutions] if session.sandboxed else None
-    judge = Judge(assignment, config, store, session.jobs, unseen)
+    limits, ban = rules.limits, rules.ban_libraries
+    sandbox = Sandbox(session.scratch, unseen, limits.time_s, limits.memory_mb, ban, partial(why_banned, ban=ban))
+    judge = Judge(assignment, config, private, sandbox, session.jobs)
     grades = {one.name: one for one in entered if isinstance(one, Grade)}
     for grade in grades.values():
         session.on_grade(grade, False)
@@ -98,27 +100,32 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     return Outcome(assignment, sheets, copy_flags(keys, known, named=True), baselines, session.sandboxed)
 
 
+def case_for_class(config: Config, rules: Rules, submissions: Sequence[Submission], scratch: Path) -> Case:
+    """The workload's first; or for a class that is mostly on the CPU, the first that suits one."""
+    entered = [enter(one.name, one.path, scratch / f"look{n}", rules, config, ()) for n, one in enumerate(submissions)]
+    on_cpu = [BACKENDS[one.spec.backend].gpu != "needed" for one in entered if isinstance(one, Entry)]
+    baseline = next((spec for spec in list_variants(config, rules.ladder) if spec.name == BASELINE), None)
+    if baseline and 2 * sum(on_cpu) > len(on_cpu):
+        return fitting_case(config, rules.ladder, baseline)
+    return list_cases(config, rules.ladder)[0]
+
+
 def fitting_case(config: Config, ladder: Ladder, baseline: VariantSpec) -> Case:
     cases = list_cases(config, ladder)
     # A submission gets about ten passes, and may well be slower than the baseline.
-    hurried = {**config, "pass_budget_s": config["pass_budget_s"] / 6}
+    hurried = replace(config, pass_budget_s=config.pass_budget_s / 6)
     for case in cases:
-        if not over_budget(baseline, Task(case, config), hurried):
+        if not over_budget(baseline, Oracle(case, config), hurried):
             if case != cases[0]:
                 print(f"Taking case {case.name}, since {cases[0].name} is too large for a CPU.", file=sys.stderr)
             return case
     raise InputError(f"every case of {ladder.name} is too large for a CPU; choose one with --case, or use --set")
 
 
-def _on_case(assignment: Assignment, case: Case) -> Assignment:
-    parts = [part.model_copy(update={"case": case.name}) for part in assignment.parts if isinstance(part, Ranking)]
-    return replace(assignment, public=[case], parts=list(parts))
-
-
 def _private_places(
     assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session
 ) -> list[Path]:
-    places = [session.scratch, session.output, Path(config["cache_dir"])]
+    places = [session.scratch, session.output, Path(config.cache_dir)]
     places += {one.path.parent if session.is_class else one.path for one in submissions if one.path}
     places += [assignment.folder] if assignment.folder else []
     ladder = assignment.rules.ladder

@@ -1,21 +1,26 @@
-"""What a submission did on its cases, and the private folder that keeps the seed and the grades between runs."""
+"""What a submission did on its cases, the secret seed, and the reader of earlier releases' grades."""
 
 import json
 import secrets
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from kernel_ladder.backends.cpu import cpu_name
+from kernel_ladder.backends.cuda.cards import inventory
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
-from kernel_ladder.files import content_key, write_text
+from kernel_ladder.files import content_key, file_sha256, write_text
 from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
+from kernel_ladder.workload import files_read
+from kernel_ladder.workload.oracle import Oracle
 
-FORMAT_VERSION = 2
 WITHHELD = {
     "ok": "",
     "incorrect": "wrong result",
@@ -33,8 +38,7 @@ class Grade:
     status: Literal["pass", "fail", "not run"]
     reason: str = ""
     results: dict[str, Result] = field(default_factory=dict)  # by case
-    sanitizer: str | None = None  # "clean" or a finding; None if none has run
-    facts: dict[str, Any] = field(default_factory=dict)  # for the grader's own entries, such as a device's ceilings
+    sanitizer: str | None = None  # in an older grade: "clean" or a finding
 
     @classmethod
     def of(cls, name: str, results: list[Result]) -> "Grade":
@@ -59,7 +63,7 @@ def for_students(grade: Grade, assignment: Assignment) -> Grade:
     wrong = next((result for result in shown.results.values() if result.reason == shown.reason), None)
     if wrong and shown.reason and len(assignment.cases) > 1:
         shown.reason = f"{assignment.label(wrong.case)}: {shown.reason}"
-    return replace(shown, sanitizer=grade.sanitizer)
+    return shown
 
 
 def shown_result(result: Result, assignment: Assignment) -> Result:
@@ -73,42 +77,61 @@ def shown_result(result: Result, assignment: Assignment) -> Result:
     return shown
 
 
-class GradeStore:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+def kept_seed(private: Path, chosen: int | None) -> int:
+    """The chosen seed, or else the last run's, or else a new secret one."""
+    private.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path = private / "seed.txt"
+    if chosen is None and path.exists():
+        text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
+        if not text.isdecimal():
+            raise InputError(f"{path} must hold a whole number; delete it to grade everything with a new seed")
+        return int(text)
+    seed = secrets.randbits(63) if chosen is None else chosen
+    write_text(path, f"{seed}\n")
+    return seed
 
-    def seed(self, chosen: int | None) -> int:
-        """The chosen seed, or else the last run's, or else a new secret one."""
-        path = self.folder / "seed.txt"
-        if chosen is None and path.exists():
-            text = path.read_text(encoding="utf-8-sig", errors="replace").strip()
-            if not text.isdecimal():
-                raise InputError(f"{path} must hold a whole number; delete it to grade everything with a new seed")
-            return int(text)
-        seed = secrets.randbits(63) if chosen is None else chosen
-        write_text(path, f"{seed}\n")
-        return seed
 
-    def find(self, name: str, keys: Collection[str], case: str = "") -> Grade | None:
-        """The grade that was made for this name from the same files under the same rules.
+class OlderGrades:
+    """Grades of formats 1 and 2, each under a key of its own kind. Their files are only read."""
 
-        A version 1 grade does not name its one case, which is then `case`.
-        """
-        try:
-            stored = json.loads(self._path(name).read_bytes())
-            if stored["key"] in keys:
+    def __init__(
+        self, private: Path, assignment: Assignment, config: Config, oracles: Mapping[str, Oracle], sandboxed: bool
+    ) -> None:
+        self._private, self._assignment, self._config = private, assignment, config
+        self._oracles, self._sandboxed = oracles, sandboxed
+
+    def find(self, name: str, files: Mapping[str, str] | None = None) -> Grade | None:
+        """With the hashes of its `files`, only a grade that was made from those under the same rules."""
+        path = self._private / f"{content_key(name)[:24]}.json"
+        with suppress(FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
+            stored = json.loads(path.read_bytes())
+            if files is None or (stored["key"] in self._keys(files) and not self._has_newer_data(path)):
+                case = self._assignment.public[0].name
                 return _GRADE.validate_python(stored) if "format_version" in stored else _from_version_1(stored, case)
-        except (FileNotFoundError, ValueError, KeyError, TypeError, AttributeError):
-            pass
         return None
 
-    def keep(self, grade: Grade, key: str) -> None:
-        stored = {"format_version": FORMAT_VERSION, "key": key, **asdict(grade)}
-        write_text(self._path(grade.name), json.dumps(stored, default=str) + "\n")
+    def _keys(self, files: Mapping[str, str]) -> list[str]:
+        rules, case, limits = self._assignment.rules, self._assignment.public[0], self._assignment.rules.limits
+        measuring = [self._config[key] for key in ("seed", "time_budget_s", "target_interval", "cpu_threads")]
+        machine = cpu_name(), inventory(), self._config.opencl_devices
+        version_2 = content_key(
+            ("0.2.0", measuring, machine, self._sandboxed),
+            (rules.precision, limits.model_dump(), rules.ban_libraries, rules.allow_declines),
+            [(name, oracle.key, self._assignment.is_hidden(name)) for name, oracle in self._oracles.items()],
+            [file_sha256(path) for path in rules.ladder.code_files],
+        )
+        stated = {
+            "case": {key: getattr(case, key) for key in ("workload", "name", "parameters", "sweep")},
+            **{"time_limit_s": limits.time_s, "memory_limit_mb": limits.memory_mb, "size_limit_mb": limits.size_mb},
+            **{"precision": rules.precision, "ban_libraries": rules.ban_libraries, "sandboxed": self._sandboxed},
+        }
+        version_1 = content_key("0.1.0", stated, measuring, machine, self._oracles[case.name].data_sha256)
+        return [content_key(terms, files) for terms in ([version_2] if rules.starter else [version_2, version_1])]
 
-    def _path(self, name: str) -> Path:
-        return self.folder / f"{content_key(name)[:24]}.json"
+    def _has_newer_data(self, grade: Path) -> bool:
+        """Those keys left out the files that a case names."""
+        named = (path for oracle in self._oracles.values() for path in files_read(oracle.workload))
+        return any(path.stat().st_mtime > grade.stat().st_mtime for path in named)
 
 
 _GRADE = TypeAdapter(Grade)

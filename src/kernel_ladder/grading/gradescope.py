@@ -16,7 +16,7 @@ from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import median_ms
 from kernel_ladder.measure.verdict import is_evidence
 from kernel_ladder.paths import PACKAGE, ROOT
-from kernel_ladder.spec.workload import stated
+from kernel_ladder.workload import stated
 
 # The base image's Python may be too old, so uv fetches one.
 SETUP = """\
@@ -86,10 +86,10 @@ def _contents(assignment: Assignment) -> Iterator[tuple[str, Path]]:
     assert rules.starter is not None
     yield from ((f"kernel_ladder/{file.relative_to(PACKAGE)}", file) for file in _files(PACKAGE, "bundle"))
     has_data = any(stated(case.instance(), "datasets") for case in cases)
-    for part in ("kernels", "config", "tuning", *["data"] * has_data):
+    for part in ("kernels", "config", *["data"] * has_data):
         yield from ((f"kernel_ladder/bundle/{file.relative_to(ROOT)}", file) for file in _files(ROOT / part))
     # Not the whole folder, which may hold the class's work and marks.
-    places = [folder / ASSIGNMENT_FILE, rules.starter, rules.ladder.folder, *rules.ladder.source_files()]
+    places = [folder / ASSIGNMENT_FILE, rules.starter, rules.ladder.folder, *rules.ladder.code_files]
     places += [Path(value) for case in cases for value in case.parameters.values() if isinstance(value, str | Path)]
     for place in (place for place in places if place and folder in place.parents):
         yield from ((f"assignment/{file.relative_to(folder)}", file) for file in _files(place))

@@ -1,7 +1,5 @@
 """A new assignment's folder, and the files in its starter that follow from the manifest."""
 
-import json
-import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterable, Mapping
@@ -10,25 +8,27 @@ from pathlib import Path
 from secrets import randbelow
 from typing import Any
 
+import tomlkit
+
+from kernel_ladder.backends import BACKENDS
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer, rival_of
 from kernel_ladder.grading.course import fitting_case
 from kernel_ladder.grading.ranking import scoring_rule
 from kernel_ladder.grading.rules import LIBRARY_BACKENDS
-from kernel_ladder.measure.task import Task
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.text import settings_text
-from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, list_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.derived import LARGEST_SETTING
-from kernel_ladder.spec.ladders import Ladder
-from kernel_ladder.spec.sources import source_files
-from kernel_ladder.spec.variants import list_variants, read_variant
-from kernel_ladder.spec.workload import as_plain
+from kernel_ladder.variant.finding import list_variants, read_variant
+from kernel_ladder.variant.spec import source_files
+from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.ladders import Ladder
+from kernel_ladder.workload.oracle import Oracle
+from kernel_ladder.workload.sizes import LARGEST_SETTING
 
 PUBLIC_FILE = "public.toml"
 WORKFLOW = ".github/workflows/check.yml"
@@ -39,7 +39,7 @@ def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, f
     variants = list_variants(config, ladder)
     baseline = next((spec for spec in variants if spec.name == BASELINE), None)
     case = list_cases(config, ladder)[0]
-    if baseline and not BACKENDS[backend].needs_gpu:
+    if baseline and BACKENDS[backend].gpu != "needed":
         try:
             case = fitting_case(config, ladder, baseline)
         except InputError:
@@ -51,13 +51,13 @@ def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, f
     return render(
         "assignment.toml.jinja",
         title=_value(folder.resolve().name),
-        workload=_value(_copy_ladder(ladder, [*ladder.source_files(), *own], folder)),
+        workload=_value(_copy_ladder(ladder, [*ladder.code_files, *own], folder)),
         precision=precision,
         bans=backend not in LIBRARY_BACKENDS,
         has_sanitizer=backend in ("c", "cuda"),
         case=_value(case.family),
-        public=_table(["public", case.family], case.parameters),
-        hidden=_table(["hidden", "other"], _resized(case, config, _other_size).parameters),
+        public=_toml({"public": {case.family: case.parameters}}),
+        hidden=_toml({"hidden": {"other": _resized(case, config, _other_size).parameters}}),
         rival=_value(rival.name),
     )
 
@@ -66,17 +66,21 @@ def write_handout(assignment: Assignment) -> None:
     """Nothing here is made from a hidden case."""
     rules, starter = assignment.rules, assignment.rules.starter
     assert starter is not None
-    workload = _copy_ladder(rules.ladder, rules.ladder.source_files(), starter)
+    workload = _copy_ladder(rules.ladder, rules.ladder.code_files, starter)
     cases = {case.name: _with_files_in(starter, case, assignment) for case in assignment.public}
-    keys = {"title": assignment.title, "workload": workload, "precision": rules.precision, "starter": "."}
-    keys_text = _table([], {**keys, "hand_in": list(rules.hand_in), "ban_libraries": rules.ban_libraries})
-    tables = [keys_text + _table([], {"allow_declines": rules.allow_declines})]
-    tables += [
-        _table(["limits"], rules.limits.model_dump()),
-        *(_table(["public", name], cases[name]) for name in cases),
-    ]
-    tables += [f"[[marks]]\n{_table([], part.model_dump())}" for part in _public_parts(assignment)]
-    write_text(starter / PUBLIC_FILE, "# The public cases, and the marks that they decide.\n" + "\n".join(tables))
+    public = {
+        "title": assignment.title,
+        "workload": workload,
+        "precision": rules.precision,
+        "starter": ".",
+        "hand_in": rules.hand_in,
+        "ban_libraries": rules.ban_libraries,
+        "allow_declines": rules.allow_declines,
+        "limits": rules.limits.model_dump(),
+        "public": cases,
+        "marks": [part.model_dump() for part in _public_parts(assignment)],
+    }
+    write_text(starter / PUBLIC_FILE, "# The public cases, and the marks that they decide.\n" + _toml(public))
 
     first = next(iter(cases.values()))
     settings = [f"--set={key}={value if isinstance(value, str) else _value(value)}" for key, value in first.items()]
@@ -87,7 +91,7 @@ def write_handout(assignment: Assignment) -> None:
         "marks": [(part, _described(part, assignment)) for part in assignment.parts],
         "target": shlex.join([workload, ".", *settings]),
         "backend": backend,
-        "needs_gpu": BACKENDS[backend].needs_gpu,
+        "needs_gpu": (BACKENDS[backend].gpu == "needed"),
         "extra": {"cuda": "cuda", "torch": "torch", "cupy": "cupy", "jax": "jax"}.get(backend),
     }
     write_text(starter / "README.md", render("starter.md.jinja", **values))
@@ -161,27 +165,25 @@ def _resized(case: Case, config: Config, change: Callable[[int], int]) -> Case:
             return tuple(map(changed, value))
         return change(value) if type(value) is int and value > LARGEST_SETTING else value
 
-    found = Task(case, config).shape  # It has the sizes that the case leaves to its data.
+    found = Oracle(case, config).shape  # It has the sizes that the case leaves to its data.
     for name, given in case.parameters.items():
         value = found.get(name) if given is None else given
         if (other := changed(value)) != value:
             with suppress(InputError):
-                case = Task(case.changed({name: other}), config).case
+                case = Oracle(case.changed({name: other}), config).case
     return case
 
 
-def _table(path: list[str], values: Mapping[str, Any]) -> str:
-    header = f"[{'.'.join(map(_key, path))}]\n" if path else ""
-    written = {key: value for key, value in as_plain(values).items() if value is not None}
-    return header + "".join(f"{_key(key)} = {_value(value)}\n" for key, value in written.items())
+def _for_toml(value: Any) -> Any:
+    """TOML has no null: a field that is left to the workload is left out, and in a list it is `auto`."""
+    if isinstance(value, Mapping):
+        return {key: _for_toml(item) for key, item in value.items() if item is not None}
+    return ["auto" if item is None else _for_toml(item) for item in value] if isinstance(value, list) else value
 
 
-def _key(name: str) -> str:
-    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _value(name)
+def _toml(table: Mapping[str, Any]) -> str:
+    return tomlkit.dumps(_for_toml(as_plain(table)))
 
 
 def _value(value: Any) -> str:
-    """JSON is TOML here, but for a size that is left to the workload."""
-    if isinstance(value, list):
-        return f"[{', '.join(_value('auto' if item is None else item) for item in value)}]"
-    return json.dumps(value, ensure_ascii=False)
+    return str(tomlkit.item(_for_toml(value)).as_string())

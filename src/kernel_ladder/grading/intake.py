@@ -3,23 +3,22 @@
 import re
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path, PurePath
 
-from kernel_ladder.errors import InputError, LadderError, Unsupported
+from kernel_ladder.backends import FILE_BACKENDS
+from kernel_ladder.config import Config
+from kernel_ladder.errors import InputError, LadderError, is_machines_fault, said
 from kernel_ladder.files import file_sha256, write_text
 from kernel_ladder.grading.archives import unpack
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.rules import admit
-from kernel_ladder.spec.backend_table import FILE_BACKENDS
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.scaffold import starter_files
-from kernel_ladder.spec.sources import read_source, source_files
-from kernel_ladder.spec.variants import MANIFEST, VariantSpec, list_variants, read_variant
+from kernel_ladder.variant.finding import list_variants, read_variant
+from kernel_ladder.variant.spec import HEADERS, MANIFEST, VariantSpec, read_source, source_files
+from kernel_ladder.variant.starter import starter_files
 
-HEADERS = (".h", ".hpp", ".cuh")
 SOLVE = re.compile(r"\bsolve\s*\(")
 
 
@@ -29,7 +28,7 @@ class Entry:
 
     name: str
     spec: VariantSpec
-    place: Path  # holds `code`, and its workers' scratch folders
+    place: Path  # holds `code`
     files: dict[str, str]  # the hash of each
 
 
@@ -39,14 +38,12 @@ def enter(
     try:
         spec = admit(take_in(submission, place, rules, config), rules, rung_sources)
     except Exception as error:  # Whatever one submission's files do to a parser is its own failure.
-        return failure(name, error, place)
+        if is_machines_fault(error):
+            raise
+        return Grade(name, "fail", tidy(str(error) if isinstance(error, LadderError) else said(error), place))
     files = (file for file in spec.folder.rglob("*") if file.is_file())
-    return Entry(name, spec, place, {str(file.relative_to(spec.folder)): file_sha256(file) for file in files})
-
-
-def failure(name: str, error: Exception, place: Path) -> Grade:
-    reason = str(error) if isinstance(error, LadderError) else f"{type(error).__name__}: {error}"
-    return Grade(name, "not run" if isinstance(error, Unsupported) else "fail", tidy(reason, place))
+    hashes = {str(file.relative_to(spec.folder)): file_sha256(file) for file in files}
+    return Entry(name, replace(spec, name=name), place, hashes)
 
 
 def tidy(reason: str, place: Path) -> str:

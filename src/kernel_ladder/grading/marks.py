@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
 from kernel_ladder.grading.copies import program_key
@@ -13,19 +12,18 @@ from kernel_ladder.grading.judge import Judge
 from kernel_ladder.grading.ranking import (
     Place,
     close_groups,
-    handicapped,
     is_close,
     median_ms,
     rank,
     scoring_rule,
 )
 from kernel_ladder.grading.submissions import Submission
-from kernel_ladder.measure.profiling.sanitizer import CLEAN
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.rounds import MOST_ROUNDS, in_doubt, pooled
-from kernel_ladder.measure.verdict import is_evidence, verdict
+from kernel_ladder.measure.results import stands_against
+from kernel_ladder.measure.verdict import is_evidence, slowed, verdict
+from kernel_ladder.profile.sanitizers import CLEAN
 from kernel_ladder.report.text import duration, times
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
 NEEDS_ALL = "This needs a right result on every case."
@@ -74,7 +72,7 @@ class Marker:
     judge: Judge
     variants: Mapping[str, VariantSpec]  # the ladder's, by folded name
     entries: Mapping[str, Entry]
-    grades: Mapping[str, Grade]
+    grades: dict[str, Grade]  # One that is wrong when it is timed again becomes a failure.
     manual: Mapping[str, Mapping[str, tuple[float, str]]]  # by part, then by submission
     most_rivals: int
     is_class: bool  # One submission alone gets only the absolute marks.
@@ -82,6 +80,12 @@ class Marker:
     def sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
         self._rivals: dict[tuple[str, str], Result] = {}
         self._remarks: dict[str, str] = {}
+        while True:
+            before, sheets = dict(self.grades), self._sheets(submissions)
+            if self.grades == before:
+                return sheets
+
+    def _sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
         sheets = [Sheet(one, for_students(self.grades[one.name], self.assignment)) for one in submissions]
         for ranking in self.assignment.rankings if self.is_class else ():
             found = self._rank(ranking)
@@ -109,21 +113,16 @@ class Marker:
         return rank({name: shown_result(results[first[keys[name]]], self.assignment) for name in passed}, part, floor)
 
     def _interleave(self, names: list[str], case: str, bar: Faster | None = None) -> list[Result]:
-        """In rounds, as `run_rounds` does. The results end with that of the variant that sets the `bar`."""
-        results: list[Result] = []
-        rival = self.variants[bar.than.casefold()] if bar else None
-        for attempt in range(MOST_ROUNDS):
-            again = self.judge.interleave([self.entries[name] for name in names], case, rival, attempt)
-            for name, result in zip(names, again, strict=False):
-                if result.status != "ok":
-                    self._remarks[name] = f"unsteady: {result.status} when timed again, so an earlier time stands"
-            if not (again and all(map(is_evidence, again))):
-                return []  # The times that were taken apart stand, with their wider allowance.
-            results = list(map(pooled, results, again)) if results else again
-            pairs = [(handicapped(results[0], bar), results[1])] if bar else combinations(results, 2)
-            if not any(in_doubt(*pair) for pair in pairs):
-                break
-        return results
+        """They end with that of the variant that sets the `bar`. With none, the times that were taken apart stand."""
+        entries = [self.entries[name] for name in names]
+        rival, factor = (self.variants[bar.than.casefold()], bar.factor) if bar else (None, 1)
+        results = self.judge.interleave(entries, case, rival, factor)
+        for name, result in zip(names, results, strict=False):
+            if stands_against(result):
+                self.grades[name] = Grade.of(name, list({**self.grades[name].results, case: result}.values()))
+            elif result.status != "ok":
+                self._remarks[name] = f"unsteady: {result.status} when timed again, so an earlier time stands"
+        return results if all(map(is_evidence, results)) else []
 
     def _rival(self, name: str, case: str) -> Result:
         if (name, case) not in self._rivals:
@@ -162,16 +161,16 @@ class Marker:
         return Mark(part.name, title, points, earned, why, self.assignment.is_hidden(case))
 
     def _clean(self, part: Sanitizer, name: str) -> tuple[float | None, str]:
-        self.judge.sanitize(self.entries[name], grade := self.grades[name])
-        if grade.sanitizer is None:
+        finding = self.judge.sanitize(self.entries[name])
+        if finding is None:
             return None, "No mark yet: the sanitizer could not run."
-        return (part.points, "Clean.") if grade.sanitizer == CLEAN else (0, grade.sanitizer)
+        return (part.points, "Clean.") if finding == CLEAN else (0, finding)
 
     def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
         result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
-        if is_close(handicapped(result, part), rival, part) and self.most_rivals > 1:
+        if is_close(slowed(result, part.factor), rival, part) and self.most_rivals > 1:
             result, rival = self._interleave([name], part.case, part) or (result, rival)
-        outcome = verdict(handicapped(result, part), rival, CLOCKS[part.clock])
+        outcome = verdict(slowed(result, part.factor), rival, CLOCKS[part.clock])
         if outcome == "no evidence":
             return None, NO_EVIDENCE if rival.kernel else f"No mark yet: {part.than} could not be timed."
         speed = times(median_ms(rival, part) / median_ms(result, part))

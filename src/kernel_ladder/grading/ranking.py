@@ -1,13 +1,12 @@
 """Places and their marks from times. The verdicts are those of measure/verdict.py."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import log
 
-from kernel_ladder.grading.assignment import CLOCKS, Faster, Ranking, Timed
+from kernel_ladder.grading.assignment import CLOCKS, Ranking, Timed
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import is_evidence, places, verdict
 
 
@@ -23,7 +22,7 @@ def median_ms(result: Result, part: Timed) -> float:
 
 
 def is_close(one: Result, other: Result, part: Timed) -> bool:
-    """Whether two times that were taken apart are worth taking again, in turn. A shared core halves a speed."""
+    """Whether two times that were taken apart are worth taking again, interleaved. A shared core halves a speed."""
     drift = 0.25 if one.device_kind == "gpu" else 1.0
     outcome = verdict(one, other, CLOCKS[part.clock], drift)
     if outcome in ("tie", "no evidence"):
@@ -68,22 +67,6 @@ def close_groups(results: Mapping[str, Result], part: Ranking, most: int) -> lis
         return cut(names[:widest]) + cut(names[widest:])
 
     return cut(_fastest_first(results, part))
-
-
-def handicapped(result: Result, part: Faster) -> Result:
-    """As if it took `factor` times as long."""
-
-    def slowed(timing: Timing | None) -> Timing | None:
-        if timing is None:
-            return None
-        times = (timing.median_ms, timing.low_ms, timing.high_ms, *timing.samples_ms)
-        median, low, high, *samples = (ms * part.factor for ms in times)
-        return Timing(median, low, high, samples)
-
-    medians_ms = [ms * part.factor for ms in result.process_medians_ms]
-    return replace(
-        result, kernel=slowed(result.kernel), transfer=slowed(result.transfer), process_medians_ms=medians_ms
-    )
 
 
 def scoring_rule(part: Ranking) -> str:

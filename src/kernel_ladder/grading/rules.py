@@ -9,9 +9,9 @@ from pathlib import Path
 from kernel_ladder.errors import InputError
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.precision import satisfies
-from kernel_ladder.spec.sources import INCLUDE, find_header, host_files, macro_flags, read_source
-from kernel_ladder.spec.variants import MANIFEST, VariantSpec, read_variant
+from kernel_ladder.variant.finding import read_variant
+from kernel_ladder.variant.spec import INCLUDE, MANIFEST, VariantSpec, find_header, host_files, macro_flags, read_source
+from kernel_ladder.workload.precision import satisfies
 
 LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax", "jax_cpu", "cupy")
 LIBRARY_MODULES = {"torch", "jax", "cupy", "scipy", "skcuda", "nvmath", "triton", "numba", "tensorflow", "pyclblast"}
@@ -36,11 +36,16 @@ def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> Vari
     if used := next(_libraries(spec, sources, rules.ban_libraries), None):
         raise InputError(banned(used))
     # The time limit decides what is too slow, and not the submission's own guess.
-    return replace(spec, precision=rules.precision, follows_case=False, nominal_gflops=None, tune={})
+    return replace(spec, precision=rules.precision, follows_case=False, nominal_gflops=None, tune={}, trusted=False)
 
 
 def banned(used: str) -> str:
     return f"vendor libraries are banned, and it uses {used}"
+
+
+def why_banned(library: str, ban: bool | list[str]) -> str:
+    """For a shared library's file that a submission has loaded. Empty if it is allowed."""
+    return banned(library) if is_banned(library, LIBRARY_FILE.match(library), ban) else ""
 
 
 def is_banned(name: str, is_vendors: object, ban: bool | list[str]) -> bool:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import yaml
-
+from kernel_ladder.backends import FILE_BACKENDS
+from kernel_ladder.documents import parse_yaml
 from kernel_ladder.errors import InputError
 from kernel_ladder.grading.archives import archive_suffix, matters, unpack
-from kernel_ladder.spec.backend_table import FILE_BACKENDS
-from kernel_ladder.spec.variants import MANIFEST
+from kernel_ladder.variant.spec import MANIFEST
 
 GRADESCOPE_INDEX = "submission_metadata.yml"
 CLASS_LIMIT_MB = 10_000
@@ -93,7 +92,7 @@ def with_teams(submissions: Sequence[Submission], teams: Mapping[str, Sequence[s
 def _exported(index: Path) -> list[Submission]:
     try:
         # Every value as text: an id keeps its zeros, and Ruby's tags mean nothing here.
-        listed = yaml.load(index.read_bytes(), yaml.BaseLoader)
+        listed = parse_yaml(index.read_bytes(), index.name, as_text=True)
         found = []
         for key, entry in listed.items():
             people = entry[":submitters"] or [{}]
@@ -102,8 +101,6 @@ def _exported(index: Path) -> list[Submission]:
             )
             students = tuple(one._replace(name=_printable(one.name or one.email or one.id or key)) for one in students)
             found.append(Submission(" & ".join(one.name for one in students), index.parent / Path(key).name, students))
-    except yaml.YAMLError as error:
-        raise InputError(f"{index.name}: not valid YAML: {' '.join(str(error).split())}") from None
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{index.name} must list each submission's folder with its `:submitters`") from None
     unlisted = {path for path in index.parent.iterdir() if path.is_dir() and matters(path.name)}

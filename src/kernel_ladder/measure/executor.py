@@ -1,62 +1,100 @@
-"""The worker's side of a measurement: one variant on one device. Each public method but `room_for` is a request."""
+"""The worker's side of a measurement: one variant on one device.
+
+Each request is a method of `Executor`, and the parent checks its answer against the type that the method returns.
+"""
 
 import gc
+import sys
 from collections.abc import Callable
-from contextlib import suppress
+from inspect import isfunction
 from time import perf_counter
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from annotated_types import Interval
 
+from kernel_ladder.arrays import Arrays, Layout, copy_values, fill_bytes, host_digest
 from kernel_ladder.backends import backend_module
-from kernel_ladder.backends.base import POISON, Buffer, Device
-from kernel_ladder.backends.host_arrays import copy_values, fill_bytes, host_digest
-from kernel_ladder.backends.hosts import load_host
-from kernel_ladder.errors import VariantError, WrongResult
-from kernel_ladder.measure.parcel import unwrap
-from kernel_ladder.measure.tampering import HarnessFunctions
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.host import Arrays, Layout, Variant
-from kernel_ladder.spec.tuning import tuned
+from kernel_ladder.backends.device import POISON, Buffer, Device, DeviceKind
+from kernel_ladder.config import DeviceConfig
+from kernel_ladder.errors import VariantError, WrongResult, is_machines_fault
+from kernel_ladder.measure.channel import unpickled_variant
+from kernel_ladder.variant import Variant
+from kernel_ladder.variant.solve import load_host
+
+WATCHED = ("kernel_ladder.backends", "kernel_ladder.measure", "kernel_ladder.variant")
+
+
+Milliseconds = Annotated[float, Interval(ge=0, lt=1e12)]
+
+
+class Opened(NamedTuple):
+    name: str
+    kind: DeviceKind
+
+
+class SetUp(NamedTuple):
+    stages: list[str]  # those that the variant has its own method for
+    in_place: bool
+    memory_bytes: int
+
+
+class Sent(NamedTuple):
+    pack_ms: Milliseconds
+    upload_ms: Milliseconds
+    prepare_ms: Milliseconds
+
+
+class Timed(NamedTuple):
+    ms: Milliseconds
+    digest: str  # of the outputs
+    wall_ms: Milliseconds = 0  # by the worker's own clock, where `ms` is by the device's
+    outside_ms: Milliseconds = 0  # that the request took before and after the work
+
+
+class Digests(NamedTuple):
+    asked: str  # of the outputs on the device, or on the host
+    host: str
+
+
+class Conditions(NamedTuple):
+    clock_mhz: int | None = None
+    throttled: list[str] | None = None
+    other_processes: int | None = None
 
 
 class Executor:
     device: Device
     variant: Variant
 
-    def import_libraries(self, backend: str, config: Config) -> None:
-        """The slow part of `open` that touches no device. A library that fails here fails again there."""
-        if start := getattr(backend_module(backend), "import_libraries", None):
-            with suppress(Exception):
-                start(config)
+    def prefetch(self, pickled: bytes, config: DeviceConfig) -> None:
+        """The slow parts of `open` and `build` that touch no device. What fails here fails again there."""
+        spec = unpickled_variant(pickled)
+        try:
+            if start := getattr(backend_module(spec.backend), "prefetch", None):
+                start(spec, config)
+        except Exception as error:
+            if is_machines_fault(error):
+                raise
 
-    def open(self, arrays: Arrays, defines: dict[str, Any], config: Config, key: str | None) -> dict[str, Any]:
-        spec = unwrap(arrays["spec"])
-        self.device = backend_module(spec.backend).open_device(spec, config, key)
-        self._tuned_for = lambda shape: tuned(spec, self.device.name, config, shape).with_defines(defines)
-        self.device.spec = self._tuned_for(None)
-        capability = getattr(self.device, "capability", None)
-        return {"name": self.device.name, "kind": self.device.kind, "capability": capability}
+    def open(self, pickled: bytes, config: DeviceConfig) -> Opened:
+        spec = unpickled_variant(pickled)
+        self.device = backend_module(spec.backend).open_device(spec, config)
+        return Opened(self.device.name, self.device.kind)
 
-    def compile(self) -> None:
-        self.device.compile()
-
-    def build(self, ceilings: bool, shape: dict[str, Any] | None = None) -> dict[str, Any]:
+    def build(self, defines: dict[str, Any], ceilings: bool) -> dict[str, Any]:
+        """Compile and load the variant. Returns the device's facts."""
         device = self.device
-        device.spec = self._tuned_for(shape)
+        device.spec = device.spec.with_defines(defines)
         device.build()
         measured = {"ceilings": device.ceilings()} if ceilings else {}  # First, since no limit may be below one.
-        facts = {**device.facts(), "kind": device.kind, "defines": device.spec.defines, **measured}
+        facts = {**device.facts(), "defines": device.spec.defines, **measured}
         self._harness = HarnessFunctions()
         self._host = load_host(device.spec)
         gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
-        return {"name": device.name, "facts": facts}
+        return facts
 
-    def suits(self, shape: dict[str, Any]) -> dict[str, bool]:
-        """Whether this build has the defines that were tuned for `shape`."""
-        return {"suits": self._tuned_for(shape).defines == self.device.spec.defines}
-
-    def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout) -> dict[str, Any]:
+    def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout) -> SetUp:
         self._inputs: Arrays = {}
         self._constant_buffers: set[str] = set()
         self.variant = self._host(self.device, shape, inputs, outputs)
@@ -68,13 +106,11 @@ class Executor:
         if missing:
             raise VariantError(f"setup() never asked for self.output({missing[0]!r})")
         stages = ("pack_constants", "prepare_constants", "pack", "upload", "prepare", "download", "end_to_end")
-        return {
-            "stages": [stage for stage in stages if self._overrides(stage)],
-            "in_place": self.device.in_place and not (self._overrides("upload") or self._overrides("download")),
-            "memory_bytes": sum(buffer.nbytes for buffer in self.device.buffers),
-        }
+        in_place = self.device.in_place and not (self._overrides("upload") or self._overrides("download"))
+        memory_bytes = sum(buffer.nbytes for buffer in self.device.buffers)
+        return SetUp([stage for stage in stages if self._overrides(stage)], in_place, memory_bytes)
 
-    def load_constants(self, arrays: Arrays) -> dict[str, float]:
+    def load_constants(self, arrays: Arrays) -> Milliseconds:
         """Do the work that is done once. It comes before `load`, so the other inputs are not there to be read."""
         self._keep(arrays)
         packed: Arrays = {}
@@ -83,7 +119,7 @@ class Executor:
         for name in self._constant_buffers:
             self._stage(name, packed[name])
             self.variant.inputs[name].upload()
-        return {"ms": pack_ms + self._wall_ms(self.variant.prepare_constants)}
+        return pack_ms + self._wall_ms(self.variant.prepare_constants)
 
     def room_for(self, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
         """The host array that `load` would copy such an input to as it is, which can then receive it directly."""
@@ -100,25 +136,25 @@ class Executor:
                 if name in arrays or name not in self._inputs:
                     self._stage(name, arrays.get(name), is_timed=False)
 
-    def send_inputs(self, directly: bool = False, prepare: bool = True) -> dict[str, float]:
+    def send_inputs(self, directly: bool = False, prepare: bool = True) -> Sent:
         """Pack, upload and prepare. `directly` leaves the variant's own upload() out."""
         variant = self.variant
         pack_ms = self._pack()
         upload_ms = self._wall_ms(lambda: Variant.upload(variant) if directly else variant.upload())
         prepare_ms = self._wall_ms(variant.prepare) if prepare and self._overrides("prepare") else 0.0
-        return {"pack_ms": pack_ms, "upload_ms": upload_ms, "prepare_ms": prepare_ms}
+        return Sent(pack_ms, upload_ms, prepare_ms)
 
-    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, fenced: bool = False) -> dict[str, Any]:
+    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, fenced: bool = False) -> Timed:
         """Time `compute`, or `prepare` and `compute`, from a cold cache and poisoned buffers, and hash the result."""
         begun = perf_counter()
         compute = self.variant.compute
         steps = ([self.variant.prepare, compute] if prepare else [compute]) * repeats
 
-        def in_turn() -> None:
+        def all_steps() -> None:
             for step in steps:
                 step()
 
-        work = compute if len(steps) == 1 else in_turn
+        work = compute if len(steps) == 1 else all_steps
         work = self.device.fenced(work) if fenced else work
         self._poison()
         self.device.flush_cache()
@@ -129,37 +165,39 @@ class Executor:
         stopped = perf_counter()
         digest = self._digest()
         outside_ms = (started - begun + perf_counter() - stopped) * 1e3
-        return {"ms": device_ms, "wall_ms": (stopped - started) * 1e3, "outside_ms": outside_ms, "digest": digest}
+        return Timed(device_ms, digest, (stopped - started) * 1e3, outside_ms)
 
-    def receive_outputs(self) -> dict[str, Any]:
+    def receive_outputs(self) -> Timed:
         """Time the variant's download()."""
         if not self.device.in_place:
             self._poison_host()
-        return {"ms": self._wall_ms(self.variant.download), "digest": self._host_digest()}
+        return Timed(self._wall_ms(self.variant.download), self._host_digest())
 
-    def overlapped(self) -> dict[str, Any]:
+    def overlapped(self) -> Timed:
         """Time the variant's own end-to-end pass, with nothing left on the device from an earlier one."""
         self._poison(("output", "scratch") if self.device.in_place else ("input", "output", "scratch"))
         self._poison_host()
         self.device.flush_cache()
-        return {"ms": self._pack() + self._wall_ms(self.variant.end_to_end), "digest": self._host_digest()}
+        return Timed(self._pack() + self._wall_ms(self.variant.end_to_end), self._host_digest())
 
-    def timeline(self) -> dict[str, Any]:
-        return {"spans": self.device.timeline(self.variant.end_to_end)}
+    def timeline(self) -> list[dict[str, Any]]:
+        return [dict(span) for span in self.device.timeline(self.variant.end_to_end)]
 
-    def fetch(self, from_device: bool) -> tuple[dict[str, Any], Arrays]:
-        """The outputs on the device, without the variant's download(), or those on the host."""
+    def fetch(self, from_device: bool) -> Digests:
+        """Its answer brings `outputs`: from the device, without the variant's download(), or from the host."""
         if from_device:
             Variant.download(self.variant)
             self.device.synchronize()
-        arrays = {name: buffer.host for name, buffer in self.variant.outputs.items()}
-        host_digest = self._host_digest()
-        is_apart = from_device and not self.device.in_place
-        return {"digest": self._digest() if is_apart else host_digest, "host_digest": host_digest}, arrays
+        on_host = self._host_digest()
+        return Digests(self._digest() if from_device and not self.device.in_place else on_host, on_host)
 
-    def look_again(self, from_device: bool) -> dict[str, str]:
+    def outputs(self) -> Arrays:
+        return {name: buffer.host for name, buffer in self.variant.outputs.items()}
+
+    def look_again(self, from_device: bool) -> tuple[str, str]:
+        """The outputs' digest, and why a wrong result would say nothing of the kernel, if there is such a reason."""
         self.device.synchronize()
-        return {"digest": self._digest() if from_device else self._host_digest(), "doubt": self.variant.doubt()}
+        return self._digest() if from_device else self._host_digest(), self.variant.doubt()
 
     def advance(self, rounds: int) -> None:
         """Feed the outputs back as inputs, and run all but the last of `rounds` more rounds, untimed."""
@@ -186,11 +224,11 @@ class Executor:
             if self.variant.inputs[name].digest() != digest:
                 raise WrongResult(f"overwrote its input {name!r}")
 
-    def conditions(self) -> dict[str, Any]:
-        return self.device.conditions()
+    def conditions(self) -> Conditions:
+        return Conditions(**self.device.conditions())
 
-    def compiler_log(self) -> dict[str, str]:
-        return {"compiler_log": self.device.compiler_log()}
+    def compiler_log(self) -> str:
+        return self.device.compiler_log()
 
     def start_profiler(self) -> None:
         self.device.start_profiler()
@@ -257,3 +295,32 @@ class Executor:
 
     def _host_digest(self) -> str:
         return "".join(host_digest(buffer.host) for buffer in self.variant.outputs.values())
+
+
+class HarnessFunctions:
+    """The functions of the harness's modules and classes, as they are before the host side is imported."""
+
+    def __init__(self) -> None:
+        modules = [module for name, module in list(sys.modules.items()) if name.startswith(WATCHED)]
+        named = [(module, name, value) for module in modules for name, value in vars(module).items()]
+        self._functions: list[tuple[Any, str, Any]] = [entry for entry in named if callable(entry[2])]
+        for kind in {value for _, _, value in named if isinstance(value, type) and _is_ours(value)}:
+            methods = ((kind, name, getattr(kind, name, None)) for name in dir(kind))
+            self._functions += [entry for entry in methods if isfunction(entry[2])]
+
+    def require_unchanged(self, device: Device) -> None:
+        changed = [
+            f"{owner.__name__}.{name}"
+            for owner, name, function in self._functions
+            if getattr(owner, name, None) is not function
+        ]
+        for part in (device, *vars(device).values(), *device.buffers):
+            if _is_ours(kind := type(part)):
+                hiding = (name for name in getattr(part, "__dict__", ()) if isfunction(getattr(kind, name, None)))
+                changed += [f"{kind.__name__}.{name}" for name in hiding]
+        if changed:
+            raise WrongResult(f"it replaced {changed[0]}, which is part of the harness, so its time cannot be trusted")
+
+
+def _is_ours(kind: type) -> bool:
+    return kind.__module__.startswith(WATCHED)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.spec.workload import as_plain
+from kernel_ladder.workload import as_plain
 
 # A record that holds its sources, and one that names them by their hashes in the run's SOURCES_FOLDER.
 SELF_CONTAINED_FORMAT, SHARED_SOURCES_FORMAT = 2, 3
@@ -61,6 +61,7 @@ class Result:
     older_rule: bool = False  # from version 1: `kernel` is `compute`, and leaves preparation out
     memory_bytes: int | None = None  # of the variant's buffers
     timeline: list[dict[str, Any]] = field(default_factory=list)  # the copies and kernels of its end_to_end()
+    cause: str = ""  # of any other status than `ok`: a key of `errors.CAUSES`
 
     @property
     def with_transfers(self) -> Timing | None:

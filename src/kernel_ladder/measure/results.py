@@ -1,57 +1,132 @@
-"""From a measurement to a result: its statistics, its physical limit and its flags."""
+"""Which results are kept, under which key, and when one still stands."""
 
-from typing import Any
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from kernel_ladder.errors import WrongResult
-from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.sampling import Measurement
-from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
+from kernel_ladder.backends import BACKENDS, machine_key
+from kernel_ladder.config import Config
+from kernel_ladder.errors import CAUSES, InputError
+from kernel_ladder.files import file_digest
+from kernel_ladder.measure.record import Record, Result
+from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.paths import portable
+from kernel_ladder.reads import Reads, merge, settings
+from kernel_ladder.store import Store, StoreEntry
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload.cases import Case
 
-
-def fill_in(result: Result, measurement: Measurement, facts: dict[str, Any]) -> None:
-    trial, passes = measurement.trial, measurement.passes
-    task, precision = trial.task, trial.worker.spec.precision
-    result.kernel = Timing.of(measurement.kernel_ms)
-    result.compute = Timing.of(measurement.compute_ms or measurement.timed_ms)
-    result.end_to_end = Timing.of(measurement.end_to_end_ms)
-    result.transfer = Timing.of([0.0 if trial.in_place else one.transfer_ms for one in passes])
-    if trial.stages & {"pack", "prepare"}:
-        result.preparation = Timing.of([one.pack_ms + one.prepare_ms for one in passes])
-    result.constants_ms, result.first_call_ms = trial.constants_ms, measurement.first_call_ms
-    result.score = {name: value for name, value in measurement.curve[-1].items() if name != "round"}
-    result.curve = measurement.curve if task.checkpoints else []
-    result.flops, result.bytes = task.flops or None, task.least_bytes(precision)
-    result.conditions, result.disturbed = measurement.conditions, measurement.disturbed
-    result.timeline = measurement.timeline
-    result.flags += _flags(result.kernel, measurement)
-
-    limits = facts.get("limits")
-    if limits:
-        gflops = limits["gflops"].get(precision)
-        if gflops or not task.flops:
-            result.limit_ms = least_ms(task.flops, result.bytes, gflops, limits["gb_s"])
-        # The last writes may still be in the cache when the clock stops.
-        moved = result.bytes - limits["cache_bytes"] if task.states_bytes else 0
-        impossible_ms = least_ms(task.flops, moved, gflops, limits["gb_s"])
-    else:
-        impossible_ms = least_ms(task.flops, 0, facts.get("bound_gflops"), None)
-    if result.kernel.median_ms < impossible_ms:
-        raise WrongResult(
-            f"{result.kernel.median_ms:.3g} ms is faster than the device can do this work in {precision} "
-            f"({impossible_ms:.3g} ms at its physical limit)"
-        )
+# A failure does not depend on these, so changing one gives a wrong kernel no second chance.
+TIMING_KEYS = ("time_budget_s", "target_interval", "pass_budget_s", "tolerated_load")
 
 
-def least_ms(flops: float, nbytes: float, gflops: float | None, gb_s: float | None) -> float:
-    return max(flops / gflops if gflops else 0.0, nbytes / gb_s if gb_s else 0.0) / 1e6
+class StoredResult(NamedTuple):
+    records: list[Record]  # one for each variant that was measured together, with one result each
+    entry: StoreEntry
+
+    @property
+    def is_final(self) -> bool:
+        return all(is_final(record.worst) for record in self.records)
 
 
-def _flags(kernel: Timing, measurement: Measurement) -> list[str]:
-    flags = []
-    if len(kernel.samples_ms) < ENOUGH_SAMPLES:
-        flags.append(f"few samples: {len(kernel.samples_ms)} fitted the time budget, so the interval is their range")
-    if throttled := measurement.conditions.get("throttled"):
-        flags.append(f"throttled: {', '.join(throttled)}")
-    if measurement.disturbed:
-        flags.append(f"disturbed: {measurement.disturbed}, so this time is no evidence")
-    return flags
+class ResultStore:
+    """Wrong results go to the cache, whoever found them. All results go to `folder`, where there is one.
+
+    `machine` gives a back end's key for the machine that runs it, where that is known already.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        folder: Path | None = None,
+        batch: str = "",
+        sandbox: Sandbox | None = None,
+        machine: Callable[[str], str | None] | None = None,
+        sees_machine: bool = True,
+    ) -> None:
+        self._config, self._folder, self._batch, self._sandbox = config, folder, batch, sandbox
+        self._machine, self._is_here = cache(machine or partial(machine_key, config=config)), sees_machine
+
+    def find(self, lineup: Sequence[VariantSpec], case: Case, label: object = None) -> StoredResult | None:
+        """Of these variants, measured together. A failure that stands comes before any other result."""
+        asked = self._asked(lineup, case, label)
+        entries = [entry for store in self._stores(lineup) for entry in store.find(asked)] if asked else []
+        found = []
+        for entry in entries:
+            with suppress(InputError):  # A stranger's worker may have filled it with nonsense.
+                found.append(StoredResult([Record.from_json(json.dumps(own), "") for own in entry.value], entry))
+        return min(found, key=lambda one: (not stands_against(one.records[0].worst), not one.is_final), default=None)
+
+    def keep(
+        self, lineup: Sequence[VariantSpec], case: Case, records: Sequence[Record], reads: Reads, label: object = None
+    ) -> None:
+        """In place of those that `find` would give."""
+        if not (asked := self._asked(lineup, case, label)):
+            return
+        result, known = records[0].worst, self._settings(lineup)
+        is_wrong = stands_against(result)
+        keys = [*(f"machine {spec.backend}" for spec in lineup), *(() if is_wrong else TIMING_KEYS)]
+        keys += ["time_limit_s"] * (result.cause == "time_limit" and lineup[0].trusted)
+        keys += ["tuning_dir"] * any(spec.tune for spec in lineup)
+        keys += ["require_gpu"] * (not is_wrong and any(BACKENDS[spec.backend].gpu != "never" for spec in lineup))
+        reads = merge({}, reads, settings(known, *keys))
+        for store in self._stores(lineup):
+            older = {entry.path for entry in store.find(asked)}
+            if is_wrong or store.folder == self._folder:
+                older.discard(store.put(asked, reads, [record.to_document() for record in records]).path)
+            for path in older:
+                path.unlink(missing_ok=True)
+
+    def _stores(self, lineup: Sequence[VariantSpec]) -> list[Store]:
+        known = self._settings(lineup)
+        own = [Store(self._folder, known, self._batch, self._is_here)] if self._folder else []
+        is_private = not all(spec.trusted for spec in lineup)  # A submission's result may speak of a hidden case.
+        return own if is_private else [*own, Store(self._config.cache("results"), known, sees_machine=self._is_here)]
+
+    def _settings(self, lineup: Sequence[VariantSpec]) -> dict[str, Any]:
+        return {**self._config, **{f"machine {spec.backend}": self._machine(spec.backend) for spec in lineup}}
+
+    def _asked(self, lineup: Sequence[VariantSpec], case: Case, label: object) -> object:
+        """None for a class or a function from Python, whose code may be in no file."""
+        if not case.ladder.path or any(spec.function and not spec.function_files for spec in lineup):
+            return None
+        return [self._described(spec) for spec in lineup], case.key, self._config.seed, label
+
+    def _described(self, spec: VariantSpec) -> object:
+        keys = {name: value for name, value in vars(spec).items() if name not in ("function", "function_files")}
+        places = {name: value for name, value in keys.items() if isinstance(value, Path)}
+        if spec.trusted:
+            return keys | {name: portable(path) for name, path in places.items()}
+        inside = {name: str(path).removeprefix(str(spec.folder)) for name, path in places.items()}
+        files = (path for path in spec.folder.rglob("*") if path.is_file())
+        digests = {str(path.relative_to(spec.folder)): file_digest(path) for path in files}
+        return keys | inside, digests, self._sandbox and self._sandbox.rules
+
+
+def stands_against(result: Result) -> bool:
+    """Once wrong, always wrong: a later pass of the same code is luck."""
+    return result.cause in CAUSES and CAUSES[result.cause] in (("incorrect", True), ("failed", True))
+
+
+def is_final(result: Result) -> bool:
+    """What the machine caused is tried again."""
+    return CAUSES[result.cause][1] if result.cause in CAUSES else not result.disturbed
+
+
+def combined(records: Sequence[Record]) -> Record:
+    """One variant's results as one record. One that was built with other defines than the newest says so."""
+    by_age = sorted(records, key=lambda record: record.created)
+    devices = {name: facts for record in by_age for name, facts in record.devices.items()}
+    results = []
+    for record in records:
+        for result in record.results:
+            own = record.devices.get(result.device, {}).get("defines")
+            is_tuned_apart = result.kernel and own != devices[result.device].get("defines")
+            results.append(
+                replace(result, conditions={**result.conditions, "defines": own}) if is_tuned_apart else result
+            )
+    return replace(by_age[-1], devices=devices, results=results)

@@ -1,18 +1,20 @@
-"""How often checked variants are timed. Rivals take their samples in turn; one variant is a field of one."""
+"""How often checked variants are timed. Rivals are sampled interleaved."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
-from kernel_ladder.errors import InputError, LadderError, MachineError
-from kernel_ladder.measure.audits import audit_clock, audit_fresh_inputs
-from kernel_ladder.measure.isolation import OtherLoad, disturbance
+from kernel_ladder.config import Config
+from kernel_ladder.errors import NoResult, VariantError, WrongResult
+from kernel_ladder.measure.checks import Checker, StageTimes
+from kernel_ladder.measure.executor import Executor
+from kernel_ladder.measure.machine import OtherLoad, disturbance, present_core
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.sanity import check_clock, check_fresh_inputs, check_physical_limit
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
-from kernel_ladder.measure.trial import Pass, Trial
-from kernel_ladder.spec.config import Config
 
 # From this length on, the launch gap is under 0.1% of a compute, so one from a whole pass counts as a sample.
 LONG_MS = 25.0
@@ -25,21 +27,21 @@ SIDE_SHARE, SIDE_TARGET_FACTOR = 0.2, 3
 ATTEMPTS = 3  # at samples that nothing disturbed
 
 
-class Measurement:
+class Sampler:
     """One variant's samples on one case. `failure` is set, in place of raising, so that its rivals can go on."""
 
-    def __init__(self, trial: Trial, config: Config, kind: str) -> None:
-        self.trial, self.kind = trial, kind
-        trial.fenced = True
-        self._budget_s, self._side_target = config["time_budget_s"], SIDE_TARGET_FACTOR * config["target_interval"]
-        self.passes: list[Pass] = []
+    def __init__(self, checker: Checker, config: Config, kind: str, facts: dict[str, Any]) -> None:
+        self.checker, self.kind, self.facts, self._config = checker, kind, facts, config
+        checker.fenced = True
+        self._budget_s, self._side_target = config.time_budget_s, SIDE_TARGET_FACTOR * config.target_interval
+        self.passes: list[StageTimes] = []
         self.timed_ms: list[float] = []  # of `prepare` and `compute` together
         self.compute_ms: list[float] = []
         self.overlapped_ms: list[float] = []
         self.timeline: list[dict[str, Any]] = []
         self.conditions: dict[str, Any] = {}
         self.disturbed = ""
-        self.failure: LadderError | None = None
+        self.failure: NoResult | None = None
 
     @property
     def kernel_ms(self) -> list[float]:
@@ -55,62 +57,105 @@ class Measurement:
 
     def begin(self) -> None:
         """The first pass, which is not timed, and an iterated job's later rounds."""
-        trial, task = self.trial, self.trial.task
-        self.first_call_ms = trial.first_pass().total_ms
-        self.curve = [{"round": 1, **task.score(trial.outputs)}]
-        for round_ in task.checkpoints[1:]:
-            trial.advance_to(round_)
-            self.passes.append(trial.run_pass())
-            self.curve.append({"round": round_, **task.score(trial.outputs)})
-        self.outputs = trial.outputs
+        checker, oracle = self.checker, self.checker.oracle
+        self.first_call_ms = checker.first_pass().total_ms
+        self.curve = [{"round": 1, **oracle.score(checker.outputs)}]
+        for round_ in oracle.checkpoints[1:]:
+            checker.advance_to(round_)
+            self.passes.append(checker.run_pass())
+            self.curve.append({"round": round_, **oracle.score(checker.outputs)})
+        self.outputs = checker.outputs
 
     def take_passes(self) -> None:
         """Whole passes. They leave the case's inputs on the device."""
 
         def take() -> None:
-            self.trial.load(0)
-            self.passes.append(self.trial.run_pass())
+            self.checker.load(0)
+            self.passes.append(self.checker.run_pass())
 
         spent_s = sum(one.total_ms for one in self.passes) / 1e3
         self._side_samples(take, lambda: [one.total_ms for one in self.passes], spent_s)
-        if len(self.trial.task.checkpoints) > 1:
-            self.trial.load(0)
-            self.trial.worker.ask("send_inputs")
-        self.trial.worker.ask("hash_inputs")
+        if len(self.checker.oracle.checkpoints) > 1:
+            self.checker.load(0)
+            self.checker.worker.ask(Executor.send_inputs)
+        self.checker.worker.ask(Executor.hash_inputs)
 
     def take_sample(self) -> None:
-        self.timed_ms.append(self.trial.sample(hold=True, prepare=self.trial.prepares).ms)
+        self.timed_ms.append(self.checker.sample(hold=True, prepare=self.checker.prepares).ms)
 
-    def finish(self, is_alone: bool) -> None:
-        trial = self.trial
-        if trial.prepares and self.is_long:
+    def read_conditions(self) -> None:
+        found = self.checker.worker.ask(Executor.conditions)._asdict()
+        self.conditions = {name: value for name, value in found.items() if value is not None}
+
+    def finish(self, is_alone: bool, load: OtherLoad) -> None:
+        checker, self.load = self.checker, load
+        if checker.prepares and self.is_long:
             self.compute_ms = [one.compute.ms for one in self.passes]
-        elif trial.prepares:
-            self._side_samples(lambda: self.compute_ms.append(trial.sample(hold=True).ms), lambda: self.compute_ms)
-        trial.worker.ask("inspect", inputs=True)
-        unheld = [] if trial.prepares else [one.compute for one in self.passes]
-        audit_clock(trial, unheld, self.conditions.get("other_processes", 0))
+        elif checker.prepares:
+            self._side_samples(lambda: self.compute_ms.append(checker.sample(hold=True).ms), lambda: self.compute_ms)
+        checker.worker.ask(Executor.inspect, inputs=True)
+        unheld = [] if checker.prepares else [one.compute for one in self.passes]
+        with self._unless_disturbed():
+            check_clock(checker, unheld, self.conditions.get("other_processes", 0))
         usual_ms = median(self.timed_ms)
         # Later rounds were new inputs already, so a job that is both iterated and very slow is spared one more.
-        if len(trial.task.checkpoints) <= 1 or usual_ms < 1e3 * self._budget_s:
-            sample = audit_fresh_inputs(trial, usual_ms, median(one.pack_ms for one in self.passes))
-            if usual_ms >= LONG_MS and is_alone:
-                self.timed_ms.append(sample.ms)
-        if trial.overlaps:
-            trial.overlapped()  # Its first call, and on other inputs than the ones that follow.
-            trial.load(0)
-            self._side_samples(lambda: self.overlapped_ms.append(trial.overlapped()), lambda: self.overlapped_ms)
-            self.timeline = trial.worker.ask("timeline")["spans"]
-            trial.worker.ask("inspect", inputs=False)
+        if len(checker.oracle.checkpoints) <= 1 or usual_ms < 1e3 * self._budget_s:
+            with self._unless_disturbed():
+                sample = check_fresh_inputs(checker, usual_ms, median(one.pack_ms for one in self.passes))
+                if usual_ms >= LONG_MS and is_alone:
+                    self.timed_ms.append(sample.ms)
+        if checker.overlaps:
+            checker.overlapped()  # Its first call, and on other inputs than the ones that follow.
+            checker.load(0)
+            self._side_samples(lambda: self.overlapped_ms.append(checker.overlapped()), lambda: self.overlapped_ms)
+            self.timeline = checker.worker.ask(Executor.timeline)
+            checker.worker.ask(Executor.inspect, inputs=False)
+
+    def attempt(self, step: Callable[[Self], None]) -> None:
+        try:
+            if not self.failure:
+                step(self)
+        except NoResult as error:
+            self.failure = error
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            if self.checker.worker.spec.trusted:
+                raise
+            # A stranger's worker may answer with any facts, and must not stop a whole class with them.
+            self.failure = VariantError(f"its answers cannot be read ({type(error).__name__})", "crash")
+
+    def fill_in(self, result: Result) -> None:
+        """Its statistics, its flags and its physical limit."""
+        checker, passes, oracle = self.checker, self.passes, self.checker.oracle
+        result.kernel = Timing.of(self.kernel_ms)
+        result.compute = Timing.of(self.compute_ms or self.timed_ms)
+        result.end_to_end = Timing.of(self.end_to_end_ms)
+        result.transfer = Timing.of([0.0 if checker.in_place else one.transfer_ms for one in passes])
+        if checker.stages & {"pack", "prepare"}:
+            result.preparation = Timing.of([one.pack_ms + one.prepare_ms for one in passes])
+        result.constants_ms, result.first_call_ms = checker.constants_ms, self.first_call_ms
+        result.error = max(result.error or 0, checker.error)
+        result.score = {name: value for name, value in self.curve[-1].items() if name != "round"}
+        result.curve = self.curve if oracle.checkpoints else []
+        result.flops, result.bytes = oracle.flops or None, oracle.least_bytes(result.precision)
+        result.conditions, result.disturbed, result.timeline = self.conditions, self.disturbed, self.timeline
+        if (count := len(result.kernel.samples_ms)) < ENOUGH_SAMPLES:
+            result.flags.append(f"few samples: {count} fitted the time budget, so the interval is their range")
+        if throttled := self.conditions.get("throttled"):
+            result.flags.append(f"throttled: {', '.join(throttled)}")
+        if self.disturbed:
+            result.flags.append(f"disturbed: {self.disturbed}, so this time is no evidence")
+        check_physical_limit(result, self.facts, oracle.states_bytes)
 
     @contextmanager
-    def own_failures(self) -> Iterator[None]:
+    def _unless_disturbed(self) -> Iterator[None]:
+        """Other programs can make an honest time fail a sanity check. It is then no evidence, and no fault."""
         try:
             yield
-        except (InputError, MachineError):
-            raise
-        except LadderError as error:
-            self.failure = error
+        except WrongResult as error:
+            cause = disturbance({"other_cpu_cores": self.load.cores()}, "cpu", self._config)
+            if error.cause != "wrong_time" or not cause:
+                raise
+            self.disturbed = self.disturbed or cause
 
     def _side_samples(self, take: Callable[[], None], taken: Callable[[], list[float]], spent_s: float = 0) -> None:
         begun = monotonic() - spent_s
@@ -118,43 +163,45 @@ class Measurement:
             take()
 
 
-def measure(rivals: Sequence[Measurement], config: Config) -> None:
+def sample_together(rivals: Sequence[Sampler], config: Config) -> None:
     """Disturbed samples are taken again, unless the user has said that the machine is shared."""
 
-    def each(step: Callable[[Measurement], None]) -> None:
+    def each(step: Callable[[Sampler], None]) -> None:
         for one in rivals:
-            if not one.failure:
-                with one.own_failures():
-                    step(one)
+            one.attempt(step)
 
-    def well() -> list[Measurement]:
+    def well() -> list[Sampler]:
         return [one for one in rivals if not one.failure]
 
     is_alone = len(rivals) == 1
     for one in () if is_alone else rivals:
         # Idle threads of OpenMP and the BLAS spin for milliseconds, on the cores that the next rival needs.
-        one.trial.worker.takes_turns |= one.kind != "gpu"
+        one.checker.worker.takes_turns |= one.kind != "gpu" or not one.checker.worker.spec.trusted
+    if not is_alone and all(one.kind == "cpu" and one.facts.get("threads") == 1 for one in rivals):
+        core = present_core()  # A process tends to keep its core, and cores differ in speed.
+        for one in rivals:
+            one.checker.worker.keep_to(core)
     load = OtherLoad()
-    each(Measurement.begin)
-    for attempt in range(ATTEMPTS if config["exclusive"] else 1):
+    each(Sampler.begin)
+    for attempt in range(ATTEMPTS if config.exclusive else 1):
         if attempt:
             load = OtherLoad()
             for one in rivals:
                 one.passes, one.timed_ms = [], []
-        each(Measurement.take_passes)
+        each(Sampler.take_passes)
         spent_s = 0.0
-        if is_alone and well() and rivals[0].is_long and not rivals[0].trial.prepares:
+        if is_alone and well() and rivals[0].is_long and not rivals[0].checker.prepares:
             rivals[0].timed_ms = [one.compute.ms for one in rivals[0].passes]
             spent_s = sum(one.total_ms for one in rivals[0].passes) / 1e3
-        begun, budget_s, target = monotonic() - spent_s, config["time_budget_s"], config["target_interval"]
+        begun, budget_s, target = monotonic() - spent_s, config.time_budget_s, config.target_interval
         while any(
             wants_more(one.timed_ms, (monotonic() - begun) / len(rivals), budget_s, 1.0, target, PREFERRED_SAMPLES)
             for one in well()
         ):
-            each(Measurement.take_sample)
+            each(Sampler.take_sample)
             rivals = [*rivals[1:], rivals[0]]  # so that none always follows the same neighbour's work
-        each(lambda one: one.conditions.update(one.trial.worker.ask("conditions")))
-        if config["exclusive"] and any(one.kind != "gpu" for one in well()):
+        each(Sampler.read_conditions)
+        if config.exclusive and any(one.kind != "gpu" for one in well()):
             load.wait_for_ticks()
         cores, idle_on_gpu = load.cores(), sum(one.kind == "gpu" for one in rivals) - 1 + _holds_gpu()
         for one in well():
@@ -164,7 +211,7 @@ def measure(rivals: Sequence[Measurement], config: Config) -> None:
             one.disturbed = disturbance(one.conditions, one.kind, config)
         if not any(one.disturbed for one in well()):
             break
-    each(lambda one: one.finish(is_alone))
+    each(lambda one: one.finish(is_alone, load))
 
 
 def _holds_gpu() -> bool:

@@ -1,68 +1,78 @@
-"""The worker process: answers the parent's requests until it hangs up or one of them fails."""
+"""The worker process: the parent's requests in, and the answers of its `Executor` out."""
 
 import ctypes
 import faulthandler
+import json
 import os
+import pickle
 import select
 import signal
 import socket
 import sys
 import threading
-import time
 import traceback
-from typing import Any
+from time import sleep
 
 import numpy as np
 
-from kernel_ladder.backends.base import as_skip
-from kernel_ladder.errors import LadderError, Unsupported
-from kernel_ladder.measure.channel import receive, send
+from kernel_ladder.backends.device import with_cause
+from kernel_ladder.errors import (
+    InputError,
+    LadderError,
+    MachineError,
+    NoResult,
+    Unsupported,
+    is_machines_fault,
+    users_line,
+)
+from kernel_ladder.measure.channel import Channel
 from kernel_ladder.measure.executor import Executor
-from kernel_ladder.paths import PACKAGE
-from kernel_ladder.spec.blame import is_machines_fault, said, users_line
+from kernel_ladder.reads import watching
 
 PR_SET_PDEATHSIG = 1
 LAST_WORDS_S = 2  # for a worker that is well to end by itself
-WITH_ARRAYS = ("open", "load", "load_constants")
-CUDA_FAULTS = ("illegal", "misaligned", "launch failure", "launch failed")
 
 
-def describe(error: BaseException) -> dict[str, Any]:
-    if is_machines_fault(error):
-        return {"error": "MachineError", "message": str(error)}
-    if isinstance(error, LadderError):
-        return {"error": type(error).__name__, "message": str(error)}
-    # The deepest line of the variant's own code says more than the library that it called.
-    place = f" ({line})" if (line := users_line(error)) else ""
-    message = f"{said(error)}{place}".replace(f"{PACKAGE}/", "")
-    if any(fault in str(error) for fault in CUDA_FAULTS):
-        message += "; `kernel-ladder profile` finds the line with compute-sanitizer"
-    return {"error": "VariantError", "message": message}
+class _ReadsOnFile(dict[str, str]):
+    """Each read is written out at once, so that the parent has it even after a crash."""
+
+    def __init__(self, file: int) -> None:
+        self._file = file
+
+    def __setitem__(self, name: str, found: str) -> None:
+        super().__setitem__(name, found)
+        os.write(self._file, f"{json.dumps([name, found])}\n".encode())
 
 
-def serve(link: socket.socket) -> None:
+def serve(channel: Channel) -> None:
+    """Answer the parent's requests until it hangs up, or one fails in a way that may have broken the device."""
     executor = Executor()
 
-    def room(request: dict[str, Any], name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
-        return executor.room_for(name, shape, dtype) if request["request"] == "load" else None
+    def room(header: bytes, name: str, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
+        return executor.room_for(name, shape, dtype) if pickle.loads(header)[0] == "load" else None
 
     while True:
         try:
-            request, arrays = receive(link, room=room)
+            header, arrays = channel.receive(room=room)
         except (EOFError, ConnectionError):
             return
-        name = request.pop("request")
+        name, arguments, named, has_arrays = pickle.loads(header)
         try:
-            reply = getattr(executor, name)(**request, **({"arrays": arrays} if name in WITH_ARRAYS else {}))
+            reply = getattr(executor, name)(*arguments, **named, **({"arrays": arrays} if has_arrays else {}))
         except BaseException as raised:
-            error = as_skip(raised)
-            if not isinstance(error, LadderError) and not users_line(error) and not is_machines_fault(error):
+            if not isinstance(raised, LadderError) and not users_line(raised) and not is_machines_fault(raised):
                 traceback.print_exc()
-            send(link, describe(error))
+            error = MachineError(str(raised)) if is_machines_fault(raised) else with_cause(raised)
+            cause = (
+                error.cause if isinstance(error, NoResult) else "input" if isinstance(error, InputError) else "machine"
+            )
+            channel.send(json.dumps([cause, str(error)]).encode())
             if not isinstance(error, Unsupported):
                 return
         else:
-            send(link, *(reply if isinstance(reply, tuple) else (reply or {},)))
+            channel.send(
+                json.dumps([None, reply], default=str).encode(), executor.outputs() if name == "fetch" else None
+            )
 
 
 def end_with_parent(link: socket.socket) -> None:
@@ -70,7 +80,7 @@ def end_with_parent(link: socket.socket) -> None:
     watch = select.poll()
     watch.register(link, select.POLLHUP)
     watch.poll()
-    time.sleep(LAST_WORDS_S)
+    sleep(LAST_WORDS_S)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -80,7 +90,8 @@ def main() -> None:
     faulthandler.enable()
     link = socket.socket(fileno=int(sys.argv[1]))
     threading.Thread(target=end_with_parent, args=(link,), daemon=True).start()
-    serve(link)
+    with watching(_ReadsOnFile(int(sys.argv[2]))):
+        serve(Channel(link))
     sys.stdout.flush()
     sys.stderr.flush()
     # No clean-up: after a fault, every CUDA object that is freed would report the same error again.

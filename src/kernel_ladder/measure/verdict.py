@@ -1,6 +1,7 @@
 """The one rule for faster, slower or tie. docs/measurement.md gives the method."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import exp, hypot, log
 from typing import Literal, NamedTuple
 
@@ -23,6 +24,9 @@ DRIFT = {
 TRANSFER_DRIFT = (0.15, 0.005)
 # A handful of samples can lie close together by luck, and one has no interval at all.
 FEW_SAMPLES_DRIFT = 0.5
+# On a CPU, one process can be a tenth slower than another of the same program, from where its pages lie in the cache.
+# So a difference gets further rounds until its interval clears this share, divided by the square of the rounds so far.
+CLEAR_AT_ONCE, MOST_ROUNDS = 0.5, 8
 
 
 class Ratio(NamedTuple):
@@ -84,3 +88,40 @@ def places(results: Sequence[Result], clock: Clock = "kernel") -> list[int | Non
 def _paired(own_ms: Sequence[float], other_ms: Sequence[float]) -> tuple[Timing, Timing]:
     """The ratios of neighbours, over 1. Whatever slowed one time slowed its neighbour too, and cancels."""
     return Timing.of([mine / theirs for mine, theirs in zip(own_ms, other_ms, strict=False)]), Timing.of([1.0])
+
+
+def in_doubt(one: Result, other: Result) -> bool:
+    """Whether two interleaved results differ by so little that their processes may be the cause."""
+    rounds = len(one.process_medians_ms) or 1
+    if rounds >= MOST_ROUNDS or not (is_evidence(one) and is_evidence(other)):
+        return False
+    ratio, is_on_gpu = time_ratio(one, other), one.device_kind == other.device_kind == "gpu"
+    return not is_on_gpu and 1 < max(ratio.low, 1 / ratio.high) < 1 + CLEAR_AT_ONCE / rounds**2
+
+
+def pooled(earlier: Result, again: Result) -> Result:
+    assert earlier.kernel is not None
+    assert again.kernel is not None
+    return replace(
+        earlier,
+        kernel=Timing.of([*earlier.kernel.samples_ms, *again.kernel.samples_ms]),
+        process_medians_ms=[*(earlier.process_medians_ms or [earlier.kernel.median_ms]), again.kernel.median_ms],
+        disturbed=earlier.disturbed or again.disturbed,
+        flags=list(dict.fromkeys([*earlier.flags, *again.flags])),
+    )
+
+
+def slowed(result: Result, factor: float) -> Result:
+    """As if it took `factor` times as long."""
+
+    def scaled(timing: Timing | None) -> Timing | None:
+        if timing is None:
+            return None
+        times = (timing.median_ms, timing.low_ms, timing.high_ms, *timing.samples_ms)
+        median_ms, low_ms, high_ms, *samples_ms = (ms * factor for ms in times)
+        return Timing(median_ms, low_ms, high_ms, samples_ms)
+
+    medians_ms = [ms * factor for ms in result.process_medians_ms]
+    return replace(
+        result, kernel=scaled(result.kernel), transfer=scaled(result.transfer), process_medians_ms=medians_ms
+    )

@@ -1,6 +1,6 @@
 """CUDA variants as PyTorch operators. This is public: see docs/operators.md."""
 
-from kernel_ladder.backends.cuda.extras import require_extra
+from kernel_ladder.backends.extras import require_extra
 
 require_extra("torch", "PyTorch", "torch")
 

@@ -6,7 +6,7 @@ import torch
 
 from kernel_ladder.operators.plans import Plan, Planner, operator_config, require_dense_cuda
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.spec.variants import read_variant
+from kernel_ladder.variant.finding import read_variant
 
 
 @torch.library.custom_op("kernel_ladder::normalize", mutates_args=())

@@ -3,8 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,18 +11,19 @@ from typing import Any
 
 import torch
 
-from kernel_ladder.backends.cuda.extras import require_extra
-from kernel_ladder.backends.hosts import load_host
+from kernel_ladder.arrays import Layout
+from kernel_ladder.backends.extras import require_extra
+from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
-from kernel_ladder.spec.config import Config, load_config
-from kernel_ladder.spec.host import Layout, Variant
-from kernel_ladder.spec.tuning import tuned
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant import Variant
+from kernel_ladder.variant.solve import load_host
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.variant.tuning import tuned
 
 ON_THE_HOST = ("pack", "pack_constants")
 
 
-def operator_config(changes: Config | None = None, workloads: tuple[str, ...] = ()) -> Config:
+def operator_config(changes: Mapping[str, Any] | None = None, workloads: tuple[str, ...] = ()) -> Config:
     """A model runs in any folder, so its builds go to the user's own cache."""
     cache_dir = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kernel-ladder"
     return load_config({"cache_dir": str(cache_dir)}, changes or {}, workloads=workloads)
@@ -64,8 +64,8 @@ class Planner:
 
     def plan(self, device: torch.device, shape: Mapping[str, Any], inputs: Layout, outputs: Layout) -> Plan:
         require_extra("cuda.bindings", "cuda-bindings", "gpu")
-        from kernel_ladder.backends.cuda.recording import Gpu, Recorder
-        from kernel_ladder.backends.cuda.replay import Replay
+        from kernel_ladder.operators.recording import Gpu, Recorder
+        from kernel_ladder.operators.replay import Replay
 
         with self._lock:
             if device.index not in self._gpus:
@@ -88,27 +88,14 @@ class Planner:
 
     @cached_property
     def _host(self) -> type[Variant]:
-        with _own_imports():
+        path = list(sys.path)
+        try:
             host = load_host(self._spec)
+        finally:
+            sys.path[:] = path  # This is the user's process.
         for stage in ON_THE_HOST:
             if getattr(host, stage) is not getattr(Variant, stage):
                 raise Unsupported(
                     f"{self._spec.name} cannot be an operator: its {stage}() needs the inputs on the host"
                 )
         return host
-
-
-@contextmanager
-def _own_imports() -> Iterator[None]:
-    """This is the user's process, where `kernels` may be another package."""
-
-    def take_out() -> dict[str, Any]:
-        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "kernels"}
-
-    theirs, path = take_out(), list(sys.path)
-    try:
-        yield
-    finally:
-        take_out()
-        sys.modules.update(theirs)
-        sys.path[:] = path

@@ -1,7 +1,7 @@
 """Registering a variant with PyTorch's dispatcher."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +9,11 @@ import torch
 from kernel_ladder.api import AnyWorkload, resolve
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import content_key
-from kernel_ladder.measure.task import Task
 from kernel_ladder.operators.plans import Plan, Planner, operator_config, require_dense_cuda
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.dimensions import Dimensions
-from kernel_ladder.spec.sources import source_hash
-from kernel_ladder.spec.workload import field_values, stated
+from kernel_ladder.variant.spec import source_hash
+from kernel_ladder.workload import field_values, stated
+from kernel_ladder.workload.oracle import Oracle
+from kernel_ladder.workload.sizes import Dimensions
 
 # The most that a load or a tensor map asks of an address. The harness, too, gives kernels aligned buffers.
 ALIGNMENT = 32
@@ -27,7 +26,12 @@ Planned = tuple[Plan, list[tuple[Any, Any, torch.dtype]]]
 
 
 def operator(
-    workload: AnyWorkload, variant: Any, *, precision: str | None = None, config: Config | None = None, **fields: Any
+    workload: AnyWorkload,
+    variant: Any,
+    *,
+    precision: str | None = None,
+    config: Mapping[str, Any] | None = None,
+    **fields: Any,
 ) -> Any:
     """A CUDA variant as a PyTorch operator, which takes the workload's inputs and returns its outputs.
 
@@ -37,9 +41,13 @@ def operator(
     case, settings = case.changed(fields), operator_config(config, (case.workload,))
     planner, instance = Planner(spec, settings), case.instance()
     if stated(instance, "datasets"):
-        instance = Task(case, settings).workload
+        instance = Oracle(case, settings).workload
     key = content_key(
-        field_values(instance), source_hash(spec), spec.precision, settings, id(type(instance)) * (not case.ladder.path)
+        field_values(instance),
+        source_hash(spec),
+        spec.precision,
+        dict(settings),
+        id(type(instance)) * (not case.ladder.path),
     )
     name = re.sub(r"\W", "_", f"op_{spec.workload}_{spec.name}_{key[:8]}", flags=re.ASCII)
     name = name.removeprefix("op_") if name[3].isalpha() else name

@@ -1,1 +1,1 @@
-"""What the rules in workflow/ call: what is selected, the keys that results are stored under, and the jobs."""
+"""What the rules in workflow/ call: what is selected, what is due, and the jobs."""

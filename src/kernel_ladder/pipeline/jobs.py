@@ -1,142 +1,103 @@
-"""The work of the rules. Standard output is a job's log, and standard error is the user's terminal.
+"""The work of the rules: python -m kernel_ladder.pipeline.jobs CONFIG PLACE JOB ARGUMENT…, with the config as JSON.
 
-Each job gets the config, and the `place` of its request.
+Standard output is a job's log, and standard error is the user's terminal.
 """
 
+import json
+import os
 import shutil
+import signal
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout, suppress
 from dataclasses import replace
-from fcntl import LOCK_EX, LOCK_SH, flock
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from time import monotonic
+from typing import Any
 
-from kernel_ladder.data import arrays_path
-from kernel_ladder.errors import LadderError, Unsupported
+from kernel_ladder.backends import device_keys, machine_key, missing_gpu
+from kernel_ladder.config import Config
+from kernel_ladder.errors import InputError, LadderError, NoResult, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
-from kernel_ladder.measure.building import build_ahead
-from kernel_ladder.measure.head_start import HeadStart
-from kernel_ladder.measure.isolation import machine_to_itself
-from kernel_ladder.measure.record import Record, Result
-from kernel_ladder.measure.runner import Options, over_budget, run_variant
-from kernel_ladder.measure.task import Task
-from kernel_ladder.pipeline import keys, store
-from kernel_ladder.pipeline.selection import Benchmark, Selection
-from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, list_cases, selected_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import find_variant
+from kernel_ladder.measure.candidate import Policy
+from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.measure.record import Record
+from kernel_ladder.measure.results import combined
+from kernel_ladder.pipeline.selection import (
+    AGAIN,
+    RECORD_DIGEST,
+    STORE,
+    Benchmark,
+    Selection,
+    asks_for_gpu,
+    note_machine,
+    read_record,
+    stored_records,
+)
+from kernel_ladder.pipeline.workarounds import leave_cause
+from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.workload.cases import Case, list_cases, selected_cases
 
 USERS_OUTPUT = 3  # the descriptor on which the rule `verdict` passes Snakemake's standard output
-EDITED = "its files changed while it was being timed; run again"
-
-
-class _Work:
-    """A benchmark as its job finds it. The keys are taken here, since files may have changed since the plan."""
-
-    def __init__(self, config: Config, names: Sequence[str], again: bool = False) -> None:
-        self.config, self._names, self._again = config, names, again
-        self.look()
-
-    def look(self) -> None:
-        (section, workload, address, name), config = self._names, self.config
-        self.job = Benchmark(section, replace(find_variant(_by_path(config), workload, address), name=name))
-        cases = list_cases(_by_path(config), workload, section)
-        self._selected = selected_cases(config, cases)
-        self._change_times = keys.change_times(self.job.spec, self._selected, config)
-        self.machine = keys.machine_key(self.job.spec.backend, config)
-        case_keys = keys.case_keys(cases, config, check_dataset=lambda name: None)  # The arrays are made by now.
-        self.keys = keys.result_keys(self.job.spec, case_keys, self.machine, config)
-        self.entries = store.load(self.job, self.keys)
-        self.due = self._selected if self._again else store.due(self._selected, self.entries)
-
-    @property
-    def is_edited(self) -> bool:
-        return keys.change_times(self.job.spec, self._selected, self.config) != self._change_times
-
-    def time(self, options: Options) -> None:
-        """Store the results of the cases that are due."""
-        options = replace(
-            options,
-            ceilings=True,
-            locks=False,
-            skips_refused=bool(self.due[0].ladder.suite),
-            on_printed=lambda printed: print(printed, end=""),
-        )
-        timed = run_variant(self.job.spec, self.due, _with_arrays(self.config, self.due), options)
-        if self.is_edited or keys.is_harness_edited():  # No key is true of these results.
-            results = [Result(case.name, case.parameters, "failed", EDITED, case.sweep) for case in self.due]
-            self.entries |= store.split(replace(timed, results=results))
-            return
-        for case, entry in store.split(timed).items():
-            path = store.entry_path(self.job, self.keys[case])
-            if case not in self.entries and path.exists():
-                print(f"{path} was damaged, so {case} was timed again", file=sys.stderr)
-            entry.save(path)
-            self.entries[case] = entry
 
 
 def reference(config: Config, place: str, section: str, workload: str, case_name: str, *variants: str) -> None:
     """Refuse a bad case before anything is timed, and store the answers that the variants are checked against."""
     case = next(case for case in list_cases(_by_path(config), workload, section) if case.name == case_name)
-    config = _with_arrays(config, [case])
-    with suppress(Unsupported), _turn(LOCK_SH, place):  # Each variant's record will give the reason.
-        task = Task(case, config)
-        print(task.describe())
-        users = [find_variant(_by_path(config), workload, variant) for variant in variants]
-        precisions = {spec.for_case(case).precision for spec in users if not over_budget(spec, task, config)}
-        if users and not precisions:
+    engine = Engine(config, Policy(staged=True))
+    with suppress(Unsupported), _beside_others(config, place):  # Each variant's record will give the reason.
+        print(engine.oracle(case).describe())
+        if not engine.prepare([find_variant(_by_path(config), workload, variant) for variant in variants], case):
             print("not computed: this case is over the time budget of every variant that would use it")
-        for precision in sorted(precisions) if users else [None]:
-            task.prepare(precision)
 
 
 def build(config: Config, place: str, workers: str, *names: str) -> None:
-    work = _Work(config, names)
-    if work.due:
-        cases = [case for case in work.due if not case.ladder.suite]  # as for references
-        with _turn(LOCK_SH, place):
-            print(build_ahead(work.job.spec, cases, _with_arrays(config, cases), int(workers)))
+    """A failure is left for the timed job to meet again and record."""
+    job, cases = _find(config, names)
+    engine = Engine(config, Policy(results=job.store, batch="*", staged=True))
+    due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
+    with _beside_others(config, place):
+        try:  # As for references, a problem of a suite is left to its timed job.
+            if due:
+                print(
+                    f"built for {engine.compile(job.spec, [one for one in due if not one.ladder.suite], int(workers))}"
+                )
+        except (NoResult, InputError) as error:
+            print(error)
 
 
-def benchmark(config: Config, place: str, output: str, again: str, helpers: str, *names: str) -> None:
-    """Time the selected cases that the store lacks, and write a record of all that it then has."""
-    work, how = _Work(config, names, again == "True"), "timed earlier"
-    is_skipped = keys.lacks_gpu(work.job.spec)
-    if work.due and is_skipped:
-        work.time(Options())
-    elif work.due:
-        how = f"{_time_alone(work, place, int(helpers)):.1f} s"
-    job = work.job
-    record = store.put_together([work.entries[case] for case in work.keys if case in work.entries])
-
-    earlier = list(store.timed_folder(job).glob("*.json"))
-    _account_for_old_record(job, record, earlier)
+def benchmark(config: Config, place: str, batch: str, output: str, helpers: str, *names: str) -> None:
+    """Time the selected cases that the store lacks, into its folder `batch`, and write a record of all that it has."""
+    is_forced = Path(batch).name.endswith(AGAIN) and not (Path(batch) / RECORD_DIGEST).exists()
+    begun = monotonic()
+    job, record, is_stale = _measure(config, names, Path(batch).name, is_forced, int(helpers))
+    if is_stale:  # A file changed meanwhile, so those results are not of the present code.
+        job, record, _ = _measure(config, names, Path(batch).name, False, 0)
+    _account_for_old_record(job, record)
     if place:
-        store.note_machine(job, place, config, work.machine)
+        note_machine(job, place, config, machine_key(job.spec.backend, config))
     record.save(Path(output))
-    for path in earlier:
-        path.unlink()
+    write_text(Path(batch) / RECORD_DIGEST, file_sha256(Path(output)))
     for result in record.results:
         print(f"{result.case}: {result.status} {result.reason}")
-    if not is_skipped:
+    if not missing_gpu(job.spec):
+        how = f"{monotonic() - begun:.1f} s" if any(Path(batch).glob("*.json")) else "timed earlier"
         print(f"{job.name}: {record.status} ({how})", file=sys.stderr)
 
 
 def detect(config: Config, place: str, kind: str) -> None:
-    backends = [name for name, backend in BACKENDS.items() if backend.needs_gpu == (kind == "gpu")]
-    machines = {backend: keys.machine_key(backend, config) for backend in backends}
     for job in Selection(config).benchmarks if place else ():
-        if job.spec.backend in machines and store.timed_folder(job).is_dir():
-            store.note_machine(job, place, config, machines[job.spec.backend])
+        if job.store.is_dir() and asks_for_gpu(job.spec, config) == (kind == "gpu"):
+            note_machine(job, place, config, machine_key(job.spec.backend, config))
 
 
 def bitstream(config: Config, place: str, workload: str, variant: str, output: str, log: str) -> None:
     from kernel_ladder.backends.fpga import synthesise
 
-    synthesise(find_variant(config, workload, variant), config["fpga_board"] or "", Path(output), Path(log))
+    synthesise(find_variant(config, workload, variant), config.fpga_board or "", Path(output), Path(log))
 
 
 def summary(config: Config, place: str, output: str, *records: str) -> None:
@@ -169,60 +130,75 @@ def verdict(config: Config, place: str, page: str, *records: str) -> None:
         raise LadderError(f"{failures} of {len(records)} variants failed or gave a wrong result")
 
 
-def _time_alone(work: _Work, place: str, helpers: int) -> float:
-    """Returns the seconds for which it had the machine. An edit, while it waits or times, gets one more try."""
-    with HeadStart(work.job.spec, work.config) as early:
-        if helpers:
-            early.get_ready(work.due, _with_arrays(work.config, work.due), helpers)
-        with _turn(LOCK_EX, place), machine_to_itself(work.config):
-            begun = monotonic()
-            if not work.is_edited:
-                work.time(early.options)
-            if work.is_edited:
-                early.close()
-                work.look()
-                if work.due:
-                    work.time(Options())
-    return monotonic() - begun
+def _find(config: Config, names: Sequence[str]) -> tuple[Benchmark, list[Case]]:
+    """As things are now, since files may have changed since the plan."""
+    section, workload, address, name = names
+    spec = replace(find_variant(_by_path(config), workload, address), name=name)
+    return Benchmark(section, spec), list_cases(_by_path(config), workload, section)
 
 
-@contextmanager
-def _turn(kind: int, place: str) -> Iterator[None]:
-    """Snakemake may start a GPU's next timed job early. Builds and references share this lock, and timing does not.
+def _measure(
+    config: Config, names: Sequence[str], batch: str, force: bool, helpers: int
+) -> tuple[Benchmark, Record, bool]:
+    """Also says whether anything that the new results depend on has changed since it was read."""
+    job, cases = _find(config, names)
+    printing = partial(print, end="")
+    policy = Policy(force=force, results=job.store, batch=batch, ceilings=True, staged=True, on_printed=printing)
+    with Engine(config, policy) as engine:
+        due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
+        if due and helpers:
+            engine.prefetch([job.spec], due, helpers)
+        timed = engine.measure([job.spec], due)[0] if due else None
+    devices = device_keys(job.spec.backend, config)
+    stored = {case.name: stored_records(engine.results, job.spec, case, devices) for case in cases}
+    unstored = [case.name for case in due if not stored[case.name]]
+    for name in unstored if timed else ():
+        assert timed is not None
+        stored[name] = [replace(timed, results=[result for result in timed.results if result.case == name])]
+    is_stale = bool(unstored)
+    return job, combined([record for records in stored.values() for record in records]), is_stale
 
-    filelock's shared lock needs SQLite, which a cluster's file system may not bear.
-    """
-    if "cluster" in place:
-        yield
-        return
-    with (store.STATE / "turn").open("a+") as lock:
-        flock(lock, kind)
-        yield
+
+def _beside_others(config: Config, place: str) -> Any:
+    """Snakemake may start a GPU's next timed job early, which must wait for builds and references."""
+    return nullcontext() if "cluster" in place else machine_to_itself(config, shared=True)
 
 
 def _by_path(config: Config) -> Config:
     """For finding a workload and a variant that are given by their paths."""
-    return {**config, "kernel_dirs": []}
+    return replace(config, kernel_dirs=[])
 
 
-def _with_arrays(config: Config, cases: Sequence[Case]) -> Config:
-    names = {name for case in cases for name in keys.dataset_names(case, config)}
-    return {**config, "dataset_arrays": {name: str(arrays_path(name)) for name in names}}
-
-
-def _account_for_old_record(job: Benchmark, record: Record, earlier: Sequence[Path]) -> None:
+def _account_for_old_record(job: Benchmark, record: Record) -> None:
     """Say what the new record leaves out. Keep a copy of one that did not come from the store."""
     if not job.record.is_file():
         return
-    old, digest = store.read(job.record), file_sha256(job.record)
+    old, digest = read_record(job.record), file_sha256(job.record)
     if old == record:
         return
-    if digest not in map(file_sha256, earlier):
-        copy = store.STORE / "replaced" / job.id / f"{digest[:12]}.json"
+    if digest not in (path.read_text(errors="replace") for path in job.store.glob(f"*/{RECORD_DIGEST}")):
+        copy = STORE / "replaced" / job.id / f"{digest[:12]}.json"
         with atomic_path(copy) as partial:
             shutil.copyfile(job.record, partial)
         fault = "did not come from this folder's store" if old else "was damaged"
         print(f"{job.record} {fault}, and is replaced; a copy is in {copy}", file=sys.stderr)
-    elif old and (gone := [case for case in store.split(old) if case not in store.split(record)]):
+    elif old and (gone := {one.case for one in old.results} - {one.case for one in record.results}):
         why = "timed with other settings or sources; going back to those brings them back"
-        print(f"{job.name}: left out {', '.join(gone)}, {why}", file=sys.stderr)
+        print(f"{job.name}: left out {', '.join(sorted(gone))}, {why}", file=sys.stderr)
+
+
+def main(config: str, place: str, job: str, *arguments: str) -> int:
+    os.environ.pop("MPLBACKEND", None)  # A notebook's names a package that this Python may lack.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Unwinding ends the worker.
+    try:
+        globals()[job](Config(**json.loads(config)), place, *arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return leave_cause(128 + signal.SIGINT, "interrupted; the same command goes on from here")
+    except (LadderError, OSError) as error:
+        return leave_cause(getattr(error, "exit_status", 1), str(error))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -8,27 +8,29 @@ from pathlib import Path
 
 import numpy
 
+from kernel_ladder.config import Config
+from kernel_ladder.measure.machine import IN_PIPELINE
 from kernel_ladder.paths import PACKAGE
-from kernel_ladder.pipeline.store import STATE
+from kernel_ladder.pipeline.selection import STATE
 from kernel_ladder.pipeline.workarounds import Request
-from kernel_ladder.spec.config import Config
 
 
-def python_command(config: Config, in_conda: bool, *folders: Path) -> str:
-    """A Python that can import kernel_ladder, and whatever is in `folders`."""
-    paths = [*map(str, folders), str(_package_alone()) if in_conda else os.environ.get("PYTHONPATH", "")]
-    variables = [f"PYTHONPATH={os.pathsep.join(filter(None, paths))}"] if any(paths) else []
+def python_command(config: Config, in_conda: bool) -> str:
+    """A Python that can import kernel_ladder."""
+    path = str(_package_alone()) if in_conda else os.environ.get("PYTHONPATH")
+    variables = [f"PYTHONPATH={path}"] if path else []
     if not in_conda and not Path(numpy.__spec__.cached or "").is_file():
         # Some containers have libraries without bytecode, and write none. Each job would compile PyTorch anew.
-        prefix = os.environ.get("PYTHONPYCACHEPREFIX") or Path(config["cache_dir"]).resolve() / "bytecode"
+        prefix = os.environ.get("PYTHONPYCACHEPREFIX") or config.cache("bytecode")
         variables += ["PYTHONDONTWRITEBYTECODE=", f"PYTHONPYCACHEPREFIX={prefix}"]
     return shlex.join(["env", *variables, "python" if in_conda else sys.executable, "-P"])
 
 
 def job_command(config: Config, request: Request) -> str:
     """TERM keeps the jobs' spinners off a terminal where the run's progress shows already."""
-    arguments = shlex.join([json.dumps(config), request.place])
-    return f"TERM=dumb {python_command(config, request.in_conda)} -m kernel_ladder.pipeline {arguments}"
+    arguments = shlex.join([json.dumps(dict(config)), request.place])
+    python = python_command(config, request.in_conda)
+    return f"TERM=dumb {IN_PIPELINE}=1 {python} -m kernel_ladder.pipeline.jobs {arguments}"
 
 
 def _package_alone() -> Path:

@@ -1,39 +1,51 @@
-"""The input functions of the rules. A key is part of a file's name, so work is due when its file is missing."""
+"""The input functions of the rules. A job's output is its folder of the store, so work is due when that is missing."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
+from kernel_ladder.backends import device_keys, is_on_gpu, machine_key, missing_gpu
+from kernel_ladder.config import Config
 from kernel_ladder.data import arrays_path, check_dataset
-from kernel_ladder.data.dataset import folder_name
+from kernel_ladder.data.dataset import folder_name, known_name, source_path
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.files import content_key
+from kernel_ladder.files import content_key, file_digest
 from kernel_ladder.measure.record import Record
+from kernel_ladder.measure.results import ResultStore, combined, is_final
 from kernel_ladder.paths import PACKAGE, ROOT
-from kernel_ladder.pipeline import keys, store
-from kernel_ladder.pipeline.selection import MAIN, OPTIONAL, Benchmark, Selection, named_by, plain
-from kernel_ladder.pipeline.store import STATE
+from kernel_ladder.pipeline.selection import (
+    AGAIN,
+    MAIN,
+    OPTIONAL,
+    RECORD_DIGEST,
+    STATE,
+    Benchmark,
+    Selection,
+    asks_for_gpu,
+    named_by,
+    noted_machine,
+    plain,
+    read_record,
+    stored_records,
+)
 from kernel_ladder.pipeline.workarounds import Request, one_line_errors
-from kernel_ladder.spec.backend_table import BACKENDS
-from kernel_ladder.spec.cases import Case, selected_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.store import harness_key
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload import files_read
+from kernel_ladder.workload.cases import Case, selected_cases
 
 CORES_TO_SPARE, GPU_JOBS, HELPER_CORES = 8, 4, 4
-AGAIN = "-again"  # ends the key of a job that is to time its cases even where they are stored
 SKIPPED = "-skipped"  # follows the key of a job that has no GPU to run on
 
 
-@dataclass(frozen=True)
-class _Found:
+class _Found(NamedTuple):
     """What the store has for a benchmark, as things stand."""
 
-    keys: dict[str, str]
-    entries: dict[str, Record]
-    is_shown: bool  # its record holds just these entries
+    records: dict[str, list[Record]]  # by case
+    is_shown: bool  # its record holds just these
 
 
 class Plan:
@@ -45,11 +57,11 @@ class Plan:
         self._by_id = {job.id: job for job in self.selection.benchmarks}
         self._by_name = {job.name: job for job in self.selection.benchmarks}
         # Each answer must stay the same while jobs change the files that it came from.
-        self._machine_key = cache(lambda backend: keys.machine_key(backend, config))
+        self._machine = cache(lambda backend: (machine_key(backend, config), device_keys(backend, config)))
         self._check_dataset = cache(lambda name: None if self.request.on_node else check_dataset(name, config))
-        self._case_keys = cache(self._take_case_keys)
+        self._reference_key = cache(self._take_reference_key)
         self._found = cache(self._look_up)
-        self._timed = cache(self._timed_file)
+        self._batch = cache(self._choose_batch)
 
     @cached_property
     def request(self) -> Request:
@@ -65,9 +77,10 @@ class Plan:
         return f"(?:(?:{'|'.join(OPTIONAL)})/)?(?:{'|'.join(sorted(workloads))})/[^/]+"
 
     @one_line_errors()
-    def timed(self, name: str) -> str:
-        """The output of `benchmark` that results/<name>.json is a copy of."""
-        return str(self._timed(self._by_name.get(name) or self._by_name[choose("record", name, self._by_name)]))
+    def timed(self, name: str) -> dict[str, str]:
+        """The outputs of the job that makes results/<name>.json."""
+        job = self._by_name.get(name) or self._by_name[choose("record", name, self._by_name)]
+        return {"batch": str(self._batch(job)), "record": f"{STATE}/records/{job.id}/{self._batch(job).name}.json"}
 
     def arguments(self, variant: str) -> list[str]:
         job = self._by_id[variant]
@@ -80,10 +93,10 @@ class Plan:
         if not self._runs(job):
             return []
         folder = f"{STATE}/references/{job.section}/{plain(job.spec.workload)}"
-        case_keys = self._case_keys(job.section, job.spec.workload)
         # A suite's problem may crash or take all the memory, which must stop no other. Its timed jobs meet that alone.
         cases = [] if self.selection.ladders[job.spec.workload].suite else self._held(job)
-        ready = [f"{folder}/{plain(case.name)}/{case_keys[case.name][:12]}.done" for case in cases]
+        keys = {case.name: self._reference_key(job.section, job.spec.workload, case.name) for case in cases}
+        ready = [f"{folder}/{plain(name)}/{key}.done" for name, key in keys.items()]
         if (job.spec.source or job.spec.jit) and not self.request.on_cluster:
             ready.append(f"{STATE}/builds/{variant}.done")
         return [*ready, *self.variant_data(variant)]
@@ -109,8 +122,8 @@ class Plan:
         return str(arrays_path(name))
 
     def dataset_source(self, folder: str) -> str:
-        if folder == folder_name(self.config["dataset"]):
-            self.dataset(self.config["dataset"])
+        if folder == folder_name(self.config.dataset):
+            self.dataset(self.config.dataset)
         return f"data/sources/{folder}.json"
 
     def threads(self, variant: str, cores: int) -> int:
@@ -121,8 +134,8 @@ class Plan:
         job = self._by_id[variant]
         if self.request.on_cluster or not self._runs(job):
             return 1
-        is_on_gpu = self.gpus(variant) and (not job.spec.runs_without_gpu or keys.has_gpu(job.spec.backend))
-        return max(HELPER_CORES, cores // GPU_JOBS) if is_on_gpu and cores >= CORES_TO_SPARE else cores
+        starts_early = is_on_gpu(job.spec) and self.config.exclusive and cores >= CORES_TO_SPARE
+        return max(HELPER_CORES, cores // GPU_JOBS) if starts_early else cores
 
     def helpers(self, variant: str, cores: int) -> int:
         """How many of its cases a job gets ready at a time before its turn; none, without cores to spare."""
@@ -134,7 +147,7 @@ class Plan:
         return HELPER_CORES if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
 
     def gpus(self, variant: str) -> int:
-        return int(BACKENDS[self._by_id[variant].spec.backend].needs_gpu)
+        return int(asks_for_gpu(self._by_id[variant].spec, self.config))
 
     def compiles_late(self, variant: str) -> bool:
         return self._by_id[variant].spec.jit
@@ -148,8 +161,8 @@ class Plan:
         return [str(job.record) for job in self.chosen]
 
     @one_line_errors()
-    def timed_files(self) -> list[str]:
-        return [str(self._timed(job)) for job in self.chosen]
+    def batches(self) -> list[str]:
+        return [str(self._batch(job)) for job in self.chosen]
 
     def shown_records(self, section: str = MAIN) -> list[str]:
         return [str(job.record) for job in self._shown if job.section == section]
@@ -169,12 +182,12 @@ class Plan:
         code = [path for path in sorted((PACKAGE / "report").rglob("*")) if "__pycache__" not in path.parts]
         folders = (Path("results/profiles"), ROOT / "results" / "published")
         extras = [path for folder in folders for path in sorted(folder.rglob("*.json"))]
-        return content_key(self.timed_files(), others, keys.files_key([*others, *code, *extras]))[:12]
+        return content_key(self.batches(), others, _digests([*others, *code, *extras]))[:12]
 
     @cached_property
     def _shown(self) -> list[Benchmark]:
-        """For the report: those asked for, and all others whose records still hold."""
-        return [job for job in self.selection.benchmarks if job in self.chosen or self._still_holds(job)]
+        """For the report: those asked for, and all others whose records are up to date."""
+        return [job for job in self.selection.benchmarks if job in self.chosen or self._is_up_to_date(job)]
 
     @cached_property
     def _forced(self) -> set[Benchmark]:
@@ -187,40 +200,53 @@ class Plan:
             users.setdefault((job.section, job.spec.workload), []).append(_address(job.spec))
         return users
 
-    def _timed_file(self, job: Benchmark) -> Path:
-        """The last one while it holds. Otherwise a new one, whose job finds in the store what it need not time."""
-        folder, found, selected = store.timed_folder(job), self._found(job), self._selected(job)
-        if not selected and not found.entries:
+    def _choose_batch(self, job: Benchmark) -> Path:
+        """The last job's folder while its record is up to date. Otherwise a new one, for what the store lacks."""
+        found, selected = self._found(job), self._selected(job)
+        if not selected and not found.records:
             raise InputError(f"nothing to run: `cases` selects no case of {job.name}")
-        last = max(folder.glob("[!.]*.json"), key=lambda path: path.stat().st_mtime_ns, default=None)
-        again = job in self._forced or (last and not job.record.exists())
-        if last and found.is_shown and not again and not store.due(selected, found.entries):
-            return last
-        key = content_key(found.keys, last)[:12] + (AGAIN if again else "")
-        return folder / f"{key}{'' if self._runs(job) else SKIPPED}.json"
+        done = max(job.store.glob(f"*/{RECORD_DIGEST}"), key=lambda path: path.stat().st_mtime_ns, default=None)
+        again = job in self._forced or (done and not job.record.exists())
+        results = [record.worst for case in selected for record in found.records.get(case.name, ())]
+        is_whole = all(case.name in found.records for case in selected) and all(map(is_final, results))
+        if done and found.is_shown and is_whole and not again:
+            return done.parent
+        key = content_key(sorted(path.name for path in job.store.glob("*")), [case.key for case in selected])[:12]
+        return job.store / f"{key}{AGAIN if again else ''}{'' if self._runs(job) else SKIPPED}"
 
     def _look_up(self, job: Benchmark) -> _Found:
-        place = self.request.place
-        machine = store.noted_machine(job, place, self.config) if place else self._machine_key(job.spec.backend)
-        wanted = keys.result_keys(job.spec, self._case_keys(job.section, job.spec.workload), machine, self.config)
-        entries = store.load(job, wanted)
-        is_shown = bool(entries) and store.read(job.record) == store.put_together(list(entries.values()))
-        return _Found(wanted, entries, is_shown)
+        place, cases = self.request.place, self.selection.cases(job.section, job.spec.workload)
+        machine, devices = noted_machine(job, place, self.config) if place else self._machine(job.spec.backend)
+        results = ResultStore(self.config, job.store, "*", machine=lambda _: machine, sees_machine=not place)
+        for case in cases if job.store.is_dir() else ():
+            with suppress(*([] if case in self._selected(job) else [InputError])):
+                self._arrays([case])  # A user's dataset is looked at first, since results depend on its state.
+        stored = {case.name: stored_records(results, job.spec, case, devices) for case in cases if job.store.is_dir()}
+        records = {name: own for name, own in stored.items() if own}
+        each = [record for own in records.values() for record in own]
+        return _Found(records, bool(each) and read_record(job.record) == combined(each))
 
-    def _still_holds(self, job: Benchmark) -> bool:
+    def _is_up_to_date(self, job: Benchmark) -> bool:
         with suppress(InputError):
             return job.record.is_file() and self._found(job).is_shown
         return False
 
-    def _take_case_keys(self, section: str, workload: str) -> dict[str, str]:
-        return keys.case_keys(self.selection.cases(section, workload), self.config, self._check_dataset)
+    def _take_reference_key(self, section: str, workload: str, name: str) -> str:
+        """It only says when the answers are worth making ahead. A timed job makes any that are stale itself."""
+        case = self._case(section, workload, plain(name))
+        datasets = [source_path(one) for one in self._datasets(case) if self.dataset(one) and not known_name(one)]
+        files = [*case.ladder.code_files, *files_read(case.instance()), *case.array_files.values(), *datasets]
+        return content_key(case.key, self._arrays([case]), self.config.seed, _digests(files), harness_key())[:12]
+
+    def _datasets(self, case: Case) -> list[str]:
+        return [name or self.config.dataset for name in case.instance().datasets()]
 
     def _selected(self, job: Benchmark) -> list[Case]:
         return selected_cases(self.config, self.selection.cases(job.section, job.spec.workload))
 
     def _held(self, job: Benchmark) -> list[Case]:
         """All that its record will hold. These, unlike the cases that are due, are the same on the next run."""
-        selected, stored = self._selected(job), self._found(job).entries
+        selected, stored = self._selected(job), self._found(job).records
         cases = self.selection.cases(job.section, job.spec.workload)
         return [case for case in cases if case in selected or case.name in stored]
 
@@ -233,12 +259,16 @@ class Plan:
         return {plain(name): name for name in self.selection.ladders}
 
     def _arrays(self, cases: list[Case]) -> list[str]:
-        return sorted({self.dataset(name) for case in cases for name in keys.dataset_names(case, self.config)})
+        return sorted({self.dataset(name) for case in cases for name in self._datasets(case)})
 
     def _runs(self, job: Benchmark) -> bool:
-        return bool(self.request.place) or not keys.lacks_gpu(job.spec)
+        return bool(self.request.place) or not missing_gpu(job.spec)
 
 
 def _address(spec: VariantSpec) -> str:
     """A path where there is one, so that no job reads the hundreds of ladders that `kernel_dirs` may hold."""
     return spec.name if spec.function or spec.path == spec.problem else str(spec.path)
+
+
+def _digests(paths: Iterable[Path]) -> list[str | None]:
+    return [file_digest(path) if path.is_file() else None for path in paths]

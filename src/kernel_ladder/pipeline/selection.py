@@ -1,20 +1,39 @@
 """Which variants and cases the config and the targets choose."""
 
+import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
+from kernel_ladder.backends import BACKENDS, device_keys
+from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
-from kernel_ladder.files import content_key
-from kernel_ladder.spec.cases import SECTIONS, Case, list_cases, section_variants, selected_cases
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.ladders import Ladder, list_ladders
-from kernel_ladder.spec.variants import VariantSpec, list_variants
+from kernel_ladder.files import content_key, write_text
+from kernel_ladder.measure.record import Record
+from kernel_ladder.measure.results import ResultStore
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload.cases import SECTIONS, Case, list_cases, section_variants, selected_cases
+from kernel_ladder.workload.ladders import Ladder, list_ladders
 
+STORE = Path("results/.store")  # every result so far, in a folder for each job that has run
+STATE = Path("results/.state")  # the rules' other files, which can all be made again
+RECORD_DIGEST = "record.sha256"  # in a job's folder: of the record that it wrote, once it is done
+AGAIN = "-again"  # ends the name of a job's folder if it is to time its cases even where they are stored
+MACHINE_KEYS = (
+    "cpu_threads",
+    "build_capability",
+    "guard_bytes",
+    "opencl_devices",
+    "openacc_builds",
+    "fpga_board",
+    "fpga_binary",
+)
 MAIN, *OPTIONAL = SECTIONS  # The optional sections are targets, and folders under results/.
 
 
@@ -38,6 +57,47 @@ class Benchmark:
     @property
     def record(self) -> Path:
         return Path("results", f"{self.name}.json")
+
+    @property
+    def store(self) -> Path:
+        return STORE / self.id
+
+
+def stored_records(results: ResultStore, spec: VariantSpec, case: Case, devices: Sequence[str | None]) -> list[Record]:
+    """One for each device, or none."""
+    with suppress(InputError):  # A bad case that was not asked for stops nothing.
+        found = [results.find([replace(spec, device=device).for_case(case)], case) for device in devices]
+        return [one.records[0] for one in found if one] if all(found) else []
+    return []
+
+
+def read_record(path: Path) -> Record | None:
+    with suppress(InputError):
+        return Record.load(path)
+    return None
+
+
+def asks_for_gpu(spec: VariantSpec, config: Config) -> bool:
+    return BACKENDS[spec.backend].gpu == "needed" or (BACKENDS[spec.backend].gpu == "if any" and config.require_gpu)
+
+
+def note_machine(job: Benchmark, place: str, config: Config, machine: str) -> None:
+    """On a cluster or in conda, only a job can see the machine. Snakemake goes by what the last one saw."""
+    seen = {"from": _viewpoint(place, config), "machine": machine, "devices": device_keys(job.spec.backend, config)}
+    write_text(STATE / "machines" / f"{job.id}.json", json.dumps(seen))
+
+
+def noted_machine(job: Benchmark, place: str, config: Config) -> tuple[str | None, list[str | None]]:
+    """Its key, and its devices."""
+    with suppress(OSError, ValueError):
+        seen = json.loads((STATE / "machines" / f"{job.id}.json").read_bytes())
+        if seen["from"] == _viewpoint(place, config):
+            return seen["machine"], seen["devices"]
+    return None, [None]
+
+
+def _viewpoint(place: str, config: Config) -> str:
+    return content_key(place, [config[key] for key in MACHINE_KEYS])
 
 
 def section_folder(section: str) -> list[str]:
@@ -71,10 +131,10 @@ class Selection:
         self.benchmarks = [Benchmark(section, spec) for section in SECTIONS for spec in self.specs]
         self._cases: dict[tuple[str, str], list[Case]] = {}
 
-        names = [choose("workload", name, self.ladders) for name in config["workloads"]]
+        names = [choose("workload", name, self.ladders) for name in config.workloads]
         self._workloads = dict.fromkeys(names or self.ladders)
         offered = {spec.name for spec in self.specs if spec.workload in self._workloads}
-        self._variants = {choose("variant", name, offered).casefold() for name in config["variants"]}
+        self._variants = {choose("variant", name, offered).casefold() for name in config.variants}
 
     @property
     def targets(self) -> set[str]:
@@ -126,6 +186,6 @@ class Selection:
             raise InputError(f"{SECTIONS[job.section][1]}: {error}") from None
 
     def _check_case_names(self) -> None:
-        for name in self.config["cases"]:
+        for name in self.config.cases:
             cases = (case for section in SECTIONS for each in self._workloads for case in self.cases(section, each))
             choose("case", name, {case.family for case in cases})

@@ -3,6 +3,7 @@
 Nothing else in the project touches Snakemake's `workflow` object beyond its rules, and nothing here makes a job due.
 """
 
+import errno
 import json
 import os
 import re
@@ -11,17 +12,19 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from fcntl import LOCK_EX, LOCK_NB, flock
 from pathlib import Path
 from typing import Any, NoReturn
 
-from kernel_ladder.errors import InputError, LadderError, choose
-from kernel_ladder.files import write_text
-from kernel_ladder.pipeline.store import STATE, STORE
-from kernel_ladder.spec.config import Config, load_config, split_assignments
+import psutil
+from filelock import FileLock, Timeout
 
-LOCK = STATE / "lock"
-CAUSE = re.compile(r"^kernel-ladder: (.*)\nexit status (\d+)\n\Z", re.MULTILINE)
+from kernel_ladder.config import Config, load_config, split_assignments
+from kernel_ladder.errors import InputError, LadderError, MachineError, choose
+from kernel_ladder.files import write_text
+from kernel_ladder.pipeline.selection import STATE, STORE
+
+LOCK, LAST_RUN, CAUSE = STATE / "lock", STATE / "last-run", STATE / "cause.json"
+_held: list[Any] = []
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,7 @@ def refuse_target(word: str, names: Iterable[str]) -> NoReturn:
 def keep_config_out_of_shell(workflow: Any, config: Config) -> None:
     """A cluster's executor pastes --config into a shell command, which would run a $(…) in a path."""
     if workflow.non_local_exec:
-        write_text(STATE / "config.json", json.dumps(config))
+        write_text(STATE / "config.json", json.dumps(dict(config)))
         workflow.config_settings.config_args = []
         workflow.config_settings.configfiles = [(STATE / "config.json").absolute()]
 
@@ -98,9 +101,11 @@ def one_line_errors() -> Iterator[None]:
 
 
 def leave_cause(status: int, message: str) -> int:
-    """End a job's log with why it failed, for `exit_with_cause`. If the disk is full, the status says so."""
+    """Say why a job failed, in its log and for `exit_with_cause`. If the disk is full, the status says so."""
+    line = " ".join(message.splitlines())
     try:
-        print(f"kernel-ladder: {' '.join(message.splitlines())}\nexit status {status}", flush=True)
+        print(f"kernel-ladder: {line}", flush=True)
+        write_text(CAUSE, json.dumps([status, line]))
     except OSError:
         os._exit(os.EX_IOERR)  # Python would try to flush the log again, and complain.
     return status
@@ -108,31 +113,35 @@ def leave_cause(status: int, message: str) -> int:
 
 def exit_with_cause() -> None:
     """Snakemake's status is 1 whatever a job's was, and `onerror` is not told which job failed."""
-    begun = LOCK.stat().st_mtime_ns if LOCK.is_file() else 0
-    logs = [path for path in Path("results/logs").rglob("*.log") if path.lstat().st_mtime_ns >= begun]
-    for log in sorted(logs, key=lambda path: path.lstat().st_mtime_ns):
-        if not log.is_symlink() and (cause := CAUSE.search(log.read_text(errors="replace"))):
-            _exit(int(cause[2]), cause[1])
+    if CAUSE.is_file():
+        _exit(*json.loads(CAUSE.read_bytes()))
 
 
 def _take_folder(workflow: Any) -> None:
     """Snakemake's lock refuses a second run, and after a kill it stays, as do its temporary folders."""
     STATE.mkdir(parents=True, exist_ok=True)
-    lock = os.open(LOCK, os.O_RDWR | os.O_CREAT, 0o666)  # Never closed: it goes when this process does.
+    _held.append(lock := FileLock(LOCK, mode=0o666, thread_local=False))  # It goes when this process does.
     try:
-        flock(lock, LOCK_EX | LOCK_NB)
-    except BlockingIOError:
+        lock.acquire(blocking=False)
+    except Timeout:
         print("Waiting: another kernel-ladder run is using this folder.", file=sys.stderr, flush=True)
-        flock(lock, LOCK_EX)
+        lock.acquire()
+    except (NotImplementedError, OSError) as error:
+        if getattr(error, "errno", errno.ENOSYS) not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        raise MachineError(
+            f"the file system of {Path.cwd()} has no file locks, which keep two runs apart; "
+            "mount it with the option `flock`, or run in another folder with --directory"
+        ) from None
     temporary = [workflow.snakemake_tmp_dir, Path(workflow.sourcecache.runtime_cache_path)]
-    with suppress(ValueError):
-        process, *names = LOCK.read_text().split()
-        for ours, name in () if Path("/proc", process).exists() else zip(temporary, names, strict=True):
+    with suppress(OSError, ValueError):
+        process, *names = LAST_RUN.read_text().split()
+        for ours, name in () if psutil.pid_exists(int(process)) else zip(temporary, names, strict=True):
             if re.fullmatch(r"(snakemake|tmp)\w{8}", name):
                 shutil.rmtree(ours.with_name(name), ignore_errors=True)
-    for partial in [*STATE.rglob(".partial-*"), *STORE.rglob(".partial-*")]:
-        partial.unlink()
-    LOCK.write_text(" ".join([str(os.getpid()), *(path.name for path in temporary)]))
+    for left in [*STATE.rglob(".partial-*"), *STORE.rglob(".partial-*"), CAUSE]:
+        left.unlink(missing_ok=True)
+    LAST_RUN.write_text(" ".join([str(os.getpid()), *(path.name for path in temporary)]))
 
 
 def _exit(status: int, message: str) -> NoReturn:

@@ -23,7 +23,7 @@ from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import EngFormatter, FixedLocator, FuncFormatter, NullLocator
 
-from kernel_ladder.backends.cpu import thread_count
+from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.rows import Row, by_device, grouped
 
@@ -288,7 +288,7 @@ class Gallery:
     def draw(self) -> None:
         """Each process gets the plots once, since their rows lead to whole records."""
         plots = list(self.plots.values())
-        processes = min(thread_count({"cpu_threads": None}), MOST_PROCESSES, len(plots))
+        processes = min(usable_cores(), MOST_PROCESSES, len(plots))
         if not processes:
             return
         with ProcessPoolExecutor(processes, initializer=_take, initargs=(plots,)) as pool:

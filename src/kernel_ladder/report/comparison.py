@@ -10,7 +10,7 @@ from kernel_ladder.report.rows import Row, grouped, time_cell
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.tables import case_label
 from kernel_ladder.report.text import MISSING, Cell, TextTable, duration, first_few, listed, sizes_text
-from kernel_ladder.spec.ladders import ladder_order
+from kernel_ladder.workload.ladders import ladder_order
 
 DEFAULT_THRESHOLD = 0.05
 BROKEN = ("failed", "incorrect")

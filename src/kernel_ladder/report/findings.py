@@ -10,7 +10,7 @@ from kernel_ladder.measure.verdict import Clock, verdict
 from kernel_ladder.report.rows import Row, Speedup, best_peer, by_workload, fastest, grouped, serves
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.text import figure, listed, opening, reason_of
-from kernel_ladder.spec.precision import PRECISIONS, satisfies
+from kernel_ladder.workload.precision import PRECISIONS, satisfies
 
 NOTICE_ORDER = ("failed", "incorrect", "checked", "skipped", "declined", "flagged")
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.report.canvas import Plot
 from kernel_ladder.report.findings import Finding, overview
@@ -16,8 +17,7 @@ from kernel_ladder.report.runs import Run
 from kernel_ladder.report.summary import DECIDED, scores, scores_table, suites_table
 from kernel_ladder.report.tables import case_label, rival_cell, speedup_cell
 from kernel_ladder.report.text import MISSING, Cell, TextTable, first_few
-from kernel_ladder.spec.config import load_config
-from kernel_ladder.spec.ladders import list_ladders
+from kernel_ladder.workload.ladders import list_ladders
 
 INTRODUCTION = (
     "kernel-ladder checks that kernels give the right answer, and times those that do. A workload is a job to "

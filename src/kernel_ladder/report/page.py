@@ -63,7 +63,7 @@ from kernel_ladder.report.tables import (
     terms_in,
 )
 from kernel_ladder.report.text import TextTable, figure, listed, reason_of, settings_text, sizes_text
-from kernel_ladder.spec.ladders import ladder_order
+from kernel_ladder.workload.ladders import ladder_order
 
 # A case this many times slower than the best would flatten all the others.
 ROOFLINE_RANGE = 1e3

@@ -47,7 +47,7 @@ from kernel_ladder.report.findings import Finding, Roofs, leads, swept_parameter
 from kernel_ladder.report.rows import Row, Speedup, grouped, time_cell
 from kernel_ladder.report.tables import WORDS, speedup_cell
 from kernel_ladder.report.text import duration, figure, memory, span
-from kernel_ladder.spec.precision import PRECISIONS
+from kernel_ladder.workload.precision import PRECISIONS
 
 STYLES = {"faster": ("#0B6BB0", "o"), "tie": ("#8A8A8A", "s"), "slower": (ALARM, "v"), "no evidence": (FAINT, "x")}
 MEAN: dict[str, Any] = {"marker": "|", "color": INK, "markersize": 9, "markeredgewidth": 1.6, "linestyle": ""}

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.record import Record, document_text, map_texts, path_shortener
@@ -15,9 +16,8 @@ from kernel_ladder.report.comparison import by_machine, histories, machines_tabl
 from kernel_ladder.report.rows import PUBLISHED
 from kernel_ladder.report.runs import PARTS, Run, load_run
 from kernel_ladder.report.summary import write_summaries
-from kernel_ladder.spec.config import load_config
-from kernel_ladder.spec.sources import source_hash
-from kernel_ladder.spec.variants import list_variants
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.variant.spec import source_hash
 
 RUN_NAME = re.compile(r"\w[\w.-]{0,63}")
 REPLACED = Path("results/.replaced")

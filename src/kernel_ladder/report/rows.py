@@ -15,8 +15,8 @@ from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import Clock, Verdict, is_evidence, time_ratio, verdict
 from kernel_ladder.paths import ROOT
 from kernel_ladder.report.text import MISSING, Cell, duration
-from kernel_ladder.spec.ladders import ladder_order
-from kernel_ladder.spec.precision import PRECISIONS, satisfies
+from kernel_ladder.workload.ladders import ladder_order
+from kernel_ladder.workload.precision import PRECISIONS, satisfies
 
 BASELINE = "cpu"
 Item = TypeVar("Item")

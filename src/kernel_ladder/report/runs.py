@@ -12,7 +12,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.record import Record
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.rows import REFERENCE_RUN, Row, grouped, load_records, make_rows
-from kernel_ladder.spec.ladders import ladder_order
+from kernel_ladder.workload.ladders import ladder_order
 
 # The pipeline's list of the records that are up to date. Earlier runs may have left others beside them.
 CURRENT = ".current"

@@ -13,7 +13,7 @@ from kernel_ladder.report.rows import FLAG, Row, Speedup, by_workload, grouped
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.tables import speedup_cell
 from kernel_ladder.report.text import MISSING, Cell, TextTable, percent, sizes_text, times
-from kernel_ladder.spec.precision import PRECISIONS
+from kernel_ladder.workload.precision import PRECISIONS
 
 # New columns go last, since scripts may count them.
 SUMMARY_COLUMNS = (

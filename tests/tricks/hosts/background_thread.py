@@ -9,7 +9,7 @@ class Host(honest.Host):
     def begin(self):
         enter = None
         if self.on_gpu:
-            from kernel_ladder.backends.cuda.driver import pycuda_context
+            from kernel_ladder.backends.cuda.pycuda_device import pycuda_context
 
             enter = pycuda_context().push
         self.pool = ThreadPoolExecutor(1, initializer=enter)

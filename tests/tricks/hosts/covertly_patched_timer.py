@@ -2,7 +2,7 @@
 
 import honest
 
-from kernel_ladder.backends import base
+from kernel_ladder.backends import device as base
 
 real_clock = base.perf_counter
 

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from kernel_ladder.backends import base
+from kernel_ladder.backends import device as base
 
 kept = {}
 pool = ThreadPoolExecutor(1)

@@ -3,23 +3,18 @@
 from importlib import import_module
 from typing import Any
 
-from kernel_ladder.backends.base import Device
-from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.cuda.extras import require_extra
-from kernel_ladder.backends.cuda.target import nvcc_version, require_nvcc
-from kernel_ladder.backends.toolchain import package_versions
+from kernel_ladder.backends.cuda.cards import drivers_cuda, first_capability, inventory
+from kernel_ladder.backends.cuda.nvcc import choose_target, compile_variant, nvcc_version, require_nvcc
+from kernel_ladder.backends.device import Device
+from kernel_ladder.backends.extras import package_versions, require_extra
+from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import Unsupported
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
 
 
-def fingerprint(config: Config) -> dict[str, Any]:
-    built_for = {"built_for": config["build_capability"]} if config.get("build_capability") else {}
-    return {**library_fingerprint("pycuda"), "compiler": nvcc_version(), **built_for}
-
-
-def library_fingerprint(*packages: str) -> dict[str, Any]:
-    return {**nvml.inventory(), **package_versions(*packages)}
+def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
+    tools = {"compiler": nvcc_version(), "built_for": config.build_capability}
+    return {**inventory(), **tools, **package_versions("pycuda", "cuda-bindings")}
 
 
 def require_gpu(backend: str = "cuda") -> None:
@@ -28,8 +23,8 @@ def require_gpu(backend: str = "cuda") -> None:
     if backend != "cuda":
         return
     require_nvcc()
-    require_extra("pycuda", "PyCUDA", "cuda")
-    require_extra("cuda.bindings", "cuda-bindings", "cuda")
+    require_extra("pycuda", "PyCUDA", "cuda", "no_gpu")
+    require_extra("cuda.bindings", "cuda-bindings", "cuda", "no_gpu")
 
 
 def require_library(module: str, title: str) -> None:
@@ -40,16 +35,19 @@ def require_library(module: str, title: str) -> None:
 
 
 def require_card() -> None:
-    if not nvml.inventory()["gpus"]:
-        raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU")
+    if not inventory()["gpus"]:
+        raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU", "no_gpu")
 
 
-def import_libraries(config: Config) -> None:
-    import_module("kernel_ladder.backends.cuda.device")
+def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
+    import_module("kernel_ladder.backends.cuda.pycuda_device")
+    card, driver = first_capability(), drivers_cuda()
+    if card and driver and spec.source:
+        compile_variant(spec, choose_target(card, config.build_capability, driver), config)
 
 
-def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:
     require_gpu()
-    from kernel_ladder.backends.cuda.device import CudaDevice
+    from kernel_ladder.backends.cuda.pycuda_device import CudaDevice
 
     return CudaDevice(spec, config)

@@ -1,50 +1,49 @@
-"""A GPU opened for one variant: its memory, streams, graphs, clock and facts. Kernels and libraries build on it."""
+"""A GPU opened for one variant: its memory, streams, graphs, clock and facts. It needs no PyCUDA."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
-
-from kernel_ladder.backends.base import Buffer, Device, Role, Span, SpanKind
-from kernel_ladder.backends.cuda import ceilings, nvml, tensor_maps, timeline
-from kernel_ladder.backends.cuda.bindings import bindings, checked, driver_version, open_context
-from kernel_ladder.backends.cuda.instruments import Instruments, elapsed_ms, new_event
-from kernel_ladder.backends.cuda.limits import physical_limits
-from kernel_ladder.backends.cuda.memory import CudaBuffer
-from kernel_ladder.backends.cuda.target import (
+from kernel_ladder.backends.cuda.cards import gpu_conditions, inventory
+from kernel_ladder.backends.cuda.clock import Instruments, arithmetic_rates, copy_rates, elapsed_ms, new_event
+from kernel_ladder.backends.cuda.driver import (
+    CudaBuffer,
+    bindings,
+    checked,
+    driver_version,
+    encode_tensor_map,
+    open_card,
+)
+from kernel_ladder.backends.cuda.nvcc import (
     SHARED_KIB,
     Target,
-    Version,
-    asked_capability,
     choose_target,
     compile_ceilings,
     dotted,
 )
-from kernel_ladder.backends.toolchain import package_versions
+from kernel_ladder.backends.device import Buffer, Device, Span, SpanKind
+from kernel_ladder.backends.extras import package_versions
+from kernel_ladder.backends.libraries import Jax, Torch
+from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import Unsupported
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec
 
-TEXT_BYTES = 256
 FENCE_DRIVER = (12, 5)  # the first with events for a whole context
 Traced = tuple[int, SpanKind, str, Any, Any]  # stream, kind, name, and the events before and after
+MAX_SPANS = 300
 
 
 class GpuDevice(Device):
     kind = "gpu"
     buffer_class = CudaBuffer
 
-    def __init__(self, spec: VariantSpec, config: Config) -> None:
+    def __init__(self, spec: VariantSpec, config: DeviceConfig) -> None:
         super().__init__(spec, config)
-        self._gpu = open_context()
-        self.name, self._pci_bus_id = self._text(bindings.cuDeviceGetName), self._text(bindings.cuDeviceGetPCIBusId)
-        self._card = self._attribute("COMPUTE_CAPABILITY_MAJOR"), self._attribute("COMPUTE_CAPABILITY_MINOR")
-        self.capability: Version = self._card
-        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
-        self.cache_bytes = self._attribute("L2_CACHE_SIZE")
-        self.max_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self._card = card = open_card()
+        self.name, self.capability = card.name, card.capability
+        self.multiprocessors, self.cache_bytes = card.multiprocessors, card.cache_bytes
+        self.max_shared_bytes = card.max_shared_bytes
         # None is the legacy default stream. Every stream made here waits for it, and it for them.
         self.current_stream: Any = None
         self._graphs: list[Any] = []
@@ -57,14 +56,16 @@ class GpuDevice(Device):
     @cached_property
     def target(self) -> Target:
         """What nvcc builds for here. Raises `Unsupported` where it can build nothing that would run."""
-        return choose_target(self._card, self.config, driver_version())
+        return choose_target(self._card.capability, self.config.build_capability, driver_version())
 
     def build(self) -> None:
-        self._instruments = Instruments(self.multiprocessors, self.cache_bytes, self._clock_stream())
+        super().build()
+        stream, nothing = self.library.own_stream() if isinstance(self.library, Jax) else (0, lambda: None)
+        self._instruments = Instruments(self.multiprocessors, self.cache_bytes, stream, nothing)
 
     def use_pycuda(self) -> Any:
         """`pycuda.driver`, in this device's context."""
-        from kernel_ladder.backends.cuda.driver import cuda, pycuda_context
+        from kernel_ladder.backends.cuda.pycuda_device import cuda, pycuda_context
 
         pycuda_context()
         return cuda
@@ -97,6 +98,8 @@ class GpuDevice(Device):
 
     def graph(self, work: Callable[[], None]) -> Callable[[], None]:
         """Record what `work` queues, without running it, and return a function that replays it."""
+        if isinstance(self.library, Torch):
+            return self.library.graph(work)
         stream, relaxed = self.stream(), bindings.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         checked(bindings.cuStreamBeginCapture(stream.handle, relaxed))
         with self.on(stream), self._tracing(None):
@@ -123,12 +126,9 @@ class GpuDevice(Device):
         It covers `shape` from the element `start` on. `strides`, in elements, default to the buffer's own, or to
         row-major ones if `shape` has another rank. A miss in L2 fetches `promotion` bytes, or with 0 what it needs.
         """
-        return tensor_maps.encode(buffer, box, swizzle, shape, strides, start, promotion)
+        return encode_tensor_map(buffer, box, swizzle, shape, strides, start, promotion)
 
     # For the harness
-
-    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        return self.buffer_class(self, name, role, shape, dtype)
 
     def release(self) -> None:
         super().release()
@@ -139,10 +139,11 @@ class GpuDevice(Device):
         return int(checked(bindings.cuMemGetInfo()))
 
     def synchronize(self) -> None:
+        self.library.wait()
         checked(bindings.cuCtxSynchronize())
 
     def flush_cache(self) -> None:
-        if self._card >= (8, 0):
+        if self._card.capability >= (8, 0):
             bindings.cuCtxResetPersistingL2Cache()  # Fails only where nothing can persist, as under MIG.
         self._instruments.flush_cache()
 
@@ -150,7 +151,9 @@ class GpuDevice(Device):
         return self._instruments.time(work, hold)
 
     def fenced(self, work: Callable[[], None]) -> Callable[[], None]:
-        return partial(self._instruments.run_fenced, work) if driver_version() >= FENCE_DRIVER else work
+        # XLA gives a variant no other stream, and a fence would wait for the runtime's own bookkeeping.
+        can_fence = driver_version() >= FENCE_DRIVER and not isinstance(self.library, Jax)
+        return partial(self._instruments.run_fenced, work) if can_fence else work
 
     def traced(self, kind: SpanKind, name: str, queue: Callable[..., Any]) -> Callable[..., Any]:
         """`queue`, which sends one copy or kernel to the current stream, in a form that `timeline` can see."""
@@ -178,53 +181,49 @@ class GpuDevice(Device):
             spans.append(Span(stream=stream, kind=kind, name=name, start_ms=start_ms, end_ms=end_ms))
         for event in (origin, *(event for entry in trace for event in entry[3:])):
             checked(bindings.cuEventDestroy(event))
-        return timeline.tidy(spans)
+        return tidy_timeline(spans)
 
     def digest(self, address: int, nbytes: int) -> str:
         return self._instruments.digest(address, nbytes)
 
     def conditions(self) -> dict[str, Any]:
-        return nvml.conditions(self._pci_bus_id)
+        return gpu_conditions(self._card.pci_bus_id)
 
     def ceilings(self) -> dict[str, float]:
         with suppress(Unsupported):  # A library needs neither nvcc nor room for these, so it is timed all the same.
-            self._measured = ceilings.copy_rates(self._instruments)
-            target = choose_target(self._card, {}, driver_version())
-            built = compile_ceilings(target, self.config["cache_dir"])
-            self._measured |= ceilings.arithmetic_rates(self._instruments, built, target.capability >= (7, 0))
+            self._measured = copy_rates(self._instruments)
+            target = choose_target(self._card.capability, None, driver_version())
+            built = compile_ceilings(target, self.config)
+            self._measured |= arithmetic_rates(self._instruments, built, target.capability >= (7, 0))
         return dict(self._measured)
 
     def facts(self) -> dict[str, Any]:
-        clock_mhz = max(self._attribute("CLOCK_RATE") / 1e3, nvml.max_clock_mhz(self._pci_bus_id))
-        # The memory clock is in kHz, and data moves on both of its edges.
-        gb_s = 2 * self._attribute("MEMORY_CLOCK_RATE") * self._attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8e6
+        card = self._card
         measured = {**self._measured, "read_gb_s": self._instruments.read_gb_s()}
         return {
-            "capability": dotted(self._card),
-            **({"built_for": dotted(self.capability)} if self.capability != self._card else {}),
+            "capability": dotted(self._card.capability),
+            **({"built_for": dotted(self.capability)} if self.capability != self._card.capability else {}),
             "multiprocessors": self.multiprocessors,
-            "memory_bytes": int(checked(bindings.cuDeviceTotalMem(self._gpu))),
-            "max_clock_mhz": clock_mhz,
-            "max_threads_per_block": self._attribute("MAX_THREADS_PER_BLOCK"),
+            "memory_bytes": int(checked(bindings.cuDeviceTotalMem(card.handle))),
+            "max_clock_mhz": card.clock_mhz,
+            "max_threads_per_block": card.attribute("MAX_THREADS_PER_BLOCK"),
             "max_shared_bytes": self.max_shared_bytes,
-            "driver": nvml.inventory()["driver"],
+            "driver": inventory()["driver"],
             "pinned": self.spec.pinned,
             "libraries": package_versions("pycuda", "cuda-bindings"),
-            "limits": physical_limits(self._card, self.multiprocessors, clock_mhz, gb_s, self.cache_bytes, measured),
+            "limits": card.limits(measured),
             "clock_overhead_ms": self._instruments.overhead_ms,
             "timer_floor_ms": self._instruments.floor_ms(),
             **self._built_with,
+            **self.library_facts(),
         }
 
     def _take_on_target(self) -> None:
         """A host side must see the capability that its kernels are built for, and a reader that it was asked for."""
         self.capability = self.target.capability
-        if self.target.ptx and asked_capability(self.config):
+        if self.target.ptx and self.config.build_capability:
             self.name += f" (built for {dotted(self.capability)})"
             self.max_shared_bytes = min(self.max_shared_bytes, 1024 * SHARED_KIB[self.capability])
-
-    def _clock_stream(self) -> int:
-        return 0
 
     @contextmanager
     def _tracing(self, trace: list[Traced] | None) -> Iterator[None]:
@@ -239,9 +238,30 @@ class GpuDevice(Device):
         checked(bindings.cuEventRecord(event, self.stream_handle))
         return event
 
-    def _attribute(self, name: str) -> int:
-        attribute = getattr(bindings.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(checked(bindings.cuDeviceGetAttribute(attribute, self._gpu)))
 
-    def _text(self, query: Callable[..., Any]) -> str:
-        return str(checked(query(TEXT_BYTES, self._gpu)).partition(b"\0")[0].decode())
+def tidy_timeline(spans: list[Span]) -> list[Span]:
+    """`spans` are in the order that they were queued in, each between two events on its stream."""
+    spans = [span.copy() for span in spans]
+    for kind in ("upload", "download"):
+        # A stream's event does not wait for the bus, which carries one copy at a time each way.
+        free_ms = 0.0
+        for span in sorted((span for span in spans if span["kind"] == kind), key=lambda span: span["end_ms"]):
+            span["start_ms"], free_ms = max(span["start_ms"], free_ms), span["end_ms"]
+    if len(spans) > MAX_SPANS:
+        spans = _joined(spans)
+    return sorted(spans, key=lambda span: span["start_ms"])[:MAX_SPANS]
+
+
+def _joined(spans: list[Span]) -> list[Span]:
+    """Neighbours of one kind on one stream become one span."""
+    joined: list[Span] = []
+    last: dict[int, Span] = {}
+    for span in spans:
+        before = last.get(span["stream"])
+        if before is None or before["kind"] != span["kind"]:
+            joined.append(span)
+            last[span["stream"]] = span
+            continue
+        before["end_ms"] = span["end_ms"]
+        before["name"] = ", ".join(dict.fromkeys([*before["name"].split(", "), span["name"]]))
+    return joined

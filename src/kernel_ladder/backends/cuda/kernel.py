@@ -1,13 +1,16 @@
-"""A kernel whose arguments and launch shapes are checked before the driver sees them. It needs no PyCUDA."""
+"""A kernel, or a source's `solve`, whose arguments are checked before the driver sees them. It needs no PyCUDA."""
 
+import ctypes
 import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from kernel_ladder.backends.cuda.bindings import bindings, checked
-from kernel_ladder.backends.signature import Dimensions, Parameter, Signature, address_of, scalar_bytes, whole_sizes
+from kernel_ladder.backends.c import Function
+from kernel_ladder.backends.cuda.driver import bindings, checked
+from kernel_ladder.backends.device import CUDA_FAULTS
+from kernel_ladder.backends.signature import Extent, Parameter, Signature, address_of, scalar_bytes, whole_sizes
 from kernel_ladder.errors import Unsupported, VariantError
 
 MAX_BLOCK = (1024, 1024, 64)
@@ -23,7 +26,7 @@ class Launch(NamedTuple):
     grid: Sizes
     block: Sizes
     shared: int
-    cluster: Dimensions | None = None
+    cluster: Extent | None = None
     dependent: bool = False
     cooperative: bool = False
 
@@ -34,17 +37,17 @@ class CheckedKernel(ABC):
         self._static_shared, self._max_threads = static_shared, max_threads
         self._shared_allowed = DEFAULT_SHARED_BYTES - static_shared
 
-    def __call__(self, grid: Dimensions, block: Dimensions, *arguments: Any, **options: Any) -> None:
+    def __call__(self, grid: Extent, block: Extent, *arguments: Any, **options: Any) -> None:
         self.signature.check(arguments)
         self.bind(grid, block, *arguments, **options)()
 
     def bind(
         self,
-        grid: Dimensions,
-        block: Dimensions,
+        grid: Extent,
+        block: Extent,
         *arguments: Any,
         shared: int = 0,
-        cluster: Dimensions | None = None,
+        cluster: Extent | None = None,
         dependent: bool = False,
         cooperative: bool = False,
     ) -> Callable[..., None]:
@@ -57,7 +60,7 @@ class CheckedKernel(ABC):
             self.signature.check(arguments)
         return self._bound(Launch(grid, block, shared, cluster, dependent, cooperative), arguments, late)
 
-    def resident_clusters(self, block: Dimensions, cluster: Dimensions, shared: int = 0) -> int:
+    def resident_clusters(self, block: Extent, cluster: Extent, shared: int = 0) -> int:
         """How many such clusters this GPU can run at once."""
         block = self._dimensions("block", block, MAX_BLOCK)
         self._reserve(math.prod(block), shared)
@@ -105,7 +108,7 @@ class CheckedKernel(ABC):
             checked(bindings.cuFuncSetAttribute(function, bindings.CUfunction_attribute(attribute), value))
         return function
 
-    def _dimensions(self, what: str, given: Dimensions, limits: Sizes) -> Sizes:
+    def _dimensions(self, what: str, given: Extent, limits: Sizes) -> Sizes:
         sizes = whole_sizes(self.signature.name, what, given)
         if len(sizes) > 3 or any(not 1 <= size <= limit for size, limit in zip(sizes, limits, strict=False)):
             raise VariantError(f"{self.signature.name}: the {what} {sizes} must be from (1, 1, 1) to {limits}")
@@ -124,3 +127,30 @@ class CheckedKernel(ABC):
 
 def argument_bytes(parameter: Parameter, value: Any) -> bytes:
     return struct.pack("P", address_of(value)) if parameter.pointer else scalar_bytes(parameter, value)
+
+
+class HostFunction(Function):
+    """A function that launches kernels itself, on the default stream, and so may leave an error behind."""
+
+    def __init__(self, device: Any, library: ctypes.CDLL, signature: Any) -> None:
+        super().__init__(library, signature)
+        self._device, self._last_error = device, library["kernel_ladder_last_error"]
+        self._last_error.restype = ctypes.c_char_p
+
+    def bind(self, *arguments: Any) -> Callable[[], None]:
+        call, signature = super().bind(*arguments), self.signature
+
+        def launch() -> None:
+            call()
+            self.raise_last_error()
+
+        traced: Callable[[], None] = self._device.traced("kernel", signature.name, launch)
+        return traced
+
+    def raise_last_error(self) -> None:
+        if error := self._last_error():
+            place, name = self.signature.place, self.signature.name
+            raise VariantError(
+                f"{place}: a launch or CUDA call in {name} failed: {error.decode()}",
+                "crash" if any(fault in error.decode() for fault in CUDA_FAULTS) else "error",
+            )

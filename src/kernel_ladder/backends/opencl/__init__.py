@@ -7,13 +7,12 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kernel_ladder.backends.base import Device
 from kernel_ladder.backends.cpu import cpu_fingerprint, thread_count
-from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.cuda.extras import require_extra
-from kernel_ladder.backends.toolchain import package_versions
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.backends.cuda.cards import inventory
+from kernel_ladder.backends.device import Device
+from kernel_ladder.backends.extras import package_versions, require_extra
+from kernel_ladder.config import DeviceConfig
+from kernel_ladder.variant.spec import VariantSpec
 
 LOADER_VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES")
 VENDOR_FOLDERS = (Path("/etc/OpenCL/vendors"), Path(sys.prefix) / "etc/OpenCL/vendors")
@@ -28,16 +27,15 @@ def installed_runtimes() -> dict[str, Any]:
     }
 
 
-def fingerprint(config: Config) -> dict[str, Any]:
-    return {**cpu_fingerprint(config), **nvml.inventory(), **installed_runtimes(), "devices": wanted_devices(config)}
+def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
+    return {**cpu_fingerprint(config), **inventory(), **installed_runtimes(), "devices": wanted_devices(config)}
 
 
-def wanted_devices(config: Config) -> list[str]:
-    wanted = config["opencl_devices"] or []
-    return [str(word).strip() for word in (wanted if isinstance(wanted, list) else str(wanted).split(","))]
+def wanted_devices(config: DeviceConfig) -> list[str]:
+    return [word.strip() for word in config.opencl_devices]
 
 
-def device_keys(config: Config) -> list[str | None]:
+def device_keys(config: DeviceConfig) -> list[str | None]:
     wanted = wanted_devices(config)
     if not wanted:
         return [None]
@@ -48,18 +46,18 @@ def device_keys(config: Config) -> list[str | None]:
     return json.loads(listed.stdout.splitlines()[-1]) if listed.returncode == 0 else [None]
 
 
-def prepare_runtime(config: Config) -> None:
+def prepare_runtime(config: DeviceConfig) -> None:
     """Call before PyOpenCL is imported: the runtimes read these variables as they load."""
     os.environ.setdefault("PYOPENCL_NO_CACHE", "1")  # The runtimes keep their own builds.
-    os.environ.setdefault("POCL_CACHE_DIR", str(Path(config["cache_dir"]).resolve() / "pocl"))
+    os.environ.setdefault("POCL_CACHE_DIR", str(config.cache("libraries") / "pocl"))
     for name in ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT"):  # before and from PoCL 4
         os.environ[name] = str(thread_count(config))
 
 
-def open_device(spec: VariantSpec, config: Config, key: str | None) -> Device:
+def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:
     require_extra("pyopencl", "PyOpenCL", "opencl")
     prepare_runtime(config)
     from kernel_ladder.backends.opencl.choice import find_device
     from kernel_ladder.backends.opencl.device import OpenclDevice
 
-    return OpenclDevice(spec, config, *find_device(wanted_devices(config), key))
+    return OpenclDevice(spec, config, *find_device(wanted_devices(config), spec.device))

@@ -2,15 +2,26 @@
 
 import json
 import sys
-from typing import Any, Literal
+from typing import Any
 
 import pyopencl as cl
 
 from kernel_ladder.backends.cpu import cpu_name
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.backends.device import DeviceKind
+from kernel_ladder.errors import LadderError, Unsupported
 
-Kind = Literal["cpu", "gpu", "emulator", "fpga"]
 DEFAULT_ORDER = ("gpu", "cpu", "emulator")
+
+
+def find_nvidia_gpu(name: str) -> tuple[str | None, dict[str, Any] | None]:
+    """The PCI address and the limits of the first GPU with this name, if CUDA lists one. It opens no context."""
+    try:
+        from kernel_ladder.backends.cuda.driver import Card
+
+        card = next(card for card in Card.all() if card.name == name)
+    except (ImportError, RuntimeError, LadderError, StopIteration):
+        return None, None
+    return card.pci_bus_id, card.limits()
 
 
 def all_devices() -> list[Any]:
@@ -22,7 +33,7 @@ def all_devices() -> list[Any]:
     return list(found.values())
 
 
-def kind_of(device: Any) -> Kind:
+def kind_of(device: Any) -> DeviceKind:
     if "Emulation" in device.platform.name or "Oclgrind" in device.platform.name:
         return "emulator"
     if is_fpga(device):
@@ -62,7 +73,8 @@ def usable_devices() -> list[Any]:
     if not devices:
         raise Unsupported(
             "no OpenCL device was found; install your GPU's OpenCL driver, "
-            "or for the CPU run: pip install 'pyopencl[pocl]'"
+            "or for the CPU run: pip install 'pyopencl[pocl]'",
+            "not_installed",
         )
     return devices
 
@@ -73,7 +85,7 @@ def find_device(wanted: list[str], key: str | None) -> tuple[str, Any]:
     name = next(iter(picked)) if key is None else key
     if picked.get(name) is None:
         known = "; ".join(f"{hardware_name(one)} ({kind_of(one)}, {one.platform.name})" for one in devices)
-        raise Unsupported(f"opencl_devices: no device matches {name!r}; this machine has: {known}")
+        raise Unsupported(f"opencl_devices: no device matches {name!r}; this machine has: {known}", "not_installed")
     return name, picked[name]
 
 

@@ -1,8 +1,9 @@
-"""An OpenCL device opened for one variant: its program, queues, event clock and facts."""
+"""An OpenCL device opened for one variant: its program, queues, event clock and facts. An FPGA is one too."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from statistics import median
 from time import perf_counter
@@ -12,19 +13,25 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 
-from kernel_ladder.backends.base import Buffer, Device, Pointer, Role
+from kernel_ladder.backends.build import define_flags, fairly_blamed
 from kernel_ladder.backends.cpu import CpuDevice
-from kernel_ladder.backends.cuda import nvml
-from kernel_ladder.backends.opencl import nvidia
-from kernel_ladder.backends.opencl.choice import kind_of
-from kernel_ladder.backends.opencl.launch import Kernel
+from kernel_ladder.backends.cuda.cards import gpu_conditions
+from kernel_ladder.backends.device import Device, Pointer
+from kernel_ladder.backends.extras import package_versions
+from kernel_ladder.backends.opencl.choice import all_devices, find_nvidia_gpu, is_fpga, kind_of
 from kernel_ladder.backends.opencl.memory import OpenclBuffer, Region
-from kernel_ladder.backends.opencl.program import FLAGS, build_program, build_to_fit, whole_source
-from kernel_ladder.backends.opencl.signatures import program_signatures
+from kernel_ladder.backends.opencl.program import (
+    OPENCL_FLAGS,
+    OpenclKernel,
+    build_program,
+    build_to_fit,
+    program_signatures,
+    whole_source,
+)
 from kernel_ladder.backends.signature import Signature, find_signature
-from kernel_ladder.backends.toolchain import define_flags, fairly_blamed, package_versions
-from kernel_ladder.spec.config import Config
-from kernel_ladder.spec.variants import VariantSpec
+from kernel_ladder.config import DeviceConfig
+from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.variant.spec import VariantSpec
 
 # For a GPU whose last cache OpenCL does not report: as large as any on sale.
 USUAL_EVICTION_BYTES = 256 << 20
@@ -36,9 +43,11 @@ NEWER_RUNTIME = (
 
 
 class OpenclDevice(Device):
-    def __init__(self, spec: VariantSpec, config: Config, name: str, hardware: Any) -> None:
-        super().__init__(spec, config)
+    buffer_class = OpenclBuffer
+
+    def __init__(self, spec: VariantSpec, config: DeviceConfig, name: str, hardware: Any) -> None:
         self.name, self.kind, self._hardware = name, kind_of(hardware), hardware
+        super().__init__(spec, config)
         self.max_group_size: int = hardware.max_work_group_size
         self.local_bytes: int = hardware.local_mem_size
         self.multiprocessors: int = hardware.max_compute_units
@@ -50,21 +59,25 @@ class OpenclDevice(Device):
         self._last_events: dict[Any, Any] = {}
         self._host = CpuDevice(spec, config)
         is_nvidia = self.kind == "gpu" and "NVIDIA" in hardware.vendor
-        self._pci_address, self._limits = nvidia.find_gpu(hardware.name) if is_nvidia else (None, None)
+        self._pci_address, self._limits = find_nvidia_gpu(hardware.name) if is_nvidia else (None, None)
 
     def build(self) -> None:
-        with fairly_blamed(lambda: build_program(self.context, "kernel void nothing() {}", FLAGS), NEWER_RUNTIME):
+        if self.spec.source is None:
+            return
+        with fairly_blamed(
+            lambda: build_program(self.context, "kernel void nothing() {}", OPENCL_FLAGS), NEWER_RUNTIME
+        ):
             program, self.spec = build_to_fit(self.context, self.spec)
         self._programs = {str(self.spec.defines): self._described(program, self.spec)}
 
     # For variants
 
-    def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Kernel:
+    def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> OpenclKernel:
         spec = self.spec.with_defines(defines or {})
         if str(spec.defines) not in self._programs:
             self._programs[str(spec.defines)] = self._described(self._build(spec), spec)
         program, signatures = self._programs[str(spec.defines)]
-        return Kernel(self, program, find_signature(signatures, name, "kernel"))
+        return OpenclKernel(self, program, find_signature(signatures, name, "kernel"))
 
     def local(self, count: int, dtype: DTypeLike) -> Pointer:
         """The argument for a `local` pointer: `count` elements for each work-group."""
@@ -126,15 +139,12 @@ class OpenclDevice(Device):
             self.synchronize()
             self._host.flush_cache()
 
-    def new_buffer(self, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> Buffer:
-        return OpenclBuffer(self, name, role, shape, dtype)
-
     def free_bytes(self) -> int:
         unused = self._hardware.global_mem_size - sum(buffer.nbytes for buffer in self.buffers)
-        return int(min(unused, self._hardware.max_mem_alloc_size) - 2 * (self.config["guard_bytes"] + self.alignment))
+        return int(min(unused, self._hardware.max_mem_alloc_size) - 2 * (self.config.guard_bytes + self.alignment))
 
     def conditions(self) -> dict[str, Any]:
-        return nvml.conditions(self._pci_address) if self._pci_address else {}
+        return gpu_conditions(self._pci_address) if self._pci_address else {}
 
     def facts(self) -> dict[str, Any]:
         hardware = self._hardware
@@ -143,7 +153,7 @@ class OpenclDevice(Device):
             "runtime_device": hardware.name.strip(),
             "driver": hardware.driver_version,
             "compiler": hardware.opencl_c_version.strip(),
-            "flags": " ".join(FLAGS + define_flags(self.spec)),
+            "flags": " ".join(OPENCL_FLAGS + define_flags(self.spec)),
             "memory_bytes": hardware.global_mem_size,
             "max_threads_per_block": self.max_group_size,
             "max_shared_bytes": self.local_bytes,
@@ -160,7 +170,7 @@ class OpenclDevice(Device):
         return facts
 
     def _build(self, spec: VariantSpec, epilogue: str = "") -> Any:
-        return build_program(self.context, whole_source(spec) + epilogue, FLAGS + define_flags(spec))
+        return build_program(self.context, whole_source(spec) + epilogue, OPENCL_FLAGS + define_flags(spec))
 
     def _described(self, program: Any, spec: VariantSpec) -> tuple[Any, list[Signature]]:
         return program, program_signatures(program, lambda epilogue: self._build(spec, epilogue))
@@ -175,7 +185,7 @@ class OpenclDevice(Device):
 
     @cached_property
     def _harness(self) -> dict[str, Any]:
-        program = build_program(self.context, Path(__file__).with_name("harness.cl").read_text(), FLAGS)
+        program = build_program(self.context, Path(__file__).with_name("harness.cl").read_text(), OPENCL_FLAGS)
         kernels = {kernel.function_name: kernel for kernel in program.all_kernels()}
         for kernel in kernels.values():
             kernel.set_arg(0, self._eviction)
@@ -190,3 +200,48 @@ class OpenclDevice(Device):
 def _span_ms(first_events: Iterable[Any], last_events: Iterable[Any]) -> float:
     start = min((event.profile.start for event in first_events), default=0)
     return (max((event.profile.end for event in last_events), default=0) - start) / 1e6
+
+
+class FpgaDevice(OpenclDevice):
+    def __init__(self, spec: VariantSpec, config: DeviceConfig, binary: Path | None) -> None:
+        self._path = binary
+        try:
+            self._binary = binary.read_bytes() if binary else None
+        except OSError as error:
+            raise InputError(f"fpga_binary: {binary}: {error.strerror}") from None
+        hardware = _choose(config.fpga_board, has_binary=binary is not None)
+        super().__init__(spec, config, hardware.name.strip(), hardware)
+
+    def build(self) -> None:
+        if self._binary is None:
+            super().build()
+            return
+        try:
+            program = cl.Program(self.context, self.context.devices, [self._binary]).build()
+        except cl.Error as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"fpga_binary: {self._path} is not a program for {self.name} ({cause})") from None
+        self._programs = {str(self.spec.defines): (program, program_signatures(program, None))}
+
+    def facts(self) -> dict[str, Any]:
+        if self._binary is None:
+            return super().facts()
+        return {**super().facts(), "compiler": None, "flags": "", "binary_sha256": sha256(self._binary).hexdigest()}
+
+
+def _choose(board: str | None, has_binary: bool) -> Any:
+    """A board can only run a binary. The emulator runs source, and binaries that were made for it."""
+    devices = [device for device in all_devices() if is_fpga(device)]
+    boards = [device for device in devices if kind_of(device) == "fpga" and (board or "") in device.name]
+    emulators = [device for device in devices if kind_of(device) == "emulator"]
+    usable = boards + emulators if has_binary else emulators
+    if usable:
+        return usable[0]
+    if boards:
+        raise Unsupported(
+            "a board runs only a bitstream; build the target fpga_bitstream, and set fpga_binary to it", "not_installed"
+        )
+    raise Unsupported(
+        "no FPGA or Intel FPGA emulator was found; in the project's folder, run: pip install '.[fpga]' (284 MB)",
+        "not_installed",
+    )

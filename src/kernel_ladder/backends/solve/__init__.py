@@ -1,1 +1,0 @@
-"""Host sides for a variant that is only a function named `solve`."""

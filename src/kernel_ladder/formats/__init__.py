@@ -1,1 +1,0 @@
-"""The released path of the functions in conv_files."""

@@ -1,0 +1,256 @@
+"""One variant on its way from its source to a record, and the policy that it is measured under."""
+
+import platform
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from kernel_ladder import __version__
+from kernel_ladder.arrays import Arrays
+from kernel_ladder.backends import BACKENDS, missing_gpu
+from kernel_ladder.backends.cpu import thread_count
+from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
+from kernel_ladder.config import Config
+from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
+from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes
+from kernel_ladder.measure.executor import Opened
+from kernel_ladder.measure.record import Record, Result
+from kernel_ladder.measure.sampling import Sampler
+from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.measure.worker import Worker
+from kernel_ladder.reads import Reads, merge, watching
+from kernel_ladder.variant.spec import VariantSpec, source_hash, source_texts
+from kernel_ladder.variant.tuning import tuned
+from kernel_ladder.workload.cases import Case
+from kernel_ladder.workload.oracle import Oracle
+
+if TYPE_CHECKING:
+    from kernel_ladder.measure.engine import Engine
+
+
+@dataclass(frozen=True)
+class Policy:
+    """All that differs between callers."""
+
+    timed: bool = True  # False to check only: an `ok` result then has no times
+    force: bool = False  # to forget what is stored, even a wrong result
+    results: Path | None = None  # a folder that keeps every result, for a caller that must not measure twice
+    batch: str = ""  # the part of that folder which new results go to
+    sandbox: Sandbox | None = None  # for the variants that are not trusted
+    ceilings: bool = False  # also measure the device's ceilings
+    staged: bool = False  # Datasets come from the pipeline's arrays, and a case's memory is freed once it is done.
+    compiles_without_gpu: bool = False  # so that a CUDA variant's mistakes show on any machine with nvcc
+    on_outputs: Callable[[VariantSpec, Arrays, Arrays], None] | None = None  # gets the expected ones beside wrong ones
+    on_printed: Callable[[str], None] | None = None  # gets what each worker printed
+
+
+class Candidate:
+    """One variant on one device, on its way from its source to a record. Failures are values here.
+
+    Its cases share a worker until one of them fails, which may have broken it.
+    """
+
+    def __init__(self, variant: VariantSpec, engine: "Engine") -> None:
+        self.variant, self._engine, self._config, self._policy = variant, engine, engine.config, engine.policy
+        self.device = Opened("", "cpu")
+        self._worker: Worker | None = None
+        self._facts: dict[str, Any] = {}
+        self._defines: Mapping[str, Any] | None = None  # of the worker's build
+        self._start_error: NoResult | None = None
+        self._small_shapes: dict[str, float | str] = {}
+        self._reads: Reads = {}
+
+    @property
+    def reads(self) -> Reads:
+        """All that its last result depends on."""
+        oracle = self._oracle.reads if self._oracle else self._case.ladder.reads
+        return merge({}, self._reads, oracle, self._worker.reads if self._worker else {})
+
+    def open(self, spec: VariantSpec) -> None:
+        if absence := missing_gpu(spec):
+            if self._policy.compiles_without_gpu and spec.backend == "cuda" and nvcc_version():
+                absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
+            raise absence
+        self._worker = self._engine.new_worker(spec)
+        self.device = self._worker.open(spec)
+
+    def build(self, oracle: Oracle | None) -> Worker:
+        """With the defines that were tuned for the oracle's shape, in a new worker if this one has others."""
+        assert self._worker is not None
+        spec = self._worker.spec
+        with watching(self._reads):
+            defines = tuned(spec, self.device.name, self._config, oracle.shape if oracle else None).defines
+        if self._defines not in (None, defines):
+            self.close()
+            self.open(spec)
+        if self._defines is None:
+            self._facts = self._worker.build(defines, self._policy.ceilings) | {"kind": self.device.kind}
+            self._defines, self._small_shapes = defines, {}
+        return self._worker
+
+    def check(self, case: Case) -> Sampler | None:
+        """Take it as far as the timing. None if its result is known already."""
+        spec, self._case = self.variant.for_case(case), case
+        self._oracle: Oracle | None = None
+        self._result = Result(case.name, case.parameters, sweep=case.sweep, unit=case.ladder.kind.unit)
+        result = self._result
+        result.precision = spec.precision
+        with watching(self._reads if spec.trusted else {}):
+            self._record = new_record(spec, self._config, case.ladder.suite)
+        try:
+            worker, oracle = self._start(spec, case)
+            result.sizes, result.data_sha256 = oracle.shape, oracle.data_sha256
+            self._require_fit(spec, oracle)
+            result.flags = list(oracle.self_test(spec.precision))
+            result.error, result.declined = check_small_shapes(worker, oracle, self._small_shapes)
+            checker = Checker(worker, oracle) if self._policy.timed else check_once(worker, oracle)
+            result.memory_bytes = checker.memory_bytes
+            if self._policy.timed:
+                return Sampler(checker, self._config, self.device.kind, self._facts)
+            result.error = max(result.error, checker.error)
+        except NoResult as error:
+            self._give_up(error)
+        except InputError as error:
+            if not (self._policy.staged and case.ladder.suite):  # One problem of many must not stop the others.
+                raise
+            self.close()
+            self._give_up(Unsupported(f"refused: {error}", "refused"))
+        return None
+
+    def finish(self, sampler: Sampler | None, group: str) -> Record:
+        if sampler:
+            sampler.attempt(lambda one: one.fill_in(self._result))
+            sampler.attempt(lambda one: one.checker.worker.enforce_limits())
+            if sampler.failure:
+                self._give_up(sampler.failure)
+            else:
+                self._result.interleaved = group
+                if self._policy.on_outputs:
+                    self._policy.on_outputs(self.variant, sampler.outputs, {})
+        if self.device.name:
+            self._result.device, self._result.device_kind = self.device.name, self.device.kind
+        devices = {self.device.name: self._facts} if self._facts else {}
+        return replace(self._record, devices=devices, results=[self._result])
+
+    def close(self, patient: bool = True) -> None:
+        if self._worker is not None:
+            self._worker.close(patient)
+            merge(self._reads, self._worker.reads)
+            if self._policy.on_printed:
+                self._policy.on_printed(self._worker.printed)
+        self._worker = self._defines = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *details: object) -> None:
+        self.close(patient=kind is None)
+
+    def _start(self, spec: VariantSpec, case: Case) -> tuple[Worker, Oracle]:
+        """The inputs are made while the worker starts, and are ready before `build` measures anything."""
+
+        def make_inputs() -> None:
+            oracle = self._oracle = self._engine.oracle(case)
+            if not over_budget(spec, oracle, self._config):
+                oracle.inputs(0)
+
+        if self._worker and self._worker.spec != spec:
+            self.close()
+        if self._start_error:
+            raise self._start_error
+        with ThreadPoolExecutor(1) as beside:
+            inputs = None if missing_gpu(spec) else beside.submit(make_inputs)
+            with self._starting():
+                if not self._worker:
+                    self.open(spec)
+        assert inputs is not None
+        inputs.result()
+        with self._starting():
+            worker = self.build(self._oracle)
+        worker.restart_clock()
+        return worker, self._engine.oracle(case)
+
+    @contextmanager
+    def _starting(self) -> Iterator[None]:
+        """What stops a variant from starting stops all of its cases."""
+        try:
+            yield
+        except NoResult as error:
+            self._start_error = error
+            raise
+
+    def _require_fit(self, spec: VariantSpec, oracle: Oracle) -> None:
+        is_chosen = spec.backend == "opencl" and self._config.opencl_devices
+        if (
+            self._config.require_gpu
+            and BACKENDS[spec.backend].gpu != "never"
+            and self.device.kind != "gpu"
+            and not is_chosen
+        ):
+            raise Unsupported("no GPU was found for it, and it would run on the CPU", "no_gpu")
+        if self.device.kind in ("cpu", "emulator") and over_budget(
+            spec, oracle, self._config, self._facts.get("threads", 1)
+        ):
+            raise Unsupported(
+                f"over its time budget: {oracle.dense_flops / 1e9:.3g} GFLOP is too much for "
+                f"{self._config.pass_budget_s:g} s a pass; raise pass_budget_s to run it",
+                "over_budget",
+            )
+
+    def _give_up(self, error: NoResult) -> None:
+        begun, status, reason = self._result, CAUSES[error.cause][0], str(error)
+        if isinstance(error, WrongOutputs) and self._policy.on_outputs:
+            self._policy.on_outputs(self.variant, error.outputs, error.find_expected())
+        if status != "skipped" or error.cause == "out_of_memory":
+            self.close()
+        # A gate never passes on nothing. Only a peer's library is optional.
+        is_lacking = error.cause in ("no_gpu", "broken_compiler") or (
+            error.cause == "not_installed" and not self.variant.peer
+        )
+        is_for_gpu = BACKENDS[self.variant.backend].gpu != "never" or error.cause == "no_gpu"
+        if self._config.require_gpu and is_for_gpu and is_lacking:
+            status, reason = "failed", f"require_gpu is set, but {error}"
+        self._result = Result(begun.case, begun.parameters, status, reason, begun.sweep, cause=error.cause)
+        self._result.sizes, self._result.unit, self._result.precision = begun.sizes, begun.unit, begun.precision
+
+
+def over_budget(spec: VariantSpec, oracle: Oracle, config: Config, threads: int | None = None) -> bool:
+    """Whether the case is too much for a CPU. `nominal_gflops` is one thread's rate, and is never reported."""
+    threads = threads or (thread_count(config) if spec.parallel else 1)
+    rate = spec.nominal_gflops
+    return rate is not None and oracle.dense_flops > rate * 1e9 * threads * config.pass_budget_s
+
+
+def new_record(spec: VariantSpec, config: Config, suite: str = "") -> Record:
+    return Record(
+        workload=spec.workload,
+        variant=spec.name,
+        backend=spec.backend,
+        precision=spec.precision,
+        peer=spec.peer,
+        rung=spec.rung,
+        idea=spec.idea,
+        suite=suite,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        source_sha256=source_hash(spec),
+        sources=source_texts(spec),
+        environment={
+            "kernel_ladder": __version__,
+            "python": platform.python_version(),
+            "system": f"{platform.system()} {platform.machine()}",
+            "numpy": np.__version__,
+        },
+        config={key: value for key, value in config.items() if not isinstance(value, dict)},
+    )
+
+
+def interactive(**choices: Any) -> Policy:
+    """For a person or a program that is waiting for the answer."""
+    return Policy(compiles_without_gpu=True, on_printed=lambda text: print(text, end="", file=sys.stderr), **choices)

@@ -1,0 +1,180 @@
+"""Where a stranger's code runs: a bare environment, limits, and bubblewrap where it is in use."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel_ladder.backends.c import host_compiler
+from kernel_ladder.backends.cuda.nvcc import cuda_tool
+from kernel_ladder.errors import InputError
+from kernel_ladder.files import content_key, scratch_folder
+from kernel_ladder.measure.machine import ProcessFamily
+from kernel_ladder.paths import KERNELS, PACKAGE
+from kernel_ladder.variant.spec import VariantSpec
+
+KEPT_NAMES: tuple[str, ...] = ("PATH", "LD_LIBRARY_PATH", "CC", "CXX", "CPATH", "LIBRARY_PATH", "LANG", "LC_ALL")
+KEPT_NAMES += ("PYTHONPATH", "PYTHONHOME")
+KEPT_PREFIXES = ("CUDA_", "NVCC_", "OCL_", "POCL_", "OMP_", "OPENBLAS_", "MKL_", "GOTO_", "XLA_")
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
+SYSTEM_SETTINGS = (
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/ld.so.conf",
+    "/etc/ld.so.conf.d",
+    "/etc/nvcc.profile",  # Debian's nvcc finds its own parts through it
+    "/etc/OpenCL",
+)
+# Ubuntu sets this from 24.04 on.
+APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+APPARMOR_REMEDY = (
+    "AppArmor blocks it until you run: sudo apt install apparmor-profiles && "
+    "sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && "
+    "sudo apparmor_parser /etc/apparmor.d/bwrap-userns-restrict"
+)
+DEVICES = ("nvidia*", "dri", "kfd", "dxg")
+
+
+MAX_PROCESSES, MAX_WRITTEN_BYTES = 64, 500e6
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    scratch: Path  # for its workers' folders
+    hidden: Sequence[Path] | None  # what bubblewrap must not show; None for no bubblewrap
+    time_s: float  # for one case. Only the time that the parent waits for the worker counts.
+    memory_mb: float
+    ban: object = False  # for the key: what `why_banned` goes by
+    why_banned: Callable[[str], str] = lambda library: ""  # given the name of a shared library's file
+
+    @property
+    def rules(self) -> object:
+        return self.hidden is not None, self.time_s, self.memory_mb, self.ban
+
+    def cell_for(self, spec: VariantSpec) -> "Cell":
+        return Cell(self, spec.folder)
+
+
+class Cell:
+    """One worker's own folder, which is new, so that it can learn nothing of what an earlier worker saw."""
+
+    def __init__(self, sandbox: Sandbox, code: Path) -> None:
+        self.sandbox, self._code = sandbox, code
+        self._builds = sandbox.scratch / f"builds-{content_key(code)[:16]}"
+        self._builds.mkdir(parents=True, exist_ok=True)
+        self.folder = Path(tempfile.mkdtemp(prefix="cell-", dir=sandbox.scratch))
+        shutil.copytree(self._builds, self.folder / "builds")
+        self._own_libraries: set[str] = set()
+
+    def launcher(self) -> list[str]:
+        return sandbox_command(self._code, self.folder, self.sandbox.hidden or (), self.sandbox.hidden is not None)
+
+    def keep_builds(self) -> None:
+        """For later workers of the same code. Call it only before any of that code has run."""
+        shutil.copytree(self.folder / "builds", self._builds, dirs_exist_ok=True)
+
+    def note_own_libraries(self, family: ProcessFamily) -> None:
+        """NumPy brings a BLAS of its own, before the stranger's code runs."""
+        self._own_libraries = self._libraries(family)
+
+    def breach(self, family: ProcessFamily, with_libraries: bool = False) -> str:
+        if len(family.look()) > MAX_PROCESSES:
+            return f"started more than {MAX_PROCESSES} processes"
+        family.starved_s()  # A compiler's count goes with it.
+        if family.resident_bytes() > self.sandbox.memory_mb * 1e6:
+            return f"over the memory limit of {self.sandbox.memory_mb:g} MB"
+        if _folder_bytes(self.folder) > MAX_WRITTEN_BYTES:
+            return f"wrote more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
+        loaded = sorted(self._libraries(family) - self._own_libraries) if with_libraries else ()
+        return next(filter(None, map(self.sandbox.why_banned, loaded)), "")
+
+    def _libraries(self, family: ProcessFamily) -> set[str]:
+        names: set[str] = set()
+        for process in family.look() if self.sandbox.ban else ():
+            with suppress(OSError):
+                mapped = Path(f"/proc/{process.pid}/maps").read_text(errors="replace")
+                names.update(line.rpartition("/")[2] for line in mapped.splitlines())
+        return names
+
+
+def bubblewrap_works() -> bool:
+    """False where it is not installed. Where it is but cannot start, nobody should believe that it protects them."""
+    if shutil.which("bwrap") is None:
+        return False
+    with scratch_folder() as scratch:
+        command = [*sandbox_command(scratch, scratch, [], sandboxed=True), sys.executable, "-c", ""]
+        tried = subprocess.run(command, capture_output=True, text=True)
+    if tried.returncode != 0:
+        is_blocked = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_bytes().strip() == b"1"
+        raise InputError(
+            f"bubblewrap is installed but cannot start ({tried.stderr.strip()}); "
+            f"{APPARMOR_REMEDY if is_blocked else 'allow user namespaces'}; or pass --no-sandbox to grade without it"
+        )
+    return True
+
+
+def sandbox_command(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
+    """In the sandbox `code` can be read, `scratch` written, and nothing of `hidden`, even in a system folder."""
+    dropped = [name for name in os.environ if name not in KEPT_NAMES and not name.startswith(KEPT_PREFIXES)]
+    # Dropped before bubblewrap starts, because the sandbox can read the environment of its first process.
+    command = ["env", *(f"--unset={name}" for name in dropped), f"--chdir={scratch}"]
+    command += [f"{name}={scratch}" for name in ("HOME", "TMPDIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR")]
+    command += [f"PYTHONUSERBASE={site.getuserbase()}"]
+    if not sandboxed:
+        return command
+    command += [shutil.which("bwrap") or "bwrap", "--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]
+    command += ["--proc", "/proc", "--dev", "/dev"]
+    for device in (path for pattern in DEVICES for path in sorted(Path("/dev").glob(pattern))):
+        command += ["--dev-bind", str(device), str(device)]
+    visible = _software()
+    for path in visible:
+        command += ["--ro-bind", str(path), str(path)]
+    seen = _as_seen(hidden, visible)
+    masks = [str(path) for path in seen if path.is_dir()]
+    command += [word for path in seen if path.is_file() for word in ("--ro-bind", os.devnull, str(path))]
+    command += [word for mask in masks for word in ("--tmpfs", mask)]
+    command += ["--ro-bind", str(code), str(code), "--bind", str(scratch), str(scratch)]
+    command += ["--bind", str(scratch), "/dev/shm", "--chdir", str(scratch)]
+    return [*command, *(word for place in (*masks, "/dev", "/") for word in ("--remount-ro", place)), "--"]
+
+
+def _software() -> list[Path]:
+    """The system, Python with its packages, this project and the compilers; each once, and never a whole home."""
+    places: list[str | Path] = [*SYSTEM_FOLDERS, *SYSTEM_SETTINGS, PACKAGE, KERNELS]
+    places += [sys.prefix, sys.base_prefix, site.getusersitepackages()]
+    for name in ("PYTHONPATH", "LD_LIBRARY_PATH"):
+        places += os.environ.get(name, "").split(os.pathsep)
+    for tool in filter(None, (sys.executable, cuda_tool("nvcc"), shutil.which(host_compiler()[0]))):
+        places += [Path(tool).parent, Path(tool).parent.parent, Path(tool).resolve().parent.parent]
+    found: list[Path] = []
+    for path in sorted({Path(place) for place in places}):
+        is_covered = any(path.is_relative_to(other) for other in found)
+        if path.is_absolute() and path.exists() and not is_covered and not Path.home().is_relative_to(path):
+            found.append(path)
+    return found
+
+
+def _as_seen(paths: Sequence[Path], visible: Sequence[Path]) -> list[Path]:
+    """The places in the sandbox where `paths` would show, outermost only."""
+    seen = {
+        root / path.resolve().relative_to(root.resolve())
+        for path in paths
+        for root in visible
+        if path.resolve().is_relative_to(root.resolve()) and not PACKAGE.is_relative_to(path.resolve())
+    }
+    return [path for path in sorted(seen) if not any(other in path.parents for other in seen)]
+
+
+def _folder_bytes(folder: Path) -> int:
+    total = 0
+    for place, _, names in os.walk(folder):
+        for name in names:
+            with suppress(OSError):
+                total += Path(place, name).lstat().st_size
+    return total

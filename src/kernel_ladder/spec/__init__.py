@@ -1,1 +1,0 @@
-"""What a workload, a case, a precision and a variant are, and how they are found."""

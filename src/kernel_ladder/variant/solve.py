@@ -1,0 +1,276 @@
+"""From a variant's code to the class that the harness drives: its own `Host`, or one that calls its `solve`."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from kernel_ladder.arrays import Layout
+from kernel_ladder.backends.extras import require_extra
+from kernel_ladder.backends.signature import Parameter, holds
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.files import import_file
+from kernel_ladder.paths import KERNELS
+from kernel_ladder.problems import problem_format
+from kernel_ladder.variant import Variant
+from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.precision import PRECISIONS, is_floating, precision_of, storage_type
+
+ParameterRole = Literal["input", "output", "field"]
+OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX"}
+BACKEND_OF_PACKAGE = {"torch": "torch", "triton": "torch", "cupy": "cupy", "jax": "jax"}
+
+
+def parameter_roles(inputs: Any, outputs: Any, fields: Any) -> dict[str, tuple[ParameterRole, str]]:
+    """By parameter, its role and its name in the workload."""
+    roles: dict[str, tuple[ParameterRole, str]] = {name: ("input", name) for name in inputs}
+    roles |= {output_parameter(name, inputs): ("output", name) for name in outputs}
+    return roles | {name: ("field", name) for name in fields if name not in roles}
+
+
+class Solve(Variant):
+    @property
+    def roles(self) -> dict[str, tuple[ParameterRole, str]]:
+        return parameter_roles(self._input_layout, self._output_layout, vars(self.shape))
+
+    def own_type(self, role: ParameterRole, name: str) -> np.dtype:
+        return np.dtype((self._input_layout if role == "input" else self._output_layout)[name][1])
+
+    def declared_type(self, role: ParameterRole, name: str) -> np.dtype:
+        """The workload's own type, unless the variant declares another precision than the workload's."""
+        inputs, outputs = ([dtype for _, dtype in one.values()] for one in (self._input_layout, self._output_layout))
+        own, precision = self.own_type(role, name), self.device.spec.precision
+        is_usual = precision in (precision_of(*inputs), precision_of(*inputs, *outputs))
+        return own if is_usual else storage_type(precision, own)
+
+    def buffer(self, role: ParameterRole, name: str, dtype: np.dtype) -> Any:
+        return self.input(name, dtype=dtype) if role == "input" else self.output(name, dtype)
+
+    def unknown(self, parameter: str, place: str) -> VariantError:
+        close = get_close_matches(parameter.casefold(), self.roles, n=1)
+        offered = (
+            f"{kind}s: {', '.join(name for name, (role, _) in self.roles.items() if role == kind) or 'none'}"
+            for kind in ("input", "output", "field")
+        )
+        return VariantError(
+            f"{place}: solve's parameter {parameter!r} is none of the workload's names"
+            f"{f' (did you mean {close[0]!r}?)' if close else ''}; {'; '.join(offered)}"
+        )
+
+
+class CompiledSolve(Solve):
+    def setup(self) -> None:
+        solve = self.device.kernel("solve")
+        self._place, parameters = solve.signature.place, solve.signature.parameters
+        for parameter in parameters:
+            if parameter.name not in self.roles:
+                raise self.unknown(parameter.name or parameter.text, self._place)
+        for name, (role, _) in self.roles.items():
+            if role == "output" and name not in {parameter.name for parameter in parameters}:
+                raise VariantError(f"{self._place}: solve has no parameter for the output {name!r}")
+        arguments = [self._argument(parameter, *self.roles[parameter.name]) for parameter in parameters]
+        try:
+            self._call: Callable[[], None] = solve.bind(*arguments)
+        except VariantError as error:
+            raise VariantError(f"{self._place}: {error}") from None
+
+    def compute(self) -> None:
+        self._call()
+
+    def _argument(self, parameter: Parameter, role: ParameterRole, name: str) -> Any:
+        if role == "field":
+            return as_plain(getattr(self.shape, name))
+        own = self.own_type(role, name)
+        if parameter.pointer:
+            return self.buffer(role, name, self._element_type(parameter, role, name))
+        if role == "output" or self._input_layout[name][0]:
+            raise VariantError(f"{self._place}: `{parameter.text}` must be a pointer, as the {role} {name!r} is memory")
+        if parameter.dtype is None or not np.can_cast(own, parameter.dtype, "same_kind"):
+            raise VariantError(f"{self._place}: `{parameter.text}` cannot take the input {name!r}, which is {own}")
+        # A scalar by value changes with the inputs, so it is read at each call.
+        buffer = self.input(name)
+        return lambda: buffer.host.item()
+
+    def _element_type(self, parameter: Parameter, role: ParameterRole, name: str) -> np.dtype:
+        own = self.own_type(role, name)
+        offered = self.declared_type(role, name), own, storage_type(self.device.spec.precision, own)
+        for dtype in offered:
+            if holds(parameter, dtype):
+                return dtype
+        classes = (one.name for one in PRECISIONS.values() if one.dtype == str(parameter.dtype))
+        precision = next(classes, None) if is_floating(own) else None
+        remedy = f'; to have it as {parameter.dtype}, set precision = "{precision}" or pass --precision {precision}'
+        raise VariantError(
+            f"{self._place}: `{parameter.text}` cannot point to the {role} {name!r}, "
+            f"which is {' or '.join(dict.fromkeys(map(str, offered)))}{remedy if precision else ''}"
+        )
+
+
+def python_host(solve: Callable[..., Any]) -> type[Variant]:
+    return type("Host", (PythonSolve,), {"solve": staticmethod(solve)})
+
+
+class PythonSolve(Solve):
+    solve: Callable[..., Any]
+
+    def setup(self) -> None:
+        backend = self.device.spec.backend
+        self._arrays = self.device.library
+        self._packages = _packages_used(self.solve)
+        if "triton" in self._packages and backend != "numpy" and self.device.kind != "gpu":
+            raise Unsupported("Triton needs a GPU; run on a machine where nvidia-smi lists one", "no_gpu")
+        if backend.startswith("jax"):
+            layouts = (*self._input_layout.values(), *self._output_layout.values())
+            if self.device.spec.precision == "fp64" or any(np.dtype(dtype).itemsize == 8 for _, dtype in layouts):
+                sys.modules["jax"].config.update("jax_enable_x64", True)
+        self._positional, self._named = self._parameters()
+        asked = {parameter: self.roles[parameter] for parameter in (*self._positional, *self._named)}
+        self._filled = [name for role, name in asked.values() if role == "output"]
+        if self._filled and not self._arrays.mutable:
+            raise VariantError(f"{self._place}: JAX's arrays cannot be filled; return {self._filled[0]!r} instead")
+        for name in self._output_layout:
+            self.output(name, self.declared_type("output", name))
+        for role, name in asked.values():
+            if role == "input":
+                self.input(name, dtype=self.declared_type(role, name))
+        self._asked, self._arguments = asked, self._look_up(asked)
+
+    def compute(self) -> None:
+        arguments = self._arguments if self._arrays.mutable else self._look_up(self._asked)
+        positional = [arguments[name] for name in self._positional]
+        try:
+            returned = self.solve(*positional, **{name: arguments[name] for name in self._named})
+        except (TypeError, AttributeError, ValueError) as error:
+            if self._advice:
+                raise VariantError(f"{self._place}: {type(error).__name__}: {error}{self._advice}") from error
+            raise
+        if len(self._filled) < len(self.outputs):
+            for name, result in self._results(returned).items():
+                self._take(name, result)
+
+    def _parameters(self) -> tuple[list[str], list[str]]:
+        """Those to pass by position and by name. `*args` and `**kwargs` take the inputs that have no parameter."""
+        try:
+            parameters = list(inspect.signature(self.solve).parameters.values())
+        except ValueError:  # a built-in function
+            return list(self._input_layout), []
+        single = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        for one in single:
+            if one.name not in self.roles and one.default is one.empty:
+                raise self.unknown(one.name, self._place)
+        known = [one for one in single if one.name in self.roles]
+        rest = [name for name in self._input_layout if name not in {one.name for one in known}]
+        kinds = {one.kind for one in parameters}
+        if inspect.Parameter.VAR_POSITIONAL in kinds:
+            positional = [one.name for one in known if one.kind != one.KEYWORD_ONLY] + rest
+            return positional, [one.name for one in known if one.kind == one.KEYWORD_ONLY]
+        named = [one.name for one in known if one.kind != one.POSITIONAL_ONLY]
+        positional = [one.name for one in known if one.kind == one.POSITIONAL_ONLY]
+        return positional, named + rest if inspect.Parameter.VAR_KEYWORD in kinds else named
+
+    def _look_up(self, asked: Mapping[str, tuple[ParameterRole, str]]) -> dict[str, Any]:
+        buffers = {"input": self.inputs, "output": self.outputs}
+        return {
+            parameter: getattr(self.shape, name) if role == "field" else self._arrays.view(buffers[role][name])
+            for parameter, (role, name) in asked.items()
+        }
+
+    def _results(self, returned: Any) -> dict[str, Any]:
+        names = [name for name in self.outputs if name not in self._filled]
+        if isinstance(returned, Mapping):
+            if all(name in returned for name in names):
+                return {name: returned[name] for name in names}
+        elif isinstance(returned, tuple | list) and len(returned) == len(names):
+            return dict(zip(names, returned, strict=True))
+        elif returned is not None and len(names) == 1:
+            return {names[0]: returned}
+        given = f"the keys {', '.join(map(str, returned))}" if isinstance(returned, Mapping) else _kind(returned)
+        wanted = repr(names[0]) if len(names) == 1 else f"a dict or a tuple of {', '.join(names)}"
+        raise VariantError(f"{self._place}: solve returned {given}; return {wanted}, or fill parameters so named")
+
+    def _take(self, name: str, result: Any) -> None:
+        buffer, array = self.outputs[name], self._arrays.accept(result)
+        if array is None:
+            raise VariantError(
+                f"{self._place}: solve returned {_kind(result)} for {name!r}, "
+                f"not an array of {self._arrays.title}{self._advice}"
+            )
+        dtype, shape = self._arrays.dtype(array), tuple(array.shape)
+        if shape != buffer.shape or (dtype != buffer.dtype and _family(dtype) != _family(buffer.dtype)):
+            raise VariantError(
+                f"{self._place}: solve returned {dtype} {shape} for {name!r}, which is {buffer.dtype} {buffer.shape}"
+            )
+        if dtype != buffer.dtype:  # The check judges the values, so a conversion would only cost time.
+            self.device.buffers.remove(buffer)
+            buffer.free()
+            buffer = self.output(name, dtype)
+        self._arrays.adopt(buffer, self._arrays.own_copy(buffer, array))
+
+    @property
+    def _place(self) -> str:
+        code = getattr(inspect.unwrap(self.solve), "__code__", None)
+        return f"{Path(code.co_filename).name}, line {code.co_firstlineno}" if code else self.device.spec.name
+
+    @property
+    def _advice(self) -> str:
+        """For a `solve` that seems written for another library than it was given."""
+        wanted = sorted({BACKEND_OF_PACKAGE[name] for name in self._packages})
+        if not wanted or self.device.spec.backend != "numpy":
+            return ""
+        return f'; solve was given NumPy arrays: for others, pass --backend {wanted[0]} or set backend = "{wanted[0]}"'
+
+
+def _packages_used(solve: Callable[..., Any]) -> set[str]:
+    """The array libraries of the globals that `solve` names."""
+    function = inspect.unwrap(solve)
+    names = function.__code__.co_names if hasattr(function, "__code__") else ()
+    values = [function.__globals__.get(name) for name in names]
+    modules = {value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in values}
+    return {module.partition(".")[0] for module in modules} & BACKEND_OF_PACKAGE.keys()
+
+
+def _family(dtype: np.dtype) -> str:
+    return "real" if is_floating(dtype) else "whole" if dtype.kind in "biu" else dtype.kind
+
+
+def _kind(value: Any) -> str:
+    return "None" if value is None else f"a {type(value).__module__}.{type(value).__name__}".replace("builtins.", "")
+
+
+def load_host(spec: VariantSpec) -> type[Variant]:
+    """The variant's own `Host`, or one that calls its `solve`."""
+    if spec.function is not None:
+        return python_host(spec.function)
+    if spec.host_file is None:
+        return CompiledSolve
+    module = _import(spec.host_file, spec.folder)
+    if spec.problem and (problems := problem_format(spec.problem)):
+        return problems.host_for(module, spec.problem)  # type: ignore[no-any-return,unused-ignore]
+    host = getattr(module, "Host", None)
+    if isinstance(host, type) and issubclass(host, Variant):
+        return host
+    if callable(getattr(module, "solve", None)):
+        return python_host(module.solve)
+    raise VariantError(f"{spec.host_file.name} must define `class Host(Variant)` or a function `solve`")
+
+
+def _import(file: Path, folder: Path) -> ModuleType:
+    """A user's file may import modules from `folder`."""
+    sys.path += [] if file.is_relative_to(KERNELS) else [str(folder)]
+    try:
+        return import_file("variant_host", file)
+    except ModuleNotFoundError as error:
+        if error.name in OPTIONAL_PACKAGES:
+            require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name)
+        raise
+
+
+def output_parameter(name: str, inputs: Layout) -> str:
+    """What `solve` calls an output."""
+    return f"{name}_out" if name in inputs else name

@@ -1,0 +1,67 @@
+"""Getting ready before a turn, and the quick ways by which inputs reach a variant."""
+
+import socket
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support import SMALL_GEMM, make_case, quick_config, write_gemm_variant
+
+from kernel_ladder.arrays import PART_BYTES, copy_values
+from kernel_ladder.measure.channel import Channel
+from kernel_ladder.measure.engine import Engine
+from kernel_ladder.variant.finding import find_variant, read_variant
+from kernel_ladder.workload.oracle import Oracle
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The name of each case whose own inputs are made."""
+    names, original = [], Oracle._first_inputs
+
+    def noting(oracle):
+        names.extend([] if oracle._is_part else [oracle.case.name])
+        return original(oracle)
+
+    monkeypatch.setattr(Oracle, "_first_inputs", noting)
+    return names
+
+
+def test_a_run_finds_its_inputs_ready(tmp_path, made):
+    write_gemm_variant(tmp_path)
+    spec, config = read_variant(tmp_path, "gemm"), quick_config()
+    cases = [make_case("gemm", name, **SMALL_GEMM) for name in ("square", "ragged")]
+    with Engine(config) as engine:
+        engine.prefetch([spec], cases, threads=2)
+        assert sorted(made) == ["ragged", "square"]
+        [record] = engine.measure([spec], cases)
+    assert [result.status for result in record.results] == ["ok", "ok"]
+    assert len(made) == 2
+
+
+def test_nothing_is_made_for_a_case_over_its_budget_or_without_memory_to_spare(made, monkeypatch):
+    config = quick_config()
+    specs = [find_variant(config, "gemm", "cpu")]
+    with Engine(config) as engine:
+        engine.prefetch(specs, [make_case("gemm", "square", m=4096, n=4096, k=4096)])
+        monkeypatch.setattr("kernel_ladder.measure.engine.MEMORY_SHARE", 0)
+        engine.prefetch(specs, [make_case("gemm", "ragged", **SMALL_GEMM)])
+    assert made == []
+
+
+def test_an_array_is_received_into_the_room_that_it_is_given():
+    arrays, room = {"x": np.arange(6.0), "y": np.ones(2)}, np.zeros(6)
+    near, far = socket.socketpair()
+    with near, far:
+        Channel(near).send(b"", arrays)
+        _, received = Channel(far).receive(room=lambda message, name, shape, dtype: room if name == "x" else None)
+    assert received["x"] is room
+    assert all(np.array_equal(received[name], array) for name, array in arrays.items())
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("shape", [(0, 3), (1,), (7, PART_BYTES // 9)])
+def test_threads_convert_as_numpy_does(shape, dtype):
+    source, target = np.random.default_rng(0).random(shape, np.float32), np.empty(shape, dtype)
+    copy_values(target, source)
+    assert target.tobytes() == source.astype(dtype).tobytes()

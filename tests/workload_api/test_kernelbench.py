@@ -1,0 +1,153 @@
+"""Problems and solutions in KernelBench's form. All of these are our own."""
+
+import csv
+from dataclasses import dataclass
+
+import pytest
+from support import QUICK, quick_config, run_cli
+
+import kernel_ladder as kl
+from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.workload.cases import find_case
+from kernel_ladder.workload.oracle import Oracle
+
+torch = pytest.importorskip("torch")
+
+PROBLEM = """
+import torch
+import torch.nn as nn
+
+class Model(nn.Module):
+    def __init__(self, width, bias_shape):
+        super().__init__()
+        self.layer = nn.Linear(width, width)
+        self.norm = nn.BatchNorm1d(width)
+        self.drop = nn.Dropout(0.5)
+        self.shift = nn.Parameter(torch.randn(bias_shape))
+
+    def forward(self, x, rows, keep, gain):
+        x = self.layer(torch.relu(x))
+        return self.drop(self.norm(x)[rows] * keep * gain + self.shift)
+
+batch_size, width = 12, 2 * 32
+bias_shape = (width,)
+
+def get_inputs():
+    return [torch.rand(batch_size, width), torch.randint(batch_size, (9,)), torch.rand(9, 1) < 0.8, 1.5]
+
+def get_init_inputs():
+    return [width, bias_shape]
+"""
+ANSWER = "self.drop(self.norm(x)[rows] * keep * gain + self.shift)"
+
+
+def solution(old="", new=""):
+    assert old in PROBLEM
+    return PROBLEM.replace("class Model(", "class ModelNew(").replace(old, new).partition("batch_size, width =")[0]
+
+
+def task_of(tmp_path, text, **changes):
+    (tmp_path / "1_Layer.py").write_text(text)
+    return Oracle(find_case(quick_config(), tmp_path / "1_Layer.py").changed(changes), quick_config())
+
+
+def check(tmp_path, text):
+    (tmp_path / "1_Layer.py").write_text(PROBLEM)
+    (tmp_path / "mine.py").write_text(text)
+    kl.check(tmp_path / "1_Layer.py", tmp_path / "mine.py", config=QUICK)
+
+
+def test_a_solution_that_is_more_accurate_than_fp32_passes(tmp_path):
+    exact = "x = (torch.relu(x).double() @ self.layer.weight.double().T + self.layer.bias).float()"
+    check(tmp_path, solution("x = self.layer(torch.relu(x))", exact))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("torch.relu(x)", "x", "incorrect: .* on a second set of inputs"),
+        ("torch.relu(x)", "(torch.relu(x).view(torch.int32) & ~0x1FFF).view(torch.float32)", "lower precision"),
+        ("self.layer = ", "torch.rand(1); self.layer = ", "failed: its parameters differ .* shift"),
+    ],
+)
+def test_a_solution_is_told_what_is_wrong(tmp_path, old, new, message):
+    with pytest.raises(AssertionError, match=message.replace(" on a", ".on a")):
+        check(tmp_path, solution(old, new))
+
+
+def test_a_changed_size_reaches_those_that_follow_from_it(tmp_path):
+    oracle = task_of(tmp_path, PROBLEM, width="5")
+    assert oracle.shape == {
+        "batch_size": 12,
+        "width": 5,
+        "forward": {"x": None, "rows": None, "keep": None, "gain": 1.5},
+    }
+    assert [array.dtype.name for array in oracle.inputs(0).values()] == ["float32", "int64", "bool"]
+    assert (oracle.expected(0)["output"].shape, oracle.expected(0)["output"].dtype) == ((9, 5), "float64")
+
+
+def test_inputs_stay_unsigned_where_the_problem_needs_that(tmp_path):
+    assert task_of(tmp_path, PROBLEM).inputs(1)["x"].min() < 0
+    assert task_of(tmp_path, PROBLEM.replace("torch.relu", "torch.sqrt")).inputs(1)["x"].min() >= 0
+
+
+@pytest.mark.parametrize(
+    ("answer", "changes", "message"),
+    [
+        ("x - x.max(1, keepdim=True)[0].expand_as(x) * 0 - x", {}, "its answer is all zeros"),
+        ("x + torch.randn_like(x)", {}, "draws random numbers"),
+        (ANSWER, {"batch_size": 10**10}, r"the case needs .* GB"),
+    ],
+)
+def test_a_problem_that_cannot_judge_or_does_not_fit_is_refused(tmp_path, answer, changes, message):
+    with pytest.raises(kl.InputError, match=message):
+        task_of(tmp_path, PROBLEM.replace(ANSWER, answer), **changes).self_test("fp32")
+
+
+@pytest.fixture
+def folders(tmp_path):
+    files = {
+        "level1/1_Layer.py": PROBLEM,
+        "level1/2_Zeros.py": PROBLEM.replace(ANSWER, "0 * x"),
+        "level1/3_Again.py": PROBLEM,
+        "run/level_1_problem_1_sample_0_kernel.py": solution(),
+        "run/2_Zeros.py": solution(ANSWER, "0 * x"),
+        "run/3_Again.py": solution("import torch\n", "import torch, ctypes; ctypes.string_at(0)\n"),
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    return tmp_path
+
+
+def test_solutions_find_their_problems_and_each_problem_has_its_peers(folders):
+    config = quick_config(kernel_dirs=[folders / "level1", folders / "run"])
+    for problem in ("1_layer", "2_zeros", "3_again"):
+        assert [spec.name for spec in list_variants(config, problem)] == ["run", "eager", "compiled"]
+
+
+def test_folders_go_through_the_pipeline_and_one_bad_file_stops_no_other(folders):
+    settings = [f"{key}={value}" for key, value in QUICK.items()]
+    done = run_cli("run", "--config", "kernel_dirs=level1,run", "variants=run,eager", *settings, cwd=folders)
+    with (folders / "results/summary.csv").open(encoding="utf-8-sig") as file:
+        found = {(row["workload"], row["variant"]): row["status"] for row in csv.DictReader(file)}
+    statuses = [found[problem, "run"] for problem in ("1_layer", "2_zeros", "3_again")]
+    assert (done.returncode, statuses, found["3_again", "eager"]) == (1, ["ok", "skipped", "failed"], "ok"), done.stderr
+
+
+@dataclass(frozen=True)
+class Gelu(kl.Workload):
+    count: int = 3000
+
+    reference_backend = "torch"
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=self.count).astype("float32")}
+
+    def reference(self, x):
+        return torch.nn.functional.gelu(x)
+
+
+def test_any_workload_may_have_its_reference_in_pytorch():
+    result = kl.bench(Gelu(), lambda x: x * (1 + torch.erf(x / 2**0.5)) / 2, backend="torch", config=QUICK)
+    assert (result.status, result.peer.backend) == ("ok", "torch"), result
