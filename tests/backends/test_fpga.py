@@ -17,8 +17,8 @@ SAVE_BINARY = """
 import sys
 from pathlib import Path
 from kernel_ladder.backends import fpga
-from kernel_ladder.spec.variants import read_variant
-from kernel_ladder.spec.config import load_config
+from kernel_ladder.variant.finding import read_variant
+from kernel_ladder.config import load_config
 
 device = fpga.open_device(read_variant(Path(sys.argv[1])), load_config(), None)
 device.build()
