@@ -71,6 +71,12 @@ class NoResult(LadderError):
     def __init__(self, message: str = "", cause: Cause | None = None) -> None:
         super().__init__(message)
         self.cause = cause or self.cause
+        self.fault: dict[str, Any] = {}
+
+    def at(self, **facts: Any) -> Self:
+        """Add to the result's `fault`. What was found nearest to the fault is kept."""
+        self.fault = facts | self.fault
+        return self
 
     def reworded(self, message: str) -> Self:
         self.args = (message,)

@@ -35,6 +35,8 @@ def command(
     precision: options.PrecisionName = None,
     backend: options.BackendName = None,
     against: Annotated[str | None, typer.Option(metavar="VARIANT", help="Time a rival, interleaved with it.")] = None,
+    backward: Annotated[bool, typer.Option("--backward", help="Check and time the gradients too.")] = False,
+    eval_mode: Annotated[bool, typer.Option("--eval", help="Run a KernelBench model in eval mode.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the record and nothing else.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Write the result arrays.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Forget that an earlier run found it wrong.")] = False,
@@ -43,6 +45,7 @@ def command(
 ) -> None:
     """Check and time one variant on one case."""
     config = options.command_config(changes, configfile, workload)
+    settings = [*(settings or []), *["backward=true"] * backward, *["eval=true"] * eval_mode]
     cases = options.command_cases(config, workload, case_name, settings)
     ladder = cases[0].ladder
     spec = find_variant(config, ladder, variant, precision, backend)

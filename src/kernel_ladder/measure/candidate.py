@@ -64,7 +64,7 @@ class Candidate:
         self._facts: dict[str, Any] = {}
         self._defines: Mapping[str, Any] | None = None  # of the worker's build
         self._start_error: NoResult | None = None
-        self._small_shapes: dict[str, float | str] = {}
+        self._small_shapes: dict[str, Any] = {}
         self._reads: Reads = {}
 
     @property
@@ -108,13 +108,12 @@ class Candidate:
             worker, oracle = self._start(spec, case)
             result.sizes, result.data_sha256 = oracle.shape, oracle.data_sha256
             self._require_fit(spec, oracle)
-            result.flags = list(oracle.self_test(spec.precision))
-            result.error, result.declined = check_small_shapes(worker, oracle, self._small_shapes)
+            check_small_shapes(worker, oracle, result, self._small_shapes)
             checker = Checker(worker, oracle) if self._policy.timed else check_once(worker, oracle)
             result.memory_bytes = checker.memory_bytes
             if self._policy.timed:
                 return Sampler(checker, self._config, self.device.kind, self._facts)
-            result.error = max(result.error, checker.error)
+            result.error = max(result.error or 0, checker.error)
         except NoResult as error:
             self._give_up(error)
         except InputError as error:
@@ -219,6 +218,9 @@ class Candidate:
             status, reason = "failed", f"require_gpu is set, but {error}"
         self._result = Result(begun.case, begun.parameters, status, reason, begun.sweep, cause=error.cause)
         self._result.sizes, self._result.unit, self._result.precision = begun.sizes, begun.unit, begun.precision
+        self._result.checks = begun.checks
+        if status != "skipped":
+            self._result.fault = {"kind": error.cause, "sizes": begun.sizes, "inputs": "plain"} | error.fault
 
 
 def over_budget(spec: VariantSpec, oracle: Oracle, config: Config, threads: int | None = None) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.executor import Executor, SetUp
+from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.workload.oracle import Oracle
 
@@ -206,11 +207,12 @@ def check_once(worker: Worker, oracle: Oracle) -> Checker:
     return checker
 
 
-def check_small_shapes(worker: Worker, oracle: Oracle, known: dict[str, float | str]) -> tuple[float, list[str]]:
-    """Check the oracle's check shapes. Returns the largest error, and the shapes that the variant declined.
+def check_small_shapes(worker: Worker, oracle: Oracle, result: Result, known: dict[str, float | str]) -> None:
+    """Check the oracle's check shapes. `result` gets the largest error, and the shapes that the variant declined.
 
     Cases often share check shapes, so `known` keeps each one's error, or the reason for declining it.
     """
+    result.flags = list(oracle.self_test(worker.spec.precision))
     outcomes = []
     for part in oracle.check_shapes(worker.spec.precision):
         try:
@@ -226,4 +228,6 @@ def check_small_shapes(worker: Worker, oracle: Oracle, known: dict[str, float | 
             raise error.reworded(f"{error} [on {part.describe()}]") from None
         outcomes.append(known[part.key])
     errors = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-    return max(errors, default=0.0), [outcome for outcome in outcomes if isinstance(outcome, str)]
+    result.error = max(errors, default=0.0)
+    result.declined = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    result.checks["shapes"] = "ran" if errors else "the workload has no check shape that the variant takes"

@@ -62,6 +62,8 @@ class Result:
     memory_bytes: int | None = None  # of the variant's buffers
     timeline: list[dict[str, Any]] = field(default_factory=list)  # the copies and kernels of its end_to_end()
     cause: str = ""  # of any other status than `ok`: a key of `errors.CAUSES`
+    checks: dict[str, str] = field(default_factory=dict)  # each check's name to "ran", or to why it did not
+    fault: dict[str, Any] | None = None  # of a wrong or failed result: its kind, and where it showed
 
     @property
     def with_transfers(self) -> Timing | None:
@@ -103,7 +105,7 @@ class Record:
         """As JSON holds it. Outside the sources, paths are relative to the working folder or the home folder."""
         body = asdict(self)
         for result in body["results"]:
-            result |= {key: _spelt(result[key]) for key in ("parameters", "sizes", "sweep")}
+            result |= {key: _spelt(result[key]) for key in ("parameters", "sizes", "sweep", "fault")}
             for score in (result["score"], *result["curve"]):
                 for name in [name for name, value in score.items() if not math.isfinite(value)]:
                     del score[name]
