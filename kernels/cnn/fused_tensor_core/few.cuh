@@ -80,8 +80,8 @@ __device__ void first_and_hidden(Shared& shared, const Weights& weights, const P
                       {total(0, i), total(0, i + 2), total(1, i), total(1, i + 2)}, shared.sums_landed);
 }
 
-// `logits` is null in a spare block.
-__device__ void second_and_output(Shared& shared, const Weights& weights, float* logits, int rank) {
+// `logits` is null in a spare block. Returns whether this thread has a trusted logit: see repair.cuh.
+__device__ bool second_and_output(Shared& shared, const Weights& weights, float* logits, int rank) {
     const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     SecondConvolution<1, WEIGHTS_AHEAD> second(weights);
     ptx::barrier_cluster_arrive_relaxed();
@@ -102,6 +102,7 @@ __device__ void second_and_output(Shared& shared, const Weights& weights, float*
     for (int i = 0; i < 4 * OWN; i++)
         fc2[i / 4][i % 4] = weights.fc2[min(warp + i / 4 * 4, CLASSES - 1)][lane / 8 * 32 + lane % 8 + i % 4 * 8];
     const int label = warp + 4 * min(lane, OWN), exponent = weights.exponents[label];
+    const float least_trusted = weights.least_trusted[label];
     ptx::mbarrier_wait(shared.sums_landed, 0);
     float hidden[4] = {}, own = 0;
 #pragma unroll
@@ -119,6 +120,7 @@ __device__ void second_and_output(Shared& shared, const Weights& weights, float*
         if (lane == i) own = sum;
     }
     if (logits && label < CLASSES) logits[label] = logit(own, exponent, shared.exponent);
+    return label < CLASSES && fabsf(own) >= least_trusted;
 }
 
 }  // namespace few

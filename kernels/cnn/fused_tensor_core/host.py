@@ -12,7 +12,7 @@ THREADS = 256
 GROUP, BLOCK_IMAGES, CLUSTER = 4, 80, 8
 FEATURE_STAGES_BYTES = 4 * 4 * BLOCK_IMAGES * 128
 CONVOLUTION_BYTES = 2 * 32 * 64 + 2 * (GROUP * 12 * 12 * 32 * 2 + 28 * 68 * 4)  # for each part
-OTHER_BYTES = 4 * BLOCK_IMAGES + 64
+IMAGE_BYTES, BARRIER_BYTES = 4 * BLOCK_IMAGES, 64  # the first for each part
 
 
 class Host(Base):
@@ -36,5 +36,5 @@ class Host(Base):
         blocks = round_up(ceil_div(count, BLOCK_IMAGES), sms)
         share = round_up(ceil_div(count, blocks), GROUP)
         arguments = images, self.weights, self.features.at(first * self.parts * FEATURES), logits, count, share
-        shared = OTHER_BYTES + max(FEATURE_STAGES_BYTES, self.parts * CONVOLUTION_BYTES)
+        shared = max(FEATURE_STAGES_BYTES, self.parts * CONVOLUTION_BYTES) + self.parts * IMAGE_BYTES + BARRIER_BYTES
         return [kernel("infer_many").bind(ceil_div(count, share), THREADS, *arguments, shared=shared)]

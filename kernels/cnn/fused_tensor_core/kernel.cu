@@ -4,8 +4,10 @@
 // convolutions.cuh  both convolutions as MMAs by wgmma, with no patch copied for the second
 // many.cuh          a block keeps its tensor cores busy with up to 80 images
 // few.cuh           a block has one image, and a cluster shares the hidden layer's weights
+// repair.cuh        plain fp32, for the rare image that is out of the split values' range
 #include "few.cuh"
 #include "many.cuh"
+#include "repair.cuh"
 
 // A block takes `share` images, at most BLOCK_IMAGES.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
@@ -20,6 +22,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
         many::dense_layers<24>(shared, *weights, features, logits, own);
     else
         many::dense_layers<many::BLOCK_IMAGES>(shared, *weights, features, logits, own);
+#if PARTS == 2
+    __syncthreads();
+    if (__syncthreads_and(threadIdx.x >= own || shared.trusted[threadIdx.x])) return;
+#pragma unroll 1
+    for (int image = 0; image < own; image++)
+        if (!shared.trusted[image])
+            repair(shared, weights, images + (first + image) * PIXELS, logits + image * CLASSES);
+#endif
 }
 
 // The spare blocks of the last cluster repeat the last image.
@@ -27,8 +37,13 @@ extern "C" __global__ void __cluster_dims__(few::CLUSTER) __launch_bounds__(THRE
     infer_few(const Pixel* images, const Weights* weights, float* logits, int count) {
     __shared__ __align__(128) few::Shared shared;
     const int image = blockIdx.x, rank = blockIdx.x % few::CLUSTER;
+    [[maybe_unused]] bool trusted = false;
     if (__shfl_sync(~0u, threadIdx.x / WARPGROUP, 0) == 1)
         few::first_and_hidden(shared, *weights, images + min(image, count - 1) * PIXELS, rank);
     else
-        few::second_and_output(shared, *weights, image < count ? logits + image * CLASSES : nullptr, rank);
+        trusted = few::second_and_output(shared, *weights, image < count ? logits + image * CLASSES : nullptr, rank);
+#if PARTS == 2
+    if (!__syncthreads_or(trusted) && image < count)
+        repair(shared, weights, images + image * PIXELS, logits + image * CLASSES);
+#endif
 }

@@ -36,7 +36,8 @@ struct Weights {
     FirstFilters conv1;
     Fragment conv2[PARTS * TAPS * MAPS1 / 16][TAPS][WARPGROUP];  // [part from the lowest, dy, 16 channels][dx]
     float fc2[CLASSES][HIDDEN];
-    int32_t exponents[32];  // a class's logits come out too large by this power of two
+    int32_t exponents[16];    // a class's logits come out too large by this power of two
+    float least_trusted[16];  // logit of a class, before that power is taken off: see repair.cuh
     Fragment fc1[FEATURES / 16][PARTS][THREADS];
 };
 

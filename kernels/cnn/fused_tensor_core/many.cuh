@@ -31,6 +31,9 @@ struct Shared {
     };
     int exponents[BLOCK_IMAGES];
     Pipeline<FEATURE_STAGES> pipeline;
+#if PARTS == 2
+    int trusted[BLOCK_IMAGES];  // how many of an image's logits are: see repair.cuh
+#endif
 };
 
 __device__ void convolutions(Shared& shared, const Weights& weights, const Pixel* images, uint4* features, int count) {
@@ -41,8 +44,11 @@ __device__ void convolutions(Shared& shared, const Weights& weights, const Pixel
     ImageInFlight next;  // A spare warp repeats the last image.
     const auto load_group = [&](int first) { next.load(images + min(first + warp, count - 1) * PIXELS, lane); };
     const auto store_group = [&](int first) {
-        const int exponent = next.store(workspace, warp, lane);
-        if (PARTS == 2 && lane == 0 && first + warp < count) shared.exponents[first + warp] = exponent;
+        [[maybe_unused]] const int exponent = next.store(workspace, warp, lane);
+#if PARTS == 2
+        if (lane == 0 && first + warp < count)
+            shared.exponents[first + warp] = exponent, shared.trusted[first + warp] = 0;
+#endif
     };
     load_group(GROUP * warpgroup);
     copy_filters(shared.convolutions.filters, weights.conv1, threadIdx.x, THREADS);
@@ -146,6 +152,11 @@ __device__ void output_layer(Shared& shared, const Weights& weights, float* logi
     const int image = threadIdx.x / IMAGE_THREADS, first = threadIdx.x % IMAGE_THREADS * OWN;
     if (image >= count) return;
     float acc[OWN] = {};
+#if PARTS == 2
+    float least_trusted[OWN];
+#pragma unroll
+    for (int i = 0; i < OWN; i++) least_trusted[i] = weights.least_trusted[first + i];
+#endif
 #pragma unroll 8
     for (int k = 0; k < HIDDEN; k += 4) {
         const float4 hidden = reinterpret_cast<const float4&>(shared.last.hidden[image][k]);
@@ -158,6 +169,12 @@ __device__ void output_layer(Shared& shared, const Weights& weights, float* logi
 #pragma unroll
     for (int i = 0; i < OWN; i++)
         logits[image * CLASSES + first + i] = logit(acc[i], weights.exponents[first + i], shared.exponents[image]);
+#if PARTS == 2
+    int trusted = 0;
+#pragma unroll
+    for (int i = 0; i < OWN; i++) trusted += fabsf(acc[i]) >= least_trusted[i];
+    atomicAdd(&shared.trusted[image], trusted);
+#endif
 }
 
 template <int IMAGES>

@@ -1,4 +1,6 @@
-"""The bytes of `Weights` in layout.cuh."""
+"""The bytes of `Weights` in layout.cuh, and for `fused_split` then those of `PlainWeights` in repair.cuh."""
+
+import math
 
 import numpy as np
 
@@ -7,19 +9,25 @@ from kernel_ladder.variant import Arrays
 from ..layers import CLASSES, FEATURES, HIDDEN, WEIGHTS
 
 TOP = 15  # Split operands stay below this power of two, which is near the top of fp16's range.
-EXPONENTS = 32
+PADDED_CLASSES = 16
+ROUNDING, FLOOR = 2.0**-22, 2.0**-25  # A split value is off by up to this share of itself, or by this much if more.
+TRUSTED_BITS = 16  # An image's largest logit must be so far above the most that FLOOR can have cost any of them.
+# Each layer as (position, input, output).
+LAYER_SHAPES = {"conv1": (25, 1, 32), "conv2": (25, 32, 64), "fc1": (16, 64, HIDDEN), "fc2": (1, HIDDEN, CLASSES)}
+PLAIN_WEIGHTS = sum(map(math.prod, LAYER_SHAPES.values()))
 
 
 def packed_bytes(parts: int) -> int:
-    return 2 * parts * (32 * 64 + 800 * 64 + FEATURES * HIDDEN) + 4 * (CLASSES * HIDDEN + EXPONENTS)
+    halves = parts * (32 * 64 + 800 * 64 + FEATURES * HIDDEN)
+    return 2 * halves + 4 * (CLASSES * HIDDEN + 2 * PADDED_CLASSES + PLAIN_WEIGHTS * (parts == 2))
 
 
 def pack_weights(constants: Arrays, parts: int) -> np.ndarray:
-    conv1, conv2, fc1, fc2 = (constants[name].astype(np.float64) for name in WEIGHTS)
-    layers = [conv1.reshape(25, 1, 32), conv2.reshape(25, 32, 64), fc1.reshape(16, 64, HIDDEN), fc2[None]]
-    exponents = np.zeros(EXPONENTS, np.int32)
+    layers = [constants[name].astype(np.float64).reshape(shape) for name, shape in LAYER_SHAPES.items()]
+    exponents, trusted = np.zeros(PADDED_CLASSES, np.int32), np.zeros(PADDED_CLASSES, np.float32)
     if parts == 2:
         exponents[:CLASSES] = rescale(layers)
+        trusted[:CLASSES] = least_trusted(layers, exponents[:CLASSES])
     else:
         # Each pool's 1/4 goes into the weights before it, which ReLU allows because 1/4 is positive.
         layers[0] /= 4
@@ -34,7 +42,9 @@ def pack_weights(constants: Arrays, parts: int) -> np.ndarray:
         np.stack(split(fragments(conv2), parts)[::-1]),
         fc2[0].T.astype(np.float32),
         exponents,
+        trusted,
         np.stack(split(fragments(fc1), parts), axis=1),
+        *(constants[name] for name in WEIGHTS if parts == 2),
     )
     return np.concatenate([array.ravel().view(np.uint8) for array in arrays])
 
@@ -55,6 +65,20 @@ def rescale(layers: list[np.ndarray]) -> np.ndarray:
         # An output with no weights is always zero, and must not crowd out the others in the next layer.
         gained = np.where(totals > 0, np.ldexp(1.0, exponents - TOP * pooled), np.inf)
     return exponents
+
+
+def least_trusted(layers: list[np.ndarray], exponents: np.ndarray) -> np.ndarray:
+    """For rescaled layers, the logit of each class from which an image needs no repair."""
+    lost = np.full(1, FLOOR)  # at most, by a value of each channel
+    for number, weights in enumerate(layers):
+        lost = (lost @ np.abs(weights)).sum(axis=0)
+        if number < 3:  # The last layer's weights stay in fp32. The others meet values of up to 2¹⁵.
+            high, low = split(weights, 2)
+            lost += 2**TOP * np.maximum(np.abs(weights - high - low) - ROUNDING * np.abs(weights), 0).sum(axis=(0, 1))
+        if number < 2:
+            lost = lost / 2**TOP + FLOOR
+    least = np.ldexp(np.ldexp(lost, -exponents).max(), exponents + TRUSTED_BITS)
+    return np.minimum(least, np.finfo(np.float32).max)
 
 
 def split(values: np.ndarray, parts: int) -> list[np.ndarray]:
