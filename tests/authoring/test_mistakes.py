@@ -17,7 +17,7 @@ ON_THE_CPU = {
     "host": (("host.py", "self.shape.n", "self.shape.width"), r"AttributeError: .*width.* \(host\.py, line 7\)"),
 }
 ON_THE_GPU = {
-    "syntax": (("kernel.cu", "sum = 0;", "sum = zero;"), r"does not compile: kernel\.cu\(12\): error: .*zero"),
+    "syntax": (("kernel.cu", "sum = 0;", "sum = zero;"), r"does not compile: kernel\.cu\(20\): error: .*zero"),
     "edge": (("kernel.cu", "column >= n", "column >= n - 1"), rf"output\[0, 0, 34\] {VALUES}.*last column only"),
     "transposed": (
         ("kernel.cu", STORE, "c[(row / 67 * n + column) * 67 + row % 67] = sum;"),

@@ -24,7 +24,7 @@ def gemm(batch, m, n, k):
 
 
 def declined_by(spec):
-    if spec.name == "jax":  # XLA misses the tolerance there.
+    if spec.name == "jax":
         return lambda oracle: 1 in (oracle.workload.rows, oracle.workload.n)
     return lambda oracle: spec.name == "split_k" and (oracle.workload.rows > 64 or oracle.workload.n > 256)
 
@@ -38,11 +38,11 @@ def test_right_on_edges_and_random_shapes(spec):
 
 
 @pytest.mark.parametrize("spec", variants("gemm", "cuda"))
-def test_right_with_more_tiles_than_multiprocessors(spec):
+def test_right_with_more_tiles_than_sms(spec):
     # A persistent block then takes several tiles, and the last band of them is short. The others are split along k.
     shapes = (3, 1571, 2056, 200), (1, 40001, 99, 450), (2, 3, 7, 50001), (1, 1, 260, 9001), (3, 1, 4100, 700)
     shapes += (1, 1, 1001, 3000), (2, 2, 50257, 70), (1, 13, 3001, 1001)  # a ragged b that few rows read as it lies
-    # Large operands. The last step of k is so short that its rows' scales differ, and scattered stores follow it.
+    # Large operands. The last k-tile is so short that its rows' scales differ, and scattered stores follow it.
     shapes += (1, 4309, 2051, 323), (1, 9001, 1283, 67)
     assert_correct(spec, [gemm(*sizes) for sizes in shapes], declines=declined_by(spec))
 

@@ -1,10 +1,12 @@
 """The persistent rungs' plans, which need no GPU."""
 
+import re
 from itertools import groupby
 
 import numpy as np
 import pytest
 from kernel_ladder.shipped.mlp.persistent.plan import MAX_OUTPUTS, Machine, Plan, cores
+from support import REPOSITORY
 
 # Compute capability, SMs and shared memory: a T4, an A100, an RTX 3060, an H100, and a slice of one.
 CARDS = ((7, 5), 40, 64), ((8, 0), 108, 163), ((8, 6), 28, 99), ((9, 0), 132, 227), ((9, 0), 16, 227)
@@ -34,6 +36,11 @@ def test_a_plan_fits_its_card_and_updates_every_weight_once(card, fp16):
                 top, left = job.first_row + tile // job.across * rows, tile % job.across * columns
                 updates[job.layer][top : min(top + rows, job.m), left : left + columns] += 1
         assert all((counts == 1).all() for counts in updates)
+
+
+def test_a_plan_sets_just_the_defines_of_the_example():
+    example = (REPOSITORY / "kernels/mlp/persistent/example_plan.cuh").read_text()
+    assert set(next(plans(CARDS[3], fp16=False)).defines()) == set(re.findall(r"#define (\w+)", example))
 
 
 def test_no_phase_reads_what_it_writes_or_loads_early_what_the_last_one_wrote():

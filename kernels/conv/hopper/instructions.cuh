@@ -4,8 +4,7 @@
 
 using Accumulators = uint32_t[MMA_N / 2];
 
-// Operands are numbered after the accumulators, whose count varies. So one statement names them, and the next uses the
-// names.
+// Operands are numbered after the accumulators, whose count varies. So one statement names them for the next.
 #define INTEGER_ACC(i, j, k, l) "+r"(acc[i]), "+r"(acc[j]), "+r"(acc[k]), "+r"(acc[l])
 #define MORE_INTEGER_ACC(i, j, k, l) , INTEGER_ACC(i, j, k, l)
 #define MMA_OF_N(N, FORM, DEPTH_AND_TYPES, REST)                                               \

@@ -52,8 +52,8 @@ __device__ void decode(const uint32_t* words, uint32_t first, uint32_t end, int 
     }
 }
 
-// A block takes one tap of one k-tile of a group, and a thread one filter. `offsets` must start as zeros. `packed`
-// holds:
+// A block takes one tap of one k-tile of a group, and a thread one filter. `offsets` must start as zeros.
+// `packed` holds:
 //     (groups, k_tiles, STEP)  where in the input the map in each place starts
 //     (blocks + 1)             each block's first entry
 //     the entries, of `bits` bits each

@@ -216,7 +216,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ ptx::TensorMap a, const __grid_constant__ ptx::TensorMap b,
          const __grid_constant__ ptx::TensorMap c_map, Element* c, float* partials, const __grid_constant__ Plan plan) {
     extern __shared__ __align__(1024) uint8_t memory[];
-    // Without the shuffle, every step would work this address out again from a special register, which is slow to read.
+    // Without the shuffle, every k-tile would get this address anew from a special register, which is slow to read.
     auto& shared = *static_cast<Shared*>(__cvta_shared_to_generic(__shfl_sync(~0u, ptx::shared_address(memory), 0)));
     const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     if (warp >= CONSUMERS / 32) {
