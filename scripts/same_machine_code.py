@@ -35,20 +35,13 @@ from scripts.stand_in import (
     Card,
     Device,
     Kernel,
+    Problem,
     Rung,
     attached,
     compile_all,
 )
 
 CARDS = {"t4": T4, "a100": A100, "h100": H100}
-
-
-class Problem(NamedTuple):
-    name: str
-    shape: dict[str, Any]
-    inputs: kl.Layout
-    outputs: kl.Layout
-    constants: kl.Arrays
 
 
 class Trace(NamedTuple):
@@ -60,11 +53,19 @@ class Trace(NamedTuple):
 
 @contextmanager
 def importing_from(root: Path) -> Iterator[None]:
+    """Within the block, `kernels` is the folder of that name under `root`."""
+
+    def set_aside() -> dict[str, Any]:
+        return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "kernels"}
+
+    before = set_aside()
     sys.path.insert(0, str(root))
-    yield
-    sys.path.pop(0)
-    for name in [name for name in sys.modules if name.partition(".")[0] == "kernels"]:
-        del sys.modules[name]
+    try:
+        yield
+    finally:
+        sys.path.remove(str(root))
+        set_aside()
+        sys.modules.update(before)
 
 
 def blank_dataset(workload: kl.Workload, name: str | None = None) -> SimpleNamespace:
@@ -74,7 +75,7 @@ def blank_dataset(workload: kl.Workload, name: str | None = None) -> SimpleNames
     return SimpleNamespace(train_x=pixels, train_y=labels, **tests, height=28, width=28, classes=10, sha256="")
 
 
-def problems(ladder: str, with_shapes: bool) -> Iterator[Problem]:
+def problems(ladder: str, with_shapes: bool) -> Iterator[tuple[str, Problem]]:
     module = import_module(f"kernels.{ladder}.workload")
     kind = getattr(module, ladder.title().replace("_", ""))
     blank = type(kind.__name__, (kind,), {"load_dataset": blank_dataset})
@@ -83,12 +84,12 @@ def problems(ladder: str, with_shapes: bool) -> Iterator[Problem]:
         inputs = workload.inputs(workload.rng(0))
         layout = {name: (np.shape(array), np.asarray(array).dtype.name) for name, array in inputs.items()}
         constants = {name: inputs[name] for name in workload.constants}
-        yield Problem(name, dict(workload.variant_shape()), layout, workload.output_layout(), constants)
+        yield name, Problem(workload.variant_shape(), layout, workload.output_layout(), constants)
 
 
 def trace(rung: Rung, card: Card, problem: Problem) -> Trace:
     device = Device(rung, card)
-    host = attached(device, problem.shape, problem.inputs, problem.outputs)
+    host = attached(device, problem)
     try:
         host.setup()
     except kl.Unsupported:
@@ -166,7 +167,7 @@ def main() -> int:
             parser.error(f"no CUDA rung for this card is among: {', '.join(options.rungs)}")
         with importing_from(REPOSITORY):
             ladders = {new[name].ladder for name in old.keys() & new.keys()}
-            cases = {ladder: list(problems(ladder, options.shapes)) for ladder in ladders}
+            cases = {ladder: dict(problems(ladder, options.shapes)) for ladder in ladders}
         for name in sorted(old | new):
             found = [f"it is {'new' if name in new else 'gone'}"]
             if name in old and name in new:
@@ -177,17 +178,17 @@ def main() -> int:
     return int(differing > 0)
 
 
-def compare(old: Rung, new: Rung, card: Card, cases: list[Problem]) -> list[str]:
+def compare(old: Rung, new: Rung, card: Card, cases: dict[str, Problem]) -> list[str]:
     """Each way in which they differ, with the cases that show it."""
     traces = []
     for rung in (old, new):
         with importing_from(rung.kernels.parent):
-            traces.append([trace(rung, card, problem) for problem in cases])
+            traces.append([trace(rung, card, problem) for problem in cases.values()])
     compile_all(build for side in traces for one in side for build in one.builds)
     found: dict[str, list[str]] = {}
-    for problem, before, after in zip(cases, *traces, strict=True):
+    for case, before, after in zip(cases, *traces, strict=True):
         for difference in differences(before, after):
-            found.setdefault(difference, []).append(problem.name)
+            found.setdefault(difference, []).append(case)
     return [f"{difference} on {', '.join(names)}" for difference, names in found.items()]
 
 

@@ -17,12 +17,12 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
-from kernel_ladder import Layout
+from kernel_ladder import Arrays, Layout
 from kernel_ladder.variant import round_up
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -237,8 +237,16 @@ class Device:
         return partial(self.note, "replay", len(self.log))
 
 
-def attached(device: Device, shape: Mapping[str, Any], inputs: Layout, outputs: Layout) -> Any:
+class Problem(NamedTuple):
+    shape: Mapping[str, Any]
+    inputs: Layout
+    outputs: Layout
+    constants: Arrays
+
+
+def attached(device: Device, problem: Problem) -> Any:
     """The rung's host on this device, before its `setup`."""
+    shape, inputs, outputs, _ = problem
 
     class Host(device.rung.host_class):
         def __init__(self) -> None:
