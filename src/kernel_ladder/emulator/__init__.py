@@ -1,0 +1,48 @@
+"""Runs CUDA on the CPU, from the compiler's PTX, and checks every access. See docs/emulator.md."""
+
+from kernel_ladder.emulator.builds import (
+    RUNTIME_FOLDER,
+    RUNTIME_SOURCE,
+    compile_command,
+    cudart_source,
+    program_command,
+    ptx_command,
+    refusal_in,
+)
+from kernel_ladder.emulator.cudart import embedded_ptx
+from kernel_ladder.emulator.device import CAPABILITY, MAX_SHARED, Allocation, Emulator, Kernel, Module
+from kernel_ladder.emulator.errors import CudaError, KernelStopped, Refusal
+from kernel_ladder.emulator.findings import Actor, Counts, Finding
+from kernel_ladder.emulator.program import Program
+from kernel_ladder.emulator.ptx import Line
+from kernel_ladder.emulator.streams import Event, Graph, Stream
+from kernel_ladder.emulator.translate import translate
+
+__all__ = [
+    "CAPABILITY",
+    "MAX_SHARED",
+    "RUNTIME_FOLDER",
+    "RUNTIME_SOURCE",
+    "Actor",
+    "Allocation",
+    "Counts",
+    "CudaError",
+    "Emulator",
+    "Event",
+    "Finding",
+    "Graph",
+    "Kernel",
+    "KernelStopped",
+    "Line",
+    "Module",
+    "Program",
+    "Refusal",
+    "Stream",
+    "compile_command",
+    "cudart_source",
+    "embedded_ptx",
+    "program_command",
+    "ptx_command",
+    "refusal_in",
+    "translate",
+]

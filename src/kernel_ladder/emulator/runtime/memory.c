@@ -1,0 +1,386 @@
+// Loads, stores, atomics and asynchronous copies, with their checks of bounds, alignment and unset bytes.
+#include "state.h"
+
+static inline Region* region_at(Device* device, u64 address) {
+    const u64 window = WINDOW_OF(address);
+    if (window < WINDOWS) return device->regions[window].address ? &device->regions[window] : 0;
+    for (u32 index = 0; index < device->mapped_count; ++index) {
+        Region* region = &device->regions[device->mapped[index]];
+        if (address - region->address < region->size) return region;
+    }
+    return 0;
+}
+
+// The variable or allocation that an address is in or near.
+typedef struct {
+    Region* region;
+    u64 number, start, length;  // `start` is within the region
+    u64 address, mask;          // of its first byte; and the bits of an address that count
+} Buffer;
+
+INLINE Buffer buffer_at(Warp* warp, Space space, u64 address) {
+    Launch* launch = warp->launch;
+    u64 window = 0, mask = space == SHARED ? 0xFFFFFFFF : ~(u64)0;
+    if (space == GENERIC && WINDOW_OF(address) - SHARED <= PARAM - SHARED) {
+        space = WINDOW_OF(address);
+        window = WINDOW_START(space);
+    }
+    if (space == LOCAL) return (Buffer){&warp->block->local, 0, 0, launch->kernel->local_bytes, window, mask};
+    if (space == SHARED) {
+        const u32 number = (u32)address >> SHARED_BITS;
+        if (number >= launch->kernel->shared_count) return (Buffer){.mask = mask};
+        const SharedVariable variable = launch->kernel->shared[number];
+        const u64 length = number ? variable.size : launch->operation->dynamic_shared;
+        window += SHARED_START(number) + variable.start;
+        return (Buffer){&warp->block->shared, number, variable.start, length, window, mask};
+    }
+    Region* region = space == PARAM ? &launch->parameters : region_at(launch->operation->device, address);
+    if (!region) return (Buffer){.mask = mask};
+    return (Buffer){region, region->window, 0, region->size, window + region->address, mask};
+}
+
+// Adds one lane to a request, or reports its address.
+static void locate_lane(Warp* warp, Request* request, u32 lane, Space space, u64 address, u32 alignment,
+                        Access access) {
+    const Buffer buffer = buffer_at(warp, space, address);
+    const s64 offset = (address & buffer.mask) - buffer.address;
+    const char* fault = !buffer.region                                         ? "invalid_address"
+                        : !buffer.region->bytes                                ? "freed"
+                        : offset < 0 || offset + request->size > buffer.length ? "out_of_bounds"
+                        : address & (alignment - 1)                            ? "misaligned"
+                                                                               : 0;
+    if (fault) {
+        Finding finding = finding_at(warp, lane, fault);
+        finding.access = ACCESS_NAMES[access];
+        finding.space = buffer.region ? SPACE_NAMES[buffer.region->space] : 0;
+        finding.buffer = buffer.number;
+        finding.offset = offset;
+        finding.size = request->size;
+        finding.length = buffer.length;
+        return report(warp->launch, finding);
+    }
+    const u64 frames_before = buffer.region->space == LOCAL ? 32 * warp->index + lane : 0;
+    request->lanes |= BIT(lane);
+    request->regions[lane] = buffer.region;
+    request->offsets[lane] = frames_before * buffer.length + buffer.start + offset;
+}
+
+// A request of one lane.
+static void locate_one(Warp* warp, Request* request, u32 lane, Space space, u64 address, u32 size, u32 alignment) {
+    request->only = 0;
+    request->lanes = 0;
+    request->size = size;
+    if (size) locate_lane(warp, request, lane, space, address, alignment, READ);
+}
+
+// Nearly always, every lane is rightly within the first lane's buffer, and all are checked at once.
+static void locate(Warp* warp, Request* request, u32 lanes, Space space, const u64* restrict addresses, u32 size,
+                   Access access) {
+    const Buffer buffer = buffer_at(warp, space, addresses[FIRST(lanes)]);
+    const bool is_local = buffer.region == &warp->block->local;
+    const u64 frame = is_local ? buffer.length : 0, start = buffer.start + 32 * warp->index * frame;
+    u64 bad = buffer.region && buffer.region->bytes && size <= buffer.length ? 0 : ALL_LANES;
+    for (u64 lane = 0; lane < 32; ++lane) {
+        const u64 offset = (addresses[lane] & buffer.mask) - buffer.address;
+        bad |= (u64)((offset > buffer.length - size) | ((addresses[lane] & (size - 1)) != 0)) << lane;
+        request->offsets[lane] = start + lane * frame + offset;
+    }
+    request->size = size;
+    request->only = bad & lanes ? 0 : buffer.region;
+    request->lanes = request->only ? lanes : 0;
+    u32 in_space[CONST + 1] = {0};
+    if (request->only) in_space[request->only->space] = lanes;
+    EACH(lane, request->only ? 0 : lanes) {
+        locate_lane(warp, request, lane, space, addresses[lane], size, access);
+        if (request->lanes & BIT(lane)) in_space[request->regions[lane]->space] |= BIT(lane);
+    }
+    const bool is_load = access == READ || access == ATOMIC_READ;
+    count_request(warp, addresses, space == CONST ? 0 : in_space[GLOBAL], in_space[SHARED], size, is_load);
+    const u32 pc = warp->at - warp->launch->kernel->code;
+    EACH(lane, is_load ? 0 : in_space[GLOBAL] | in_space[SHARED]) warp->last_store[lane] = pc;
+}
+
+static void addresses_of(Warp* warp, int index, u32 lanes, u64* restrict addresses) {
+    const u64 *bases = warp->rows[inputs_of(warp, warp->at)[index]], offset = warp->at->offset[index];
+    for (int lane = 0; lane < 32; ++lane) addresses[lane] = bases[lane] + offset;
+    EACH(lane, warp->has_taint ? lanes : 0) use(warp, input_taint(warp, index, lane));
+}
+
+// The request of an instruction whose first input is its address.
+static void locate_operand(Warp* warp, Request* request, u32 lanes, u32 size, Access access) {
+    u64 addresses[32];
+    addresses_of(warp, 0, lanes, addresses);
+    locate(warp, request, lanes, warp->at->space, addresses, size, access);
+}
+
+INLINE u64 read_bits(const u8* bytes, u32 size) {
+    return size == 4 ? *(u32*)bytes : size == 8 ? *(u64*)bytes : size == 2 ? *(u16*)bytes : *bytes;
+}
+
+INLINE void write_bits(u8* bytes, u32 size, u64 value) {
+    if (size == 4) *(u32*)bytes = value;
+    if (size == 8) *(u64*)bytes = value;
+    if (size == 2) *(u16*)bytes = value;
+    if (size == 1) *bytes = value;
+}
+
+static u8 taint_of_unset(Warp* warp, u32 lane, const Region* region, u64 offset, u32 size) {
+    const u8* state = region->state + offset;
+    if (memchr(state, SET, size)) return 0;  // a struct's padding, copied along with its neighbour
+    if (*state != UNSET) return *state;
+    Finding finding = finding_in(warp, lane, "unset", region, offset, size);
+    finding.access = ACCESS_NAMES[READ];
+    if (region->space == LOCAL) finding.offset %= warp->launch->kernel->local_bytes;
+    if (region->space != GLOBAL) return new_origin(warp->launch, finding);
+    report(warp->launch, finding);
+    return 0;
+}
+
+// One value of 1 to 8 bytes, `skip` bytes past a lane's address.
+static inline u64 read_value(Warp* warp, const Request* request, u32 lane, u32 skip, u32 size, u8* taint) {
+    *taint = 0;
+    if (!(request->lanes & BIT(lane))) return 0;
+    const Region* region = region_of(request, lane);
+    const u64 offset = request->offsets[lane] + skip;
+    if (region->state[offset] != SET) *taint = taint_of_unset(warp, lane, region, offset, size);
+    return read_bits(region->bytes + offset, size);
+}
+
+// Returns the lane's bit if that changed anything.
+static inline u32 write_value(Warp* warp, const Request* request, u32 lane, u32 skip, u32 size, u64 value, u8 taint) {
+    if (!(request->lanes & BIT(lane))) return 0;
+    const Region* region = region_of(request, lane);
+    u8 *bytes = region->bytes + request->offsets[lane] + skip, *state = region->state + request->offsets[lane] + skip;
+    const bool changes = read_bits(bytes, size) != (value & low_bits(8 * size)),
+               stays_in_block = region->space != GLOBAL;
+    if (!stays_in_block) use(warp, taint);
+    write_bits(bytes, size, value);
+    write_bits(state, size, 0x0101010101010101 * (taint && stays_in_block ? taint : SET));
+    return (u32)changes << lane;
+}
+
+// The common case of a load: one region, and no taint. Returns whether all that it read was set.
+static bool read_row(u64* restrict row, const Request* request, u32 skip, u32 size, bool is_signed) {
+    const u8 *bytes = request->only->bytes + skip, *state = request->only->state + skip;
+    u8 odd = 0;
+    EACH(lane, request->lanes) {
+        const u64 value = read_bits(bytes + request->offsets[lane], size);
+        row[lane] = is_signed ? (u64)sign_extend(value, 8 * size) : value;
+        odd |= state[request->offsets[lane]] ^ SET;
+    }
+    return !odd;
+}
+
+static void load(Warp* warp, u32 lanes) {
+    const Instruction* at = warp->at;
+    Request request;
+    locate_operand(warp, &request, lanes, at->size * at->outputs, at->access);
+    u32 atomically = 0;
+    EACH(lane, at->access == READ ? 0 : request.lanes) {
+        Region* region = region_of(&request, lane);
+        // In shared memory, volatile is mostly a way to go without __syncwarp. Only a tested load waits for a flag.
+        if (at->is_volatile && !at->is_tested && region->space == SHARED) continue;
+        acquire(warp, lane, region, request.offsets[lane]);
+        warp->polled = MAX(warp->polled, region->space);
+        atomically |= BIT(lane);
+    }
+    check_races(warp, &request, ~atomically, READ, 0, warp->launch->now);
+    check_races(warp, &request, atomically, ATOMIC_READ, 0, warp->launch->now);
+    for (u32 index = 0; index < at->outputs; ++index) {
+        u64* row = warp->rows[outputs_of(warp, at)[index]];
+        if (request.only && !warp->has_taint && read_row(row, &request, index * at->size, at->size, at->is_signed))
+            continue;
+        EACH(lane, lanes) {
+            u8 taint;
+            const u64 value = read_value(warp, &request, lane, index * at->size, at->size, &taint);
+            set_output(warp, index, lane, at->is_signed ? (u64)sign_extend(value, 8 * at->size) : value, taint);
+        }
+    }
+}
+
+static void release(Warp* warp, const Request* request, u32 lane, Knowledge own) {
+    const Knowledge to_block = join(warp->launch, warp->knows[FENCED_IN_BLOCK][lane], own);
+    const Knowledge to_device = join(warp->launch, warp->knows[FENCED_IN_DEVICE][lane], own);
+    publish(warp, region_of(request, lane), request->offsets[lane], to_block, warp->at->block_scope ? 0 : to_device);
+}
+
+static void store(Warp* warp, u32 lanes) {
+    const Instruction* at = warp->at;
+    const u32 count = at->inputs - 1;
+    Request request;
+    locate_operand(warp, &request, lanes, at->size * count, at->access);
+    u32 changed = 0;
+    for (u32 index = 0; index < count; ++index) {
+        const u64* row = warp->rows[inputs_of(warp, at)[1 + index]];
+        EACH(lane, request.lanes) {
+            const u8 taint = input_taint(warp, 1 + index, lane);
+            changed |= write_value(warp, &request, lane, index * at->size, at->size, row[lane], taint);
+        }
+    }
+    check_races(warp, &request, lanes, at->access, ~changed, warp->launch->now);
+    const Knowledge released = at->releases ? snapshot(warp, lanes) : 0;
+    EACH(lane, at->access == WRITE ? 0 : request.lanes) release(warp, &request, lane, released);
+}
+
+// Runs an instruction's arithmetic on one set of values.
+static u64 combine(const Instruction* at, u64 a, u64 b, u64 c) {
+    Row rows[4];
+    rows[1][0] = a;
+    rows[2][0] = b;
+    rows[3][0] = c;
+    at->compute(rows, (const Slot[]){0, 1, 2, 3});
+    return rows[0][0];
+}
+
+static void atomic(Warp* warp, u32 lanes) {
+    const Instruction* at = warp->at;
+    const u32 last = at->inputs - 1, now = warp->launch->now;
+    const Knowledge released = at->releases ? snapshot(warp, lanes) : 0;
+    Request request;
+    locate_operand(warp, &request, lanes, at->size, at->access);
+    EACH(lane, request.lanes) {
+        Region* region = region_of(&request, lane);
+        u8 old_taint = 0;
+        const bool needs_old = at->mode != EXCH || at->acquires;
+        const u64 old = needs_old ? read_value(warp, &request, lane, 0, at->size, &old_taint) : 0;
+        const u64 value = combine(at, old, input(warp, 1, lane), input(warp, last, lane));
+        const u8 taint = MAX(at->mode == EXCH ? 0 : old_taint, input_taint(warp, last, lane));
+        const bool changes = write_value(warp, &request, lane, 0, at->size, value, taint);
+        if (at->acquires && !changes) warp->polled = MAX(warp->polled, region->space);
+        if (at->acquires) acquire(warp, lane, region, request.offsets[lane]);
+        release(warp, &request, lane, released);
+        if (at->outputs) set_output(warp, 0, lane, old, old_taint);
+    }
+    check_races(warp, &request, lanes, at->access, 0, now);
+}
+
+// The bytes move at once, but the write stays unordered with everything until its thread waits for it.
+static void copy_async(Warp* warp, u32 lanes) {
+    const u32 size = warp->at->size;
+    u64 sources[32];
+    u32 reading = 0, changed = 0;
+    Request to, from;
+    locate_operand(warp, &to, lanes, size, WRITE);
+    addresses_of(warp, 1, lanes, sources);
+    if (warp->copy_count + 32 > warp->copy_room) {
+        warp->copy_room = 2 * warp->copy_room + 32;
+        warp->copies = allocated(warp->launch, realloc(warp->copies, warp->copy_room * sizeof(AsyncCopy)));
+    }
+    EACH(lane, to.lanes) {
+        const u32 wanted = MIN((u32)input(warp, 2, lane), size), piece = wanted % 4 ? 1 : 4;
+        locate_one(warp, &from, lane, GLOBAL, sources[lane], wanted, size);
+        check_races(warp, &from, lanes, READ, 0, warp->launch->now);
+        reading |= from.lanes;
+        for (u32 skip = 0; skip < size; skip += piece) {
+            u8 taint = 0;
+            const u64 value = skip < wanted ? read_value(warp, &from, lane, skip, piece, &taint) : 0;
+            changed |= write_value(warp, &to, lane, skip, piece, value, taint);
+        }
+        warp->copies[warp->copy_count++] = (AsyncCopy){lane, warp->committed[lane], to.offsets[lane], size};
+    }
+    check_races(warp, &to, lanes, WRITE, ~changed, IN_FLIGHT);
+    count_request(warp, sources, reading, 0, size, true);
+}
+
+// Completes all but each lane's `pending` newest groups. With -1, also the copies that are in no group yet.
+static void await_copies(Warp* warp, u32 lanes, s64 pending) {
+    const Region* shared = &warp->block->shared;
+    u32 kept = 0;
+    for (u32 index = 0; index < warp->copy_count; ++index) {
+        const AsyncCopy copy = warp->copies[index];
+        if (!(lanes & BIT(copy.lane)) || copy.group + pending >= warp->committed[copy.lane]) {
+            warp->copies[kept++] = copy;
+            continue;
+        }
+        Stamp* stamp = shared->current[WRITE]->cells[copy.offset >> shared->cell_bits];
+        for (const Stamp* end = stamp + 2 * (copy.size >> shared->cell_bits); stamp < end; ++stamp) {
+            const bool is_own = stamp->block == warp->block->number && stamp->thread == 32 * warp->index + copy.lane;
+            if (is_own && stamp->time == IN_FLIGHT) stamp->time = warp->launch->now;
+        }
+    }
+    warp->copy_count = kept;
+}
+
+typedef struct {
+    u64 pending : 31, expected : 31, is_unseen : 1, phase : 1;  // unseen until someone has waited for the last phase
+} Mbarrier;
+
+// Arrivals are published in the barrier's second word, and move to its first, where waiters look, as a phase ends.
+static void mbarrier(Warp* warp, u32 lanes) {
+    const Mode mode = warp->at->mode;
+    const bool tests = mode == TEST_WAIT || mode == TEST_PARITY;
+    if (mode == ARRIVE_COPIES || mode == ARRIVE_COPIES_NOINC) await_copies(warp, lanes, -1);
+    const Knowledge released = tests || mode == INIT ? 0 : snapshot(warp, lanes);
+    Request request;
+    locate_operand(warp, &request, lanes, 8, tests ? ATOMIC_READ : WRITE);
+    EACH(lane, request.lanes) {
+        Region* region = region_of(&request, lane);
+        const u64 argument = input(warp, 1, lane), offset = request.offsets[lane];
+        u8 taint = 0;
+        u64 result = mode == INIT ? 0 : read_value(warp, &request, lane, 0, 8, &taint);
+        Mbarrier state = BIT_CAST(u64, Mbarrier, result);
+        use(warp, taint);
+        if (mode == INIT) {
+            state.pending = state.expected = argument;
+        } else if (tests) {
+            result = state.phase != (mode == TEST_PARITY ? argument & 1 : argument >> 63);
+            if (result) acquire(warp, lane, region, offset);
+            if (result) state.is_unseen = false;
+            if (!result) warp->polled = MAX(warp->polled, SHARED);
+        } else {
+            if (state.is_unseen) report(warp->launch, finding_at(warp, lane, "missing_wait"));
+            publish(warp, region, offset + 4, released, 0);
+            if (mode == ARRIVE_DROP) state.expected -= argument;
+            if (mode != ARRIVE_COPIES && (state.pending -= argument) == 0) {
+                publish(warp, region, offset, published_at(warp, region, offset + 4).to_block, 0);
+                state = (Mbarrier){state.expected, state.expected, true, !state.phase};
+            }
+        }
+        const u32 changed = write_value(warp, &request, lane, 0, 8, BIT_CAST(Mbarrier, u64, state), 0);
+        check_races(warp, &request, BIT(lane), mode == INIT ? WRITE : ATOMIC_WRITE, ~changed, warp->launch->now);
+        if (warp->at->outputs) set_output(warp, 0, lane, result, 0);
+    }
+}
+
+static u64 peek(Warp* warp, u32 lane, u64 address, u32 size) {
+    Request request;
+    u8 taint;
+    locate_one(warp, &request, lane, GENERIC, address, size, size);
+    return read_value(warp, &request, lane, 0, size, &taint);
+}
+
+enum { MAX_TEXT = 4096 };
+
+static char* peek_text(Warp* warp, u32 lane, u64 address, char text[MAX_TEXT]) {
+    int length = 0;
+    while (length < MAX_TEXT - 1 && (text[length] = peek(warp, lane, address + length, 1))) ++length;
+    text[length] = 0;
+    return text;
+}
+
+// printf in a kernel. Its values lie in a buffer, each aligned to its own size.
+static void print(Warp* warp, u32 lane) {
+    char format[MAX_TEXT], part[MAX_TEXT], text[MAX_TEXT];
+    u64 next = input(warp, 1, lane);
+    for (const char* rest = peek_text(warp, lane, input(warp, 0, lane), format); *rest; ++rest) {
+        const int length = *rest == '%' ? 1 + strspn(rest + 1, "-+ #0123456789.hlz") : 0;
+        const char letter = rest[length];
+        if (!length || !letter || !strchr("cdiouxXpeEfFgGaAs", letter)) {
+            putchar(*rest);
+            rest += length == 1 && letter == '%';
+            continue;
+        }
+        snprintf(part, sizeof part, "%.*s", length + 1, rest);
+        rest += length;
+        const u32 size = strpbrk(part, "lzpeEfFgGaAs") ? 8 : 4;
+        next = (next + size - 1) / size * size + size;
+        const u64 value = peek(warp, lane, next - size, size);
+        if (letter == 's') {
+            printf(part, peek_text(warp, lane, value, text));
+        } else if (strchr("eEfFgGaA", letter)) {
+            printf(part, from_f64(value));
+        } else {
+            printf(part, value);
+        }
+    }
+}

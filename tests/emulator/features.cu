@@ -1,0 +1,104 @@
+// Right kernels that use one feature each.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <mma.h>
+
+#include <cstdio>
+
+using namespace nvcuda;
+
+// c = a * b + c, for one tile. Every matrix has a leading dimension of 32.
+template <typename In, typename Fragment, typename Out, int M, int N, int K, typename LayoutA, typename LayoutB>
+__device__ void multiply(const In* a, const In* b, Out* c, wmma::layout_t layout) {
+    wmma::fragment<wmma::matrix_a, M, N, K, Fragment, LayoutA> left;
+    wmma::fragment<wmma::matrix_b, M, N, K, Fragment, LayoutB> right;
+    wmma::fragment<wmma::accumulator, M, N, K, Out> sums;
+    wmma::load_matrix_sync(left, a, 32);
+    wmma::load_matrix_sync(right, b, 32);
+    wmma::load_matrix_sync(sums, c, 32, layout);
+    wmma::mma_sync(sums, left, right, sums);
+    wmma::store_matrix_sync(c, sums, 32, layout);
+}
+
+#define WMMA(name, In, Fragment, Out, M, N, K)                                                                \
+    extern "C" __global__ void wmma_##name##_##M##_##N##_##K##_row(const In* a, const In* b, Out* c) {        \
+        multiply<In, Fragment, Out, M, N, K, wmma::row_major, wmma::row_major>(a, b, c, wmma::mem_row_major); \
+    }                                                                                                         \
+    extern "C" __global__ void wmma_##name##_##M##_##N##_##K##_col(const In* a, const In* b, Out* c) {        \
+        multiply<In, Fragment, Out, M, N, K, wmma::col_major, wmma::col_major>(a, b, c, wmma::mem_col_major); \
+    }
+#define WMMA_SHAPES(name, In, Out) \
+    WMMA(name, In, In, Out, 16, 16, 16) WMMA(name, In, In, Out, 32, 8, 16) WMMA(name, In, In, Out, 8, 32, 16)
+WMMA_SHAPES(float16_float32, half, float)
+WMMA_SHAPES(float16_float16, half, half)
+WMMA_SHAPES(bfloat16_float32, nv_bfloat16, float)
+WMMA_SHAPES(int8_int32, signed char, int)
+WMMA(float32_float32, float, wmma::precision::tf32, float, 16, 16, 8)
+WMMA(float64_float64, double, double, double, 8, 8, 4)
+
+extern "C" __global__ void library_math(const double* x, double* out) {
+    const double value = x[threadIdx.x];
+    const float single = value;
+    const double results[] = {sin(1e9 * value), pow(value, 2.5), erf(value),   log(value),
+                              expf(single),     tanhf(single),   cosf(single), logf(single)};
+    for (int index = 0; index < 8; ++index) out[32 * index + threadIdx.x] = results[index];
+}
+
+struct Affine {
+    char shift;
+    double factors[3];
+};
+__constant__ int primes[4] = {2, 3, 5, 7};
+__device__ int offsets[2] = {100, 200};
+__device__ int* second_offset = &offsets[1];
+
+__device__ __noinline__ Affine doubled(Affine map, int which) {
+    map.factors[which] *= 2;
+    return map;
+}
+
+extern "C" __global__ void structs_and_variables(char bias, Affine map, double* out) {
+    const int t = threadIdx.x;
+    out[t] = doubled(map, t % 3).factors[t % 2] * primes[t % 4] + map.shift + bias + *second_offset;
+}
+
+// Lanes leave the loop at different turns, and must all be together again after it.
+extern "C" __global__ void collatz(int* out) {
+    int steps = 0;
+    for (unsigned value = threadIdx.x + 1; value != 1; ++steps) {
+        if (value % 2 == 0) {
+            value /= 2;
+            continue;
+        }
+        if (__builtin_expect(value > 1000, 0)) break;
+        value = 3 * value + 1;
+    }
+    out[threadIdx.x] = steps;
+    out[32 + threadIdx.x] = __activemask();
+}
+
+extern "C" __global__ void greet() {
+    printf("%s %d of %2u: %.2f %lld%%\n", "thread", threadIdx.x, blockDim.x, 0.5, 1LL << 40);
+}
+
+extern "C" __global__ void strided(const float* in, float* out, int stride) {
+    __shared__ float tile[32 * 33];
+    const float value = in[threadIdx.x * stride];  // global load
+    tile[threadIdx.x * stride] = value;            // shared store
+    __syncwarp();
+    for (int turn = 0; turn < threadIdx.x % stride; ++turn) atomicAdd(out, tile[0]);  // divergent loop
+}
+
+__device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+
+extern "C" __global__ void lacking(int* out, int which, cudaTextureObject_t texture) {
+    if (which == 1) asm volatile("wgmma.fence.sync.aligned;");
+    if (which == 2) *out = tex1Dfetch<int>(texture, 0);
+    if (which == 3) *out = fibonacci(which);
+    if (which == 4) *reinterpret_cast<void**>(out) = malloc(4);
+    if (which == 5) asm volatile("mov.u32 %0, %%clusterid.x;" : "=r"(*out));
+}
+
+extern "C" __global__ void __launch_bounds__(128) increment(const int* in, int* out) {
+    out[threadIdx.x] = in[threadIdx.x] + 1;
+}
