@@ -2,18 +2,13 @@
 
 import os
 import subprocess
+from functools import cache
 
-from kernel_ladder.errors import InputError
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.sandbox import bubblewrap_works
+from kernel_ladder.measure.sandbox import bubblewrap_absence
 from kernel_ladder.measure.statistics import Timing
 
-
-def sandbox_absence():
-    try:
-        return "" if bubblewrap_works() else "bubblewrap is not installed"
-    except InputError as error:
-        return str(error)
+sandbox_absence = cache(bubblewrap_absence)
 
 
 def as_ordinary_user():

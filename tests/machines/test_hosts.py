@@ -5,7 +5,6 @@ import os
 import pytest
 
 from kernel_ladder.backends import cpu
-from kernel_ladder.errors import InputError
 from kernel_ladder.measure import sandbox
 
 
@@ -35,8 +34,7 @@ def test_a_blocked_bubblewrap_gets_the_remedy_for_its_cause(tmp_path, monkeypatc
     put_program(tmp_path, monkeypatch, "bwrap", "echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1")
     (tmp_path / "switch").write_text(switch)
     monkeypatch.setattr(sandbox, "APPARMOR_SWITCH", tmp_path / "switch")
-    with pytest.raises(InputError, match=f"Permission denied.*{remedy}"):
-        sandbox.bubblewrap_works()
+    assert "Permission denied" in (absence := sandbox.bubblewrap_absence()) and remedy in absence
 
 
 def test_the_sandbox_shows_the_profile_of_debians_nvcc(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from kernel_ladder.grading.gradescope import write_results
 from kernel_ladder.grading.leaderboard import write_leaderboard
 from kernel_ladder.grading.marks import Sheet
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
-from kernel_ladder.measure.sandbox import bubblewrap_works
+from kernel_ladder.measure.sandbox import bubblewrap_absence
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.text import duration, first_few
 from kernel_ladder.variant.finding import list_variants
@@ -96,7 +96,10 @@ def command(
         submissions = (
             [Submission.at(folder)] if one else with_teams(find_submissions(folder, place, scratch), assignment.teams)
         )
-        sandboxed, numbers = not no_sandbox and bubblewrap_works(), count(1)
+        absence, numbers = "" if no_sandbox else bubblewrap_absence(), count(1)
+        if absence and not (one and folder.resolve() == assignment.rules.starter):
+            raise InputError(f"{absence}; or pass --no-sandbox, and submissions can do all that you can")
+        sandboxed = not (no_sandbox or absence)
         if not sandboxed:
             print("No sandbox: submissions can do all that you can. Bubblewrap confines them.", file=sys.stderr)
 

@@ -1,6 +1,8 @@
-"""Where a stranger's code runs: a bare environment, limits, and bubblewrap where it is in use."""
+"""Where a stranger's code runs: a bare environment, limits, and bubblewrap or another user's account."""
 
 import os
+import pwd
+import shlex
 import shutil
 import site
 import subprocess
@@ -52,10 +54,27 @@ class Sandbox:
     memory_mb: float
     ban: object = False  # for the key: what `why_banned` goes by
     why_banned: Callable[[str], str] = lambda library: ""  # given the name of a shared library's file
+    user: str | None = None  # In place of bubblewrap, root runs it as this user, to whom `hidden` must be closed.
 
     @property
     def rules(self) -> object:
         return self.hidden is not None, self.time_s, self.memory_mb, self.ban
+
+    def admit_user(self) -> None:
+        """Let `user` pass through `scratch`, and make sure of what else that user can and cannot do."""
+        assert self.user is not None
+        for folder in (self.scratch.parent, self.scratch):
+            folder.chmod(0o711)
+        prefix = _as_user(self.user)
+        tried = subprocess.run([*prefix, sys.executable, "-Pc", "import kernel_ladder"], capture_output=True, text=True)
+        if tried.returncode != 0:
+            cause = tried.stderr.strip().rpartition("\n")[2]
+            raise InputError(f"the user {self.user} cannot run this Python ({cause}); install it where all can read it")
+        places = [str(path) for path in self.hidden or () if path != self.scratch]
+        script = 'for place; do if [ -r "$place" -o -w "$place" -o -x "$place" ]; then echo "$place"; exit; fi; done'
+        tried = subprocess.run([*prefix, "sh", "-c", script, "sh", *places], capture_output=True, text=True, check=True)
+        if place := tried.stdout.strip():
+            raise InputError(f"the user {self.user} can open {place}; close it with: chmod go= {shlex.quote(place)}")
 
     def cell_for(self, spec: VariantSpec) -> "Cell":
         return Cell(self, spec.folder)
@@ -70,10 +89,14 @@ class Cell:
         self._builds.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix="cell-", dir=sandbox.scratch))
         shutil.copytree(self._builds, self.folder / "builds")
+        for path in (self.folder, *self.folder.rglob("*")) if sandbox.user else ():
+            shutil.chown(path, sandbox.user)
         self._own_libraries: set[str] = set()
 
     def launcher(self) -> list[str]:
-        return sandbox_command(self._code, self.folder, self.sandbox.hidden or (), self.sandbox.hidden is not None)
+        hidden, user = self.sandbox.hidden, self.sandbox.user
+        command = sandbox_command(self._code, self.folder, hidden or (), hidden is not None and not user)
+        return [*command, *_as_user(user)] if user else command
 
     def keep_builds(self) -> None:
         """For later workers of the same code. Call it only before any of that code has run."""
@@ -86,7 +109,6 @@ class Cell:
     def breach(self, family: ProcessFamily, with_libraries: bool = False) -> str:
         if len(family.look()) > MAX_PROCESSES:
             return f"started more than {MAX_PROCESSES} processes"
-        family.starved_s()  # A compiler's count goes with it.
         if family.resident_bytes() > self.sandbox.memory_mb * 1e6:
             return f"over the memory limit of {self.sandbox.memory_mb:g} MB"
         if _folder_bytes(self.folder) > MAX_WRITTEN_BYTES:
@@ -103,20 +125,28 @@ class Cell:
         return names
 
 
-def bubblewrap_works() -> bool:
-    """False where it is not installed. Where it is but cannot start, nobody should believe that it protects them."""
+def bubblewrap_absence() -> str:
+    """Why bubblewrap cannot confine anything here, with the remedy. Empty where it can."""
     if shutil.which("bwrap") is None:
-        return False
+        return "bubblewrap is not installed; on Debian or Ubuntu, run: sudo apt install bubblewrap"
     with scratch_folder() as scratch:
         command = [*sandbox_command(scratch, scratch, [], sandboxed=True), sys.executable, "-c", ""]
         tried = subprocess.run(command, capture_output=True, text=True)
-    if tried.returncode != 0:
-        is_blocked = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_bytes().strip() == b"1"
-        raise InputError(
-            f"bubblewrap is installed but cannot start ({tried.stderr.strip()}); "
-            f"{APPARMOR_REMEDY if is_blocked else 'allow user namespaces'}; or pass --no-sandbox to grade without it"
-        )
-    return True
+    if tried.returncode == 0:
+        return ""
+    is_blocked = APPARMOR_SWITCH.exists() and APPARMOR_SWITCH.read_bytes().strip() == b"1"
+    remedy = APPARMOR_REMEDY if is_blocked else "allow user namespaces"
+    return f"bubblewrap is installed but cannot start ({tried.stderr.strip()}); {remedy}"
+
+
+def _as_user(name: str) -> list[str]:
+    try:
+        user = pwd.getpwnam(name)
+    except KeyError:
+        raise InputError(f"there is no user named {name!r}") from None
+    if os.geteuid() != 0 or user.pw_uid == 0:
+        raise InputError("only root can run a submission as another user, who must not be root")
+    return ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups", "--no-new-privs", "--"]
 
 
 def sandbox_command(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
