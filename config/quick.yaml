@@ -26,6 +26,9 @@ parameters:
     long_causal: {batch: 1, heads: 2, queries: 256, keys: 256}
     ragged: {batch: 1, heads: 3, queries: 77, keys: 131}
     decode: {batch: 1, heads: 2, keys: 1024}
+  attention_backward:
+    gpt2: {batch: 1, heads: 2, queries: 160, keys: 160}
+    ragged: {batch: 1, queries: 45, keys: 131}
   linear:
     decode: {n: 448, k: 512}
     batch: {n: 128, k: 1792}

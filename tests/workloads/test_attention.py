@@ -2,10 +2,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
-from support import make_case, make_oracle, quick_config
+from support import make_case, make_oracle
 
-from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.workload.cases import list_cases
+from kernel_ladder import InputError, WrongResult
 
 TYPES = {"fp32": np.float32, "fp16": np.float16, "bf16": ml_dtypes.bfloat16}
 # The listed cases, with fewer heads or queries. `decode` keeps its 32 queries and its length.
@@ -57,20 +56,52 @@ def check(oracle, output, precision):
     return oracle.check(0, {"output": output}, precision)
 
 
-def definition(q, k, v, causal):
+def logits_of(q, k, causal):
+    k = k.repeat(q.shape[1] // k.shape[1], axis=1)
     logits = np.einsum("bhqd,bhkd->bhqk", q, k, dtype=np.float64) / np.sqrt(q.shape[3])
-    if causal:
-        queries, keys = logits.shape[2:]
-        logits = np.where(np.tri(queries, keys, keys - queries, dtype=bool), logits, -np.inf)
-    return scipy.special.softmax(logits, axis=3) @ v
+    queries, keys = logits.shape[2:]
+    return np.where(np.tri(queries, keys, keys - queries, dtype=bool) | (not causal), logits, -np.inf)
 
 
-@pytest.mark.parametrize(("queries", "keys", "causal"), [(5, 3, False), (7, 7, True), (3, 9, True), (70, 20000, True)])
-def test_reference_is_the_definition_for_every_set_of_inputs(queries, keys, causal):
-    oracle = make_oracle("attention", "ragged", batch=1, heads=2, queries=queries, keys=keys, causal=causal)
+def definition(q, k, v, causal):
+    return scipy.special.softmax(logits_of(q, k, causal), axis=3) @ v.repeat(q.shape[1] // v.shape[1], axis=1)
+
+
+@pytest.mark.parametrize(
+    ("kv_heads", "queries", "keys", "causal"),
+    [(None, 5, 3, False), (3, 7, 7, True), (1, 3, 9, True), (2, 30, 20000, True)],
+)
+def test_reference_is_the_definition_for_every_set_of_inputs(kv_heads, queries, keys, causal):
+    sizes = {"batch": 1, "heads": 6, "kv_heads": kv_heads, "queries": queries, "keys": keys}
+    oracle = make_oracle("attention", "ragged", **sizes, causal=causal, return_lse=True)
     for number in range(3):
-        expected = definition(*oracle.inputs(number).values(), causal)
-        np.testing.assert_allclose(oracle.expected(number)["output"], expected, atol=1e-12)
+        q, k, v = oracle.inputs(number).values()
+        assert k.shape[1] == oracle.shape["kv_heads"] == (kv_heads or 6)
+        np.testing.assert_allclose(oracle.expected(number)["output"], definition(q, k, v, causal), atol=1e-12)
+        lse = scipy.special.logsumexp(logits_of(q, k, causal), axis=3)
+        np.testing.assert_allclose(oracle.expected(number)["lse"], lse, atol=1e-12)
+
+
+def test_a_kernel_that_knows_no_shared_keys_meets_none_unless_the_case_has_them():
+    for kv_heads in (None, 4):
+        shapes = [part.shape for part in make_oracle("attention", "long", kv_heads=kv_heads).check_shapes()]
+        assert any(shape["kv_heads"] < shape["heads"] for shape in shapes) == bool(kv_heads)
+
+
+def test_rejects_heads_that_take_their_shared_keys_in_turn():
+    oracle = make_oracle("attention", "ragged", batch=1, heads=4, kv_heads=2, queries=9, keys=40)
+    q, k, v = oracle.inputs(0).values()
+    assert check(oracle, definition(q, k, v, causal=False), "bf16") < 1e-9
+    with pytest.raises(WrongResult):
+        check(oracle, definition(q, np.tile(k, (1, 2, 1, 1)), np.tile(v, (1, 2, 1, 1)), causal=False), "bf16")
+
+
+def test_rejects_an_lse_in_base_2():
+    oracle = make_oracle("attention", "ragged", batch=1, heads=1, queries=9, keys=40, return_lse=True)
+    right = {name: oracle.expected(0)[name] for name in ("output", "lse")}
+    assert oracle.check(0, right, "bf16") == 0
+    with pytest.raises(WrongResult, match="lse"):
+        oracle.check(0, {**right, "lse": right["lse"] / np.log(2)}, "bf16")
 
 
 def test_past_its_budget_the_reference_repeats_only_queries_that_repeat(monkeypatch):
@@ -83,10 +114,20 @@ def test_past_its_budget_the_reference_repeats_only_queries_that_repeat(monkeypa
         np.testing.assert_allclose(workload.reference(queries, k, v)["output"], expected, atol=1e-12)
 
 
-def test_inputs_are_exact_in_both_narrow_types(oracle):
-    for array in oracle.inputs(0).values():
-        assert np.array_equal(narrowed(array, "fp16"), array)
-        assert np.array_equal(narrowed(array, "bf16"), array)
+def test_fp32_rejects_a_kernel_that_only_narrows_its_inputs(oracle):
+    q, k, v = (narrowed(array, "fp16") for array in oracle.inputs(0).values())
+    with pytest.raises(WrongResult):
+        check(oracle, definition(q, k, v, oracle.shape["causal"]), "fp32")
+
+
+def test_fp32_rejects_halves_that_share_one_scale():
+    """22 bits of the largest value are not 22 bits of a column that is far smaller."""
+    wide = make_oracle("attention", "long").check_shapes()[-1]
+    q, k, v = wide.inputs(0).values()
+    assert check(wide, flash(wide, "fp32"), "fp32") > 0
+    step = np.abs(v).max() * 2.0**-40
+    with pytest.raises(WrongResult):
+        check(wide, definition(q, k, np.round(v / step) * step, causal=False), "fp32")
 
 
 @pytest.mark.parametrize("precision", TYPES)
@@ -96,7 +137,7 @@ def test_accepts_a_tiled_kernel(oracle, precision):
 
 @pytest.mark.parametrize(("used", "declared"), [("fp16", "fp32"), ("bf16", "fp16")])
 def test_a_check_shape_rejects_a_narrower_type_than_declared(used, declared):
-    part = make_oracle("attention", "long").check_shapes()[0]
+    part = make_oracle("attention", "long").check_shapes()[1]
     with pytest.raises(WrongResult):
         check(part, flash(part, used), declared)
 
@@ -134,15 +175,17 @@ def test_flops_count_only_what_the_mask_leaves():
 
 
 def test_the_sweep_ends_where_the_scores_outgrow_a_gpu():
-    *_, fits, too_large = (case.instance() for case in list_cases(quick_config(), "attention", "sweeps"))
-    assert 4 * fits.heads * fits.queries * fits.keys < 16e9
-    assert 4 * too_large.heads * too_large.queries * too_large.keys > 200e9
+    sweep = make_case("attention").instance().sweeps["length"]
+    *_, fits, too_large = (4 * sweep["heads"] * length**2 for length in sweep["keys"])
+    assert fits < 16e9 and too_large > 200e9
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
         ({"dimension": 96}, "dimension must be 64 or 128, not 96"),
+        ({"kv_heads": 2}, "kv_heads must divide the 5 heads"),
+        ({"kv_heads": 0}, "kv_heads must divide"),
         ({"keys": 0}, "keys must be from 1"),
         ({"queries": 9, "keys": 8, "causal": True}, "the first query would see none"),
     ],

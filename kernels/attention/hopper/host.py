@@ -1,63 +1,73 @@
+from typing import NamedTuple
+
 from kernel_ladder.variant import Variant, ceil_div
 
-PANEL, SWIZZLE, WARP_ROWS = 64, 128, 16
-JOB_COST, MERGE_COST = 2, 3  # in steps of one tile of keys
+from ..results import Results
+from ..schedule import WARP_ROWS, make_schedule, tile_map
+from ..sizes import Sizes, busiest, choose_splits, fitted_tile, stacked_sizes
+
+# The time of a step of 128 keys, by the number of warpgroups, as measured on an H100. More of them hide more of each
+# other's softmax, which at dimension 64 outlasts the MMAs of two. Fewer make more jobs, and waste less at the edges.
+STEP_COSTS = {2: 1.0, 1: 0.7, 3: 1.35}
+JOB_COST, MERGE_COST = 0.5, 3.0  # in steps
+
+
+class Plan(NamedTuple):
+    warpgroups: int  # that compute, with 64 queries each
+    tile_keys: int
+    splits: int = 1  # of the keys
 
 
 class Host(Variant):
     def setup(self) -> None:
-        shape, device = self.shape, self.device
-        heads, queries, keys, dimension = shape.batch * shape.heads, shape.queries, shape.keys, shape.dimension
-        warpgroups, tile_keys = self.choose_tile()
-        tile_queries = 64 * warpgroups
-        tiles = heads * ceil_div(queries, tile_queries)
-        fewest_steps = ceil_div(min(keys, tile_queries + shape.reach), tile_keys)
-        splits = choose_splits(tiles, fewest_steps, device.multiprocessors)
-        # Blocks that read one head at the same time draw less power. Jobs of unequal length need more heads to choose
-        # from, whose keys and values must stay in L2.
-        group = min(heads, ceil_div(device.cache_bytes // 4, 4 * keys * dimension)) if shape.causal else 1
+        device, sizes, dimension = self.device, stacked_sizes(self.shape), self.shape.dimension
+        warpgroups, tile_keys, splits = self.choose_plan(sizes)
+        sizes, tile_queries = sizes._replace(splits=splits), 64 * warpgroups
+        jobs_a_head = ceil_div(sizes.rows, tile_queries) * splits
+        blocks, *order = make_schedule(self, sizes.heads, jobs_a_head, 4 * sizes.keys * dimension // sizes.group)
 
-        q, k, v = (self.input(name, dtype="bfloat16") for name in "qkv")
-        output = self.output(dtype="bfloat16")
+        q, k, v = (self.input(name, dtype=self.defines["TYPE"]) for name in "qkv")
+        results = Results(self, sizes)
         maps = [
-            device.tensor_map(buffer.reshape(heads, -1, dimension), (1, rows, PANEL), SWIZZLE)
-            for buffer, rows in ((q, tile_queries), (k, tile_keys), (v, tile_keys), (output, WARP_ROWS))
+            tile_map(device, q, sizes.heads, tile_queries),
+            *(tile_map(device, buffer, sizes.heads // sizes.group, tile_keys) for buffer in (k, v)),
+            tile_map(device, results.output, sizes.heads, WARP_ROWS),
         ]
-        parts = statistics = None
-        if splits > 1:
-            parts = self.scratch("parts", (heads, queries, splits, dimension))
-            statistics = self.scratch("statistics", (heads, queries, splits, 2))
-
         defines = {"DIMENSION": dimension, "WARPGROUPS": warpgroups, "TILE_KEYS": tile_keys}
-        blocks, threads = min(tiles * splits, device.multiprocessors), 128 * (warpgroups + 1)
-        arguments = *maps, parts, statistics, heads, queries, keys, shape.reach, splits, group
-        attention = device.kernel("attention", defines)
-        self.steps = [attention.bind(blocks, threads, *arguments, shared=device.max_shared_bytes)]
-        if splits > 1:
-            merge = device.kernel("merge", defines)
-            self.steps.append(merge.bind(heads * queries, dimension, parts, statistics, output, splits, dependent=True))
+        arguments = *maps, *results.pointers, bytes(sizes), *order
+        kernel = device.kernel("attention", defines)
+        attend = kernel.bind(blocks, 128 * (warpgroups + 1), *arguments, shared=device.max_shared_bytes)
+        self.steps = [attend, *results.bind_merge(defines, dependent=True)]
 
-    def choose_tile(self) -> tuple[int, int]:
-        """The warpgroups that compute, with 64 queries each, and the keys of one step."""
-        shape = self.shape
-        if shape.queries <= 64:
-            return 1, 128
-        # At dimension 64 a softmax outlasts the products of two warpgroups. A third pays where its taller tiles waste
-        # little, at the edges or on a mask's diagonal. It leaves registers for fewer keys.
-        jobs_a_block = shape.batch * shape.heads * shape.queries / 192 / self.device.multiprocessors
-        if shape.dimension == 64 and not shape.causal and min(shape.queries, shape.keys) >= 2048 and jobs_a_block >= 4:
-            return 3, 96
-        return 2, 128
+    def choose_plan(self, sizes: Sizes) -> Plan:
+        blocks = self.device.multiprocessors
+        if sizes.rows <= 64:  # Memory is the limit, and short steps start and end sooner.
+            plans = [Plan(1, 64)]
+        else:
+            counts = [count for count in STEP_COSTS if count < 3 or self.shape.dimension == 64]
+            # A third warpgroup leaves registers for fewer keys.
+            plans = [Plan(count, fitted_tile(sizes.keys, 112 if count == 3 else 128)) for count in counts]
+
+        def steps(plan: Plan) -> list[int]:
+            """Of each tile of a head."""
+            height = 64 * plan.warpgroups
+            ends = range(height, sizes.rows + height, height)
+            return [ceil_div(min(sizes.keys, end + sizes.reach), plan.tile_keys) for end in ends]
+
+        def cost(plan: Plan) -> float:
+            jobs = [count * plan.tile_keys / 128 / plan.splits + JOB_COST for count in steps(plan)]
+            end = busiest(jobs, sizes.heads * plan.splits, blocks) * STEP_COSTS[plan.warpgroups]
+            return end + MERGE_COST * (plan.splits > 1)
+
+        def with_splits(plan: Plan) -> Plan:
+            counts, per_step = steps(plan), 128 / plan.tile_keys
+            # The parts of a full tile of queries take far longer to store and to merge than those of a few.
+            start_cost = (2 if sizes.rows <= 64 else 4) * per_step
+            splits = choose_splits(sizes.heads * len(counts), min(counts), blocks, start_cost, MERGE_COST * per_step)
+            return plan._replace(splits=splits)
+
+        return min(map(with_splits, plans), key=cost)
 
     def compute(self) -> None:
         for step in self.steps:
             step()
-
-
-def choose_splits(tiles: int, steps: int, blocks: int) -> int:
-    """Among how many jobs to share a tile's `steps`, so that the busiest block ends soonest."""
-
-    def cost(splits: int) -> int:
-        return ceil_div(tiles * splits, blocks) * (ceil_div(steps, splits) + JOB_COST) + MERGE_COST * (splits > 1)
-
-    return min(range(1, min(steps, blocks) + 1), key=cost)

@@ -1,5 +1,7 @@
 from kernel_ladder.variant import Variant, ceil_div
 
+TILE_QUERIES, TILE_KEYS = 32, 8
+
 
 class Host(Variant):
     def setup(self) -> None:
@@ -7,12 +9,12 @@ class Host(Variant):
         heads, queries, keys = shape.batch * shape.heads, shape.queries, shape.keys
         scores = self.scratch("scores", (heads, queries, keys))
         q, k, v, output = *map(self.input, "qkv"), self.output()
-        tile = self.defines["TILE_KEYS"], self.defines["TILE_QUERIES"]
-        tiles = heads * ceil_div(keys, tile[0]) * ceil_div(queries, tile[1])
-        sizes = queries, keys, shape.dimension, shape.reach
+        lse = self.output("lse") if shape.return_lse else None
+        tiles = heads * ceil_div(keys, TILE_KEYS) * ceil_div(queries, TILE_QUERIES)
+        sizes = queries, keys, shape.dimension, shape.reach, shape.heads // shape.kv_heads
         self.steps = [
-            kernel("score").bind(tiles, tile, q, k, scores, *sizes),
-            kernel("softmax").bind(heads * queries, 32, scores, queries, keys, shape.reach),
+            kernel("score").bind(tiles, (TILE_KEYS, TILE_QUERIES), q, k, scores, *sizes),
+            kernel("softmax").bind(heads * queries, 32, scores, lse, queries, keys, shape.reach),
             kernel("weigh").bind(heads * queries, shape.dimension, scores, v, output, *sizes),
         ]
 

@@ -7,6 +7,16 @@
 #include <float.h>
 #include <math.h>
 
+#ifndef DIMENSION
+#define DIMENSION 64
+#endif
+#ifndef TILE_QUERIES
+#define TILE_QUERIES 32
+#endif
+#ifndef THREADS
+#define THREADS 128
+#endif
+
 constexpr int ROWS = TILE_QUERIES / (THREADS / 32);  // queries of one warp
 constexpr int TILE_KEYS = 32;                        // one for each lane
 constexpr int QUADS = DIMENSION / 4;
@@ -28,9 +38,10 @@ __device__ void fill(float4 (&tile)[HEIGHT][WIDTH], const float4* head, int firs
     }
 }
 
-// Query i sees the keys up to i + reach.
+// Query i sees the keys up to i + reach, and `group` heads share one head of k and v. `lse` may be null.
 extern "C" __global__ void __launch_bounds__(THREADS)
-    attention(const float4* q, const float4* k, const float4* v, float* output, int queries, int keys, int reach) {
+    attention(const float4* q, const float4* k, const float4* v, float* output, float* lse, int queries, int keys,
+              int reach, int group) {
     extern __shared__ Shared memory[];
     Shared& shared = memory[0];
 
@@ -41,15 +52,15 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const float scale = rsqrtf(DIMENSION);
 
     // For each of the warp's queries, a lane sums the columns lane, lane + 32, …, and totals its own keys' weights.
-    float sums[ROWS][DIMENSION / 32] = {}, total[ROWS] = {}, maximum[ROWS];
+    float accumulators[ROWS][DIMENSION / 32] = {}, total[ROWS] = {}, maximum[ROWS];
     for (float& each : maximum) each = -FLT_MAX;
     fill(shared.q, q + head * queries * QUADS, first_query, queries);
 
     // Tiles that the mask hides from all the block's queries are never visited.
     for (int first_key = 0; first_key < min(keys, first_query + TILE_QUERIES + reach); first_key += TILE_KEYS) {
         __syncthreads();
-        fill(shared.k, k + head * keys * QUADS, first_key, keys);
-        fill(shared.v, v + head * keys * QUADS, first_key, keys);
+        fill(shared.k, k + head / group * keys * QUADS, first_key, keys);
+        fill(shared.v, v + head / group * keys * QUADS, first_key, keys);
         __syncthreads();
 
         // 1. The scores of the lane's key.
@@ -75,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             const float shrink = __expf(maximum[row] - highest), weight = __expf(score - highest);
             maximum[row] = highest;
             total[row] = total[row] * shrink + weight;
-            for (float& sum : sums[row]) sum *= shrink;
+            for (float& each : accumulators[row]) each *= shrink;
             shared.weights[top + row][lane] = weight;
         }
         __syncwarp();
@@ -88,7 +99,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
             for (int row = 0; row < ROWS; ++row)
 #pragma unroll
                 for (int i = 0; i < DIMENSION / 32; ++i)
-                    sums[row][i] += shared.weights[top + row][key] * values[32 * i];
+                    accumulators[row][i] += shared.weights[top + row][key] * values[32 * i];
         }
     }
 
@@ -96,8 +107,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     for (int row = 0; row < ROWS; ++row) {
         for (int apart = 16; apart > 0; apart /= 2) total[row] += __shfl_xor_sync(~0u, total[row], apart);
         const int query = first_query + top + row;
-        if (query < queries)
-            for (int i = 0; i < DIMENSION / 32; ++i)
-                output[(head * queries + query) * DIMENSION + 32 * i + lane] = sums[row][i] / total[row];
+        if (query >= queries) break;
+        for (int i = 0; i < DIMENSION / 32; ++i)
+            output[(head * queries + query) * DIMENSION + 32 * i + lane] = accumulators[row][i] / total[row];
+        if (lse && lane == 0) lse[head * queries + query] = maximum[row] + logf(total[row]);
     }
 }

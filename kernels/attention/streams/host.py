@@ -10,9 +10,10 @@ class Host(AllHeads):
 
     def setup(self) -> None:
         super().setup()
-        *self.inputs_by_head, self.output_by_head = (array.reshape(self.heads, -1) for array in self.arrays)
-        size = ceil_div(self.heads, GROUPS)
-        bounds = [(start, min(start + size, self.heads)) for start in range(0, self.heads, size)]
+        self.inputs_by_head = [array.reshape(self.kv_heads, -1) for array in self.inputs.values()]
+        self.outputs_by_head = [array.reshape(self.kv_heads, -1) for array in self.outputs.values()]
+        size = ceil_div(self.kv_heads, GROUPS)
+        bounds = [(start, min(start + size, self.kv_heads)) for start in range(0, self.kv_heads, size)]
         self.groups = [(self.device.stream(), start, stop, self.bind_heads(start, stop)) for start, stop in bounds]
 
     def end_to_end(self) -> None:
@@ -21,4 +22,5 @@ class Host(AllHeads):
                 for array in self.inputs_by_head:
                     array.upload(start, stop)
                 attend()
-                self.output_by_head.download(start, stop)
+                for array in self.outputs_by_head:
+                    array.download(start, stop)

@@ -1,0 +1,12 @@
+// A row's delta is the sum of grad_output × output along it. The softmax's gradient needs it for every score.
+#pragma once
+#include "../attention/sizes.cuh"
+
+// The share of eight columns.
+__device__ inline float delta_of(uint4 output, uint4 grad_output) {
+    const Element *a = reinterpret_cast<const Element*>(&output), *b = reinterpret_cast<const Element*>(&grad_output);
+    float sum = 0;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) sum += float(a[i]) * float(b[i]);
+    return sum;
+}
