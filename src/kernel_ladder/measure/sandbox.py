@@ -89,8 +89,11 @@ class Cell:
         self._builds.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix="cell-", dir=sandbox.scratch))
         shutil.copytree(self._builds, self.folder / "builds")
-        for path in (self.folder, *self.folder.rglob("*")) if sandbox.user else ():
-            shutil.chown(path, sandbox.user)
+        if sandbox.user:
+            for path in (self.folder, *self.folder.rglob("*")):
+                shutil.chown(path, sandbox.user)
+            for path in (code.parent, code, *code.rglob("*")):
+                path.chmod(0o755)
         self._own_libraries: set[str] = set()
 
     def launcher(self) -> list[str]:
