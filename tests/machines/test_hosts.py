@@ -40,5 +40,5 @@ def test_a_blocked_bubblewrap_gets_the_remedy_for_its_cause(tmp_path, monkeypatc
 def test_the_sandbox_shows_the_profile_of_debians_nvcc(tmp_path, monkeypatch):
     exists = sandbox.Path.exists
     monkeypatch.setattr(sandbox.Path, "exists", lambda path: path.name == "nvcc.profile" or exists(path))
-    command = " ".join(sandbox.sandbox_command(tmp_path, tmp_path, [], sandboxed=True))
+    command = " ".join(sandbox.sandbox_command([], tmp_path, [], sandboxed=True))
     assert "--ro-bind /etc/nvcc.profile /etc/nvcc.profile" in command

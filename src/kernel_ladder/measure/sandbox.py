@@ -55,6 +55,7 @@ class Sandbox:
     ban: object = False  # for the key: what `why_banned` goes by
     why_banned: Callable[[str], str] = lambda library: ""  # given the name of a shared library's file
     user: str | None = None  # In place of bubblewrap, root runs it as this user, to whom `hidden` must be closed.
+    shown: Callable[[VariantSpec], Sequence[Path]] = lambda spec: [spec.folder]  # the files and folders of its code
 
     @property
     def rules(self) -> object:
@@ -77,13 +78,13 @@ class Sandbox:
             raise InputError(f"the user {self.user} can open {place}; close it with: chmod go= {shlex.quote(place)}")
 
     def cell_for(self, spec: VariantSpec) -> "Cell":
-        return Cell(self, spec.folder)
+        return Cell(self, self.shown(spec))
 
 
 class Cell:
     """One worker's own folder, which is new, so that it can learn nothing of what an earlier worker saw."""
 
-    def __init__(self, sandbox: Sandbox, code: Path) -> None:
+    def __init__(self, sandbox: Sandbox, code: Sequence[Path]) -> None:
         self.sandbox, self._code = sandbox, code
         self._builds = sandbox.scratch / f"builds-{content_key(code)[:16]}"
         self._builds.mkdir(parents=True, exist_ok=True)
@@ -92,7 +93,7 @@ class Cell:
         if sandbox.user:
             for path in (self.folder, *self.folder.rglob("*")):
                 shutil.chown(path, sandbox.user)
-            for path in (code.parent, code, *code.rglob("*")):
+            for path in (path for own in code for path in (own.parent, own, *own.rglob("*"))):
                 path.chmod(0o755)
         self._own_libraries: set[str] = set()
 
@@ -133,7 +134,7 @@ def bubblewrap_absence() -> str:
     if shutil.which("bwrap") is None:
         return "bubblewrap is not installed; on Debian or Ubuntu, run: sudo apt install bubblewrap"
     with scratch_folder() as scratch:
-        command = [*sandbox_command(scratch, scratch, [], sandboxed=True), sys.executable, "-c", ""]
+        command = [*sandbox_command([], scratch, [], sandboxed=True), sys.executable, "-c", ""]
         tried = subprocess.run(command, capture_output=True, text=True)
     if tried.returncode == 0:
         return ""
@@ -152,7 +153,7 @@ def _as_user(name: str) -> list[str]:
     return ["setpriv", f"--reuid={user.pw_uid}", f"--regid={user.pw_gid}", "--clear-groups", "--no-new-privs", "--"]
 
 
-def sandbox_command(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
+def sandbox_command(code: Sequence[Path], scratch: Path, hidden: Sequence[Path], sandboxed: bool) -> list[str]:
     """In the sandbox `code` can be read, `scratch` written, and nothing of `hidden`, even in a system folder."""
     dropped = [name for name in os.environ if name not in KEPT_NAMES and not name.startswith(KEPT_PREFIXES)]
     # Dropped before bubblewrap starts, because the sandbox can read the environment of its first process.
@@ -172,7 +173,8 @@ def sandbox_command(code: Path, scratch: Path, hidden: Sequence[Path], sandboxed
     masks = [str(path) for path in seen if path.is_dir()]
     command += [word for path in seen if path.is_file() for word in ("--ro-bind", os.devnull, str(path))]
     command += [word for mask in masks for word in ("--tmpfs", mask)]
-    command += ["--ro-bind", str(code), str(code), "--bind", str(scratch), str(scratch)]
+    command += [word for path in code for word in ("--ro-bind", str(path), str(path))]
+    command += ["--bind", str(scratch), str(scratch)]
     command += ["--bind", str(scratch), "/dev/shm", "--chdir", str(scratch)]
     return [*command, *(word for place in (*masks, "/dev", "/") for word in ("--remount-ro", place)), "--"]
 
