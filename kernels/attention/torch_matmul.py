@@ -6,6 +6,8 @@
 # rung = 111
 # peer = true
 # pinned = true
+# parallel = true
+# nominal_gflops = 1
 
 from functools import cache
 
