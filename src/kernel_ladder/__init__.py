@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from kernel_ladder.operators import operator
     from kernel_ladder.workload import Outcome, Tolerance, Workload, require
     from kernel_ladder.workload.compare import compare
+    from kernel_ladder.workload.gradients import with_gradients
 
 __version__ = "0.3.0"
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "open_text",
     "operator",
     "require",
+    "with_gradients",
 ]
 
 # Each is imported on first use, since every job and worker imports this package.
@@ -39,6 +41,7 @@ _HOMES = {
     "arrays": ("Arrays", "Layout"),
     "workload": ("Outcome", "Tolerance", "Workload", "require"),
     "workload.compare": ("compare",),
+    "workload.gradients": ("with_gradients",),
     "files": ("atomic_path",),
     "data.opening": ("open_text",),
     "api": ("BenchResult", "bench", "check"),

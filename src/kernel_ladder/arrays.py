@@ -11,6 +11,7 @@ import xxhash
 
 Arrays = dict[str, np.ndarray]
 Layout = Mapping[str, tuple[tuple[int, ...], str]]
+Strides = Mapping[str, tuple[int, ...]]  # in elements
 PART_BYTES = 8 << 20
 THREADS = min(8, os.cpu_count() or 1)
 Value = TypeVar("Value")
@@ -26,6 +27,11 @@ def round_up(count: int, step: int) -> int:
 
 def layout_of(arrays: Mapping[str, np.ndarray]) -> Layout:
     return {name: (array.shape, array.dtype.name) for name, array in arrays.items()}
+
+
+def strided_view(flat: np.ndarray, shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    """`strides` are in elements."""
+    return np.ndarray(shape, flat.dtype, flat.view(np.uint8), strides=[step * flat.itemsize for step in strides])
 
 
 def as_bytes(array: np.ndarray) -> np.ndarray:

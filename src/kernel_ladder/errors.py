@@ -117,13 +117,18 @@ def choose(kind: str, name: str, choices: Iterable[str]) -> str:
     raise InputError(f"unknown {kind} {name!r}{hint}; choose from: {', '.join(sorted(by_folded.values()))}")
 
 
-def users_line(error: BaseException) -> str:
-    """The deepest place of the error that is in no library, as "FILE, line N"; empty if there is none."""
+def users_place(error: BaseException) -> dict[str, Any]:
+    """The `file` and `line` of the error's deepest place that is in no library; empty if there is none."""
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     if isinstance(error, SyntaxError) and error.filename:
         places.append((error.filename, error.lineno))
-    own = [(Path(name), line) for name, line in places if not is_library(name)]
-    return f"{_short(own[-1][0])}, line {own[-1][1]}" if own else ""
+    own = [{"file": _short(Path(name)), "line": line} for name, line in places if not is_library(name)]
+    return own[-1] if own else {}
+
+
+def users_line(error: BaseException) -> str:
+    """That place as "FILE, line N"."""
+    return f"{place['file']}, line {place['line']}" if (place := users_place(error)) else ""
 
 
 def is_machines_fault(error: BaseException) -> bool:

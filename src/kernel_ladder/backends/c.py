@@ -74,6 +74,10 @@ def has_openmp(*command: str) -> bool:
     return subprocess.run(trial, input=b"#include <omp.h>\n", capture_output=True).returncode == 0
 
 
+class Strides(tuple[int, ...]):
+    """An argument that a function gets as `const int64_t*`, in the host's memory."""
+
+
 class Function:
     """A function of a shared library, whose arguments are checked against its parameters."""
 
@@ -93,8 +97,18 @@ class Function:
             return lambda: self.raw(*(value() if callable(value) else value for value in values))
         return partial(self.raw, *values)
 
+    def may_decline(self) -> None:
+        """From now on, an `int` other than 0 that it returns declines the shape."""
+
+        def check(status: Any, *_: Any) -> Any:
+            if status:
+                raise Unsupported(f"{self.signature.name} returned {status}")
+
+        if self.signature.returns_int:
+            self.raw.restype, self.raw.errcheck = ctypes.c_int, check
+
     def c_values(self, arguments: tuple[Any, ...]) -> list[Any]:
-        given = [self._in_memory(value) if isinstance(value, str | list) else value for value in arguments]
+        given = [self._in_memory(value) if isinstance(value, str | list | Strides) else value for value in arguments]
         self.signature.check([False if callable(value) else value for value in given])
         return [_c_value(*pair) for pair in zip(self.signature.parameters, given, strict=True)]
 
@@ -108,10 +122,12 @@ class Function:
             raise VariantError(f"{self.signature.name} cannot be given `{parameter.text}` by value; take a pointer")
         return np.ctypeslib.as_ctypes_type(parameter.dtype)
 
-    def _in_memory(self, value: str | list[Any]) -> Pointer:
+    def _in_memory(self, value: "str | list[Any] | Strides") -> Pointer:
         """Text as `const char*`, and a list as `const int*` or `const double*`, in the host's memory."""
         if isinstance(value, str):
             array = np.frombuffer(value.encode() + b"\0", "S1")
+        elif isinstance(value, Strides):
+            array = np.array(value, np.int64)
         else:
             array = np.array(value, np.intc if all(isinstance(item, int) for item in value) else np.double)
         kept = self.raw.__dict__.setdefault("arrays", {})  # for as long as a bound call lives

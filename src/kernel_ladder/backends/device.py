@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import DeviceConfig
-from kernel_ladder.errors import LadderError, Unsupported, VariantError, said, users_line
+from kernel_ladder.errors import LadderError, Unsupported, VariantError, said, users_line, users_place
 from kernel_ladder.paths import PACKAGE
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload.precision import is_floating
@@ -45,7 +45,7 @@ def with_cause(error: BaseException) -> LadderError:
     message = f"{said(error)}{place}".replace(f"{PACKAGE}/", "")
     if any(fault in words for fault in CUDA_FAULTS):
         return VariantError(f"{message}; `kernel-ladder profile` finds the line with compute-sanitizer", "crash")
-    return VariantError(message)
+    return VariantError(message).at(**users_place(error))
 
 
 class Pointer(NamedTuple):
@@ -71,6 +71,8 @@ class Buffer(ABC):
 
     host: np.ndarray
     address: int
+    # For a strided input, whose buffer is flat: the input's own shape, and its strides in elements.
+    strided: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
     def __init__(self, device: Any, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.device, self.name, self.role, self.shape, self.dtype = device, name, role, shape, dtype
@@ -132,6 +134,10 @@ class Buffer(ABC):
     @abstractmethod
     def download(self, start: int = 0, stop: int | None = None) -> None:
         """Copy rows from the device to `host`."""
+
+    @abstractmethod
+    def copy_from(self, source: Any, start: int = 0, stop: int | None = None) -> None:
+        """Copy rows of another buffer to the beginning of this one."""
 
     @abstractmethod
     def fill(self, byte: int) -> None:

@@ -32,7 +32,9 @@ def library_signatures(library: Path) -> list[Signature]:
             if _value(entry, "declaration") or not _value(first, "external") or first.offset not in names:
                 continue
             symbol = _text(first, "linkage_name") or _text(entry, "linkage_name") or _text(first, "name")
-            found[symbol] = Signature(names[first.offset], _parameters(entry), symbol, _place(entry))
+            returned = _bare(_linked(first, "type"))
+            returns_int = returned is not None and _text(returned, "name") == "int"
+            found[symbol] = Signature(names[first.offset], _parameters(entry), symbol, _place(entry), returns_int)
     return list(found.values())
 
 

@@ -1,6 +1,7 @@
 """NumPy, PyTorch, CuPy and JAX. Each is an adapter that shows a device's buffers as its own arrays, with no copy."""
 
 import os
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from types import SimpleNamespace
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from kernel_ladder.arrays import as_bytes, host_digest, plain_type
+from kernel_ladder.arrays import as_bytes, host_digest, plain_type, strided_view
 from kernel_ladder.backends import BACKENDS, is_on_gpu
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint
 from kernel_ladder.backends.cuda import require_library
@@ -23,6 +24,7 @@ from kernel_ladder.workload.precision import satisfies
 
 # The harness reads device memory in vectors of this many bytes.
 DEVICE_ALIGNMENT = 16
+MOST_SHAPES = 256  # that one worker is set up for
 
 
 class Library:
@@ -44,6 +46,10 @@ class Library:
 
     def view(self, buffer: Any) -> Any:
         return buffer.host.view()
+
+    def argument(self, buffer: Any) -> Any:
+        """What a `solve` is given."""
+        return self._with_strides(self.view(buffer), *buffer.strided) if buffer.strided else self.view(buffer)
 
     def accept(self, result: Any) -> Any:
         """`result` as an array of this library, or None."""
@@ -73,8 +79,11 @@ class Library:
         blas = {pool["internal_api"]: pool["version"] for pool in threadpool_info()}
         return {"libraries": {**package_versions(*self.packages), **blas}}
 
+    def _with_strides(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return strided_view(flat, shape, strides)
+
     def _is_free(self, address: int, output: Any) -> bool:
-        others = (buffer for buffer in self.device.buffers if buffer is not output)
+        others = (one for one in self.device.buffers if (one.name, one.role) != (output.name, "output"))
         is_taken = any(buffer.address <= address < buffer.address + buffer.nbytes for buffer in others)
         return not is_taken and not (self.on_gpu and address % DEVICE_ALIGNMENT)
 
@@ -128,7 +137,7 @@ class Torch(Library):
         return np.dtype(str(array.dtype).removeprefix("torch."))
 
     def own_copy(self, buffer: Any, array: Any) -> Any:
-        array = array.contiguous()
+        array = array.resolve_conj().resolve_neg().contiguous()
         return array if self._is_free(array.data_ptr(), buffer) else array.clone()
 
     def adopt(self, buffer: Any, array: Any) -> None:
@@ -155,6 +164,11 @@ class Torch(Library):
     def release(self) -> None:
         if self.on_gpu:
             self.torch.cuda.empty_cache()
+        if dynamo := sys.modules.get("torch._dynamo"):  # Past 8 shapes, compiled code would run eagerly, unannounced.
+            dynamo.config.cache_size_limit = max(dynamo.config.cache_size_limit, MOST_SHAPES)
+
+    def _with_strides(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return flat.as_strided(shape, strides)
 
     def facts(self) -> dict[str, Any]:
         torch = self.torch
@@ -193,6 +207,9 @@ class Cupy(Library):
 
     def release(self) -> None:
         self.cupy.get_default_memory_pool().free_all_blocks()
+
+    def _with_strides(self, flat: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
+        return self.cupy.ndarray(shape, flat.dtype, flat.data, tuple(step * flat.itemsize for step in strides))
 
     def facts(self) -> dict[str, Any]:
         return {"libraries": {"cupy": self.cupy.__version__}}
@@ -273,6 +290,9 @@ class JaxBuffer(Buffer):
 
     def download(self, start: int = 0, stop: int | None = None) -> None:
         self.host[...] = self.array
+
+    def copy_from(self, source: Any, start: int = 0, stop: int | None = None) -> None:
+        self.array = source.array.copy()
 
     def fill(self, byte: int) -> None:
         """An array that cannot change serves every fill, unless the variant has donated it."""

@@ -37,6 +37,7 @@ class Signature(NamedTuple):
     parameters: list[Parameter]
     symbol: str  # as the loader knows it
     place: str = ""  # its file and line
+    returns_int: bool = False
 
     def check(self, arguments: Sequence[Any], partial: bool = False) -> None:
         """Refuse arguments that the kernel would misread. With `partial`, the last ones may be missing."""
@@ -54,13 +55,13 @@ class Signature(NamedTuple):
 
     def to_json(self) -> list[Any]:
         parameters = [[*one[:2], None if one.dtype is None else one.dtype.name, *one[3:]] for one in self.parameters]
-        return [self.name, parameters, self.symbol, self.place]
+        return [self.name, parameters, self.symbol, self.place, self.returns_int]
 
     @classmethod
     def from_json(cls, stored: list[Any]) -> "Signature":
-        name, rows, symbol, place = stored
+        name, rows, *others = stored
         parameters = [Parameter(text, pointer, kind and np.dtype(kind), *rest) for text, pointer, kind, *rest in rows]
-        return cls(name, parameters, symbol, place)
+        return cls(name, parameters, *others)
 
 
 def matching_signatures(signatures: Sequence[Signature], name: str) -> list[Signature]:
@@ -88,6 +89,8 @@ def holds(parameter: Parameter, dtype: np.dtype) -> bool:
     """Whether a pointer may be given such an array. Integers may stand for a type of their size that C lacks."""
     if parameter.dtype is None or parameter.dtype == dtype:
         return True
+    if dtype.kind == "c":  # Its real and imaginary parts alternate.
+        return bool(parameter.dtype == np.finfo(dtype).dtype)
     pair = parameter.dtype, dtype
     is_lacking = any(one.kind in "bV" or (is_floating(one) and one.itemsize < 4) for one in pair)
     return is_lacking and parameter.dtype.itemsize == dtype.itemsize and any(one.kind in "iu" for one in pair)

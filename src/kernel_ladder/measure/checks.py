@@ -141,7 +141,7 @@ class Checker:
         if (number, round_, digest) in self._passed:
             return
         shapes = {name: tuple(shape) for name, (shape, _) in self.oracle.outputs.items()}
-        max_bytes = 8 * sum(math.prod(shape) for shape in shapes.values())
+        max_bytes = 16 * sum(math.prod(shape) for shape in shapes.values())
         digests, outputs = self.worker.fetch(from_device, max_bytes)
         if digests.asked != digest:
             raise WrongResult(LEFT_RUNNING)
@@ -190,7 +190,7 @@ class Checker:
 
 
 def set_up(worker: Worker, oracle: Oracle) -> SetUp:
-    return worker.ask(Executor.setup, shape=oracle.shape, inputs=oracle.input_layout, outputs=oracle.outputs)
+    return worker.ask(Executor.setup, oracle.shape, oracle.input_layout, oracle.outputs, {})
 
 
 def check_once(worker: Worker, oracle: Oracle) -> Checker:

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from annotated_types import Interval
 
-from kernel_ladder.arrays import Arrays, Layout, copy_values, fill_bytes, host_digest
+from kernel_ladder.arrays import Arrays, Layout, Strides, copy_values, fill_bytes, host_digest, strided_view
 from kernel_ladder.backends import backend_module
 from kernel_ladder.backends.device import POISON, Buffer, Device, DeviceKind
 from kernel_ladder.config import DeviceConfig
@@ -50,6 +50,7 @@ class Timed(NamedTuple):
     digest: str  # of the outputs
     wall_ms: Milliseconds = 0  # by the worker's own clock, where `ms` is by the device's
     outside_ms: Milliseconds = 0  # that the request took before and after the work
+    host_ms: Milliseconds = 0  # until the call returned, on a device that queues its work
 
 
 class Digests(NamedTuple):
@@ -94,10 +95,11 @@ class Executor:
         gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
         return facts
 
-    def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout) -> SetUp:
+    def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout, strides: Strides) -> SetUp:
         self._inputs: Arrays = {}
         self._constant_buffers: set[str] = set()
         self.variant = self._host(self.device, shape, inputs, outputs)
+        self.variant.strides = strides if self.device.library.mutable else {}  # JAX's arrays have none.
         gc.collect()  # The last shape's graphs and tensors go before the memory that they point to.
         self.device.release()
         self.variant.setup()
@@ -105,6 +107,8 @@ class Executor:
         missing = sorted(set(outputs) - set(self.variant.outputs))
         if missing:
             raise VariantError(f"setup() never asked for self.output({missing[0]!r})")
+        if self.variant.updated and self._overrides("end_to_end"):
+            raise VariantError("a variant that works in place cannot have its own end_to_end()")
         stages = ("pack_constants", "prepare_constants", "pack", "upload", "prepare", "download", "end_to_end")
         in_place = self.device.in_place and not (self._overrides("upload") or self._overrides("download"))
         memory_bytes = sum(buffer.nbytes for buffer in self.device.buffers)
@@ -125,8 +129,8 @@ class Executor:
         """The host array that `load` would copy such an input to as it is, which can then receive it directly."""
         if self._overrides("pack") or name not in self._changing_buffers():
             return None
-        host = self.variant.inputs[name].host
-        return host.view() if (host.shape, host.dtype) == (shape, dtype) else None
+        buffer = self.variant.inputs[name]
+        return buffer.host.view() if (buffer.shape, buffer.dtype, buffer.strided) == (shape, dtype, None) else None
 
     def load(self, arrays: Arrays) -> None:
         """Take new values for some or all inputs, as far as the host arrays."""
@@ -144,20 +148,29 @@ class Executor:
         prepare_ms = self._wall_ms(variant.prepare) if prepare and self._overrides("prepare") else 0.0
         return Sent(pack_ms, upload_ms, prepare_ms)
 
-    def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, fenced: bool = False) -> Timed:
+    def sample(
+        self, hold: bool, prepare: bool = False, repeats: int = 1, fenced: bool = False, cold: bool = True
+    ) -> Timed:
         """Time `compute`, or `prepare` and `compute`, from a cold cache and poisoned buffers, and hash the result."""
         begun = perf_counter()
         compute = self.variant.compute
-        steps = ([self.variant.prepare, compute] if prepare else [compute]) * repeats
+        once, host_ms = [self.variant.prepare, compute] if prepare else [compute], 0.0
+        # Only a burst restores inputs on the clock, and its time is never reported.
+        steps = ([self._restore, *once] * repeats)[1:] if self.variant.updated else once * repeats
 
         def all_steps() -> None:
+            nonlocal host_ms
+            called = perf_counter()
             for step in steps:
                 step()
+            host_ms = (perf_counter() - called) * 1e3
 
-        work = compute if len(steps) == 1 else all_steps
+        work = compute if len(steps) == 1 and self.device.kind != "gpu" else all_steps
         work = self.device.fenced(work) if fenced else work
         self._poison()
-        self.device.flush_cache()
+        self._restore()
+        if cold:
+            self.device.flush_cache()
         if not hold:
             self.device.synchronize()
         started = perf_counter()
@@ -165,7 +178,7 @@ class Executor:
         stopped = perf_counter()
         digest = self._digest()
         outside_ms = (started - begun + perf_counter() - stopped) * 1e3
-        return Timed(device_ms, digest, (stopped - started) * 1e3, outside_ms)
+        return Timed(device_ms, digest, (stopped - started) * 1e3, outside_ms, host_ms)
 
     def receive_outputs(self) -> Timed:
         """Time the variant's download()."""
@@ -192,7 +205,7 @@ class Executor:
         return Digests(self._digest() if from_device and not self.device.in_place else on_host, on_host)
 
     def outputs(self) -> Arrays:
-        return {name: buffer.host for name, buffer in self.variant.outputs.items()}
+        return {name: _values(buffer) for name, buffer in self.variant.outputs.items()}
 
     def look_again(self, from_device: bool) -> tuple[str, str]:
         """The outputs' digest, and why a wrong result would say nothing of the kernel, if there is such a reason."""
@@ -202,10 +215,10 @@ class Executor:
     def advance(self, rounds: int) -> None:
         """Feed the outputs back as inputs, and run all but the last of `rounds` more rounds, untimed."""
         for remaining in reversed(range(rounds)):
-            outputs = self.variant.outputs.items()
-            self.load({name: buffer.host.astype(self._inputs[name].dtype) for name, buffer in outputs})
+            self.load({name: array.astype(self._inputs[name].dtype) for name, array in self.outputs().items()})
             if remaining:
                 self.send_inputs()
+                self._restore()
                 self.variant.compute()
                 self.variant.download()
                 self.device.synchronize()
@@ -270,16 +283,23 @@ class Executor:
         buffer: Buffer = self.variant.inputs[name]
         if array is None:
             raise VariantError(f"no array fills the input buffer {name!r}; pack() must return one")
-        rows, room = np.atleast_1d(array), buffer.host_rows(0, None)
+        rows, room = np.atleast_1d(array), np.atleast_1d(_values(buffer))
         has_its_type = array.dtype == buffer.dtype or name in self.variant.converted
         if not has_its_type or rows.shape[1:] != room.shape[1:] or len(rows) > len(room):
             given, wanted = f"{array.dtype} {array.shape}", f"{buffer.dtype} {buffer.shape}"
             raise VariantError(f"the input {name!r} is {given}, but its buffer is {wanted}")
-        buffer.rows = len(rows)
-        if is_timed:  # and so not to be helped by the harness's threads
+        if buffer.strided:
+            fill_bytes(buffer.host, POISON)  # for the gaps
+        else:
+            buffer.rows = len(rows)
+        if is_timed or buffer.strided:  # Timed work is not to be helped by the harness's threads.
             room[: len(rows)] = rows
         else:
             copy_values(room[: len(rows)], rows)
+
+    def _restore(self) -> None:
+        for name, buffer in self.variant.updated.items():
+            buffer.copy_from(self.variant.inputs[name])
 
     def _poison(self, roles: tuple[str, ...] = ("output", "scratch")) -> None:
         for buffer in self.device.buffers:
@@ -320,6 +340,10 @@ class HarnessFunctions:
                 changed += [f"{kind.__name__}.{name}" for name in hiding]
         if changed:
             raise WrongResult(f"it replaced {changed[0]}, which is part of the harness, so its time cannot be trusted")
+
+
+def _values(buffer: Buffer) -> np.ndarray:
+    return strided_view(buffer.host, *buffer.strided) if buffer.strided else buffer.host
 
 
 def _is_ours(kind: type) -> bool:

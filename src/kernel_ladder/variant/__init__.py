@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kernel_ladder.arrays import Arrays, Layout, ceil_div, round_up
+from kernel_ladder.arrays import Arrays, Layout, Strides, ceil_div, round_up
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.workload.precision import storage_type
 
@@ -28,6 +28,8 @@ class Variant:
         self.defines: Mapping[str, Any] = device.spec.defines
         self.inputs: dict[str, Any] = {}
         self.outputs: dict[str, Any] = {}
+        self.strides: Strides = {}  # of the workload's `strided` inputs
+        self.updated: dict[str, Any] = {}  # the outputs that start as copies of their inputs
         self.converted: set[str] = set()
         self._input_layout, self._output_layout = inputs, outputs
 
@@ -79,6 +81,7 @@ class Variant:
 
         With a type alone, which must be that of the declared precision, the input arrives converted at no cost.
         """
+        strided = None
         if shape is None or dtype is None:
             shape, own_dtype = _look_up("input", name, self._input_layout)
             if dtype is None or np.dtype(dtype) == own_dtype:
@@ -90,7 +93,12 @@ class Variant:
                     f"the input {name!r} is {own_dtype}, and a variant in {self.device.spec.precision} "
                     f"cannot have it as {np.dtype(dtype)}; convert it in prepare()"
                 )
+            if name in self.strides:
+                strided = shape, self.strides[name]
+                span = 1 + sum((size - 1) * step for size, step in zip(*strided, strict=True)) if all(shape) else 0
+                shape = (span,)
         self.inputs[name] = self.device.allocate(name, "input", shape, dtype)
+        self.inputs[name].strided = strided
         return self.inputs[name]
 
     def output(self, name: str = "output", dtype: DTypeLike | None = None) -> Any:
@@ -98,6 +106,15 @@ class Variant:
         shape, usual_dtype = _look_up("output", name, self._output_layout)
         self.outputs[name] = self.device.allocate(name, "output", shape, dtype or usual_dtype)
         return self.outputs[name]
+
+    def in_place(self, name: str, dtype: DTypeLike | None = None) -> Any:
+        """A buffer for the output `name` that holds the input `name` before every `compute`, at no cost."""
+        if _look_up("output", name, self._output_layout)[0] != _look_up("input", name, self._input_layout)[0]:
+            raise VariantError(f"the output {name!r} has another shape than the input, so it cannot be made in place")
+        source = self.input(name, dtype=dtype)
+        self.updated[name] = self.outputs[name] = self.device.allocate(name, "output", source.shape, source.dtype)
+        self.updated[name].strided = source.strided
+        return self.updated[name]
 
     def scratch(self, name: str, shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> Any:
         """Working memory. It is poisoned before every `compute`."""

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from types import ModuleType
@@ -11,6 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from kernel_ladder.arrays import Layout
+from kernel_ladder.backends import BACKENDS
+from kernel_ladder.backends.c import Strides
 from kernel_ladder.backends.extras import require_extra
 from kernel_ladder.backends.signature import Parameter, holds
 from kernel_ladder.errors import Unsupported, VariantError
@@ -20,9 +22,10 @@ from kernel_ladder.problems import problem_format
 from kernel_ladder.variant import Variant
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.gradients import PREFIX, SETTING, add_gradients, as_leaf
 from kernel_ladder.workload.precision import PRECISIONS, is_floating, precision_of, storage_type
 
-ParameterRole = Literal["input", "output", "field"]
+ParameterRole = Literal["input", "output", "field", "strides"]
 OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX"}
 BACKEND_OF_PACKAGE = {"torch": "torch", "triton": "torch", "cupy": "cupy", "jax": "jax"}
 
@@ -37,7 +40,13 @@ def parameter_roles(inputs: Any, outputs: Any, fields: Any) -> dict[str, tuple[P
 class Solve(Variant):
     @property
     def roles(self) -> dict[str, tuple[ParameterRole, str]]:
-        return parameter_roles(self._input_layout, self._output_layout, vars(self.shape))
+        roles = parameter_roles(self._input_layout, self._output_layout, vars(self.shape))
+        return roles | {f"{name}_strides": ("strides", name) for name in self.strides}
+
+    def can_update(self, name: str) -> bool:
+        """Whether an output can be written in the memory of the input that has its name."""
+        given, wanted = self._input_layout.get(name), self._output_layout.get(name)
+        return bool(given and wanted and (tuple(given[0]), given[1]) == (tuple(wanted[0]), wanted[1]))
 
     def own_type(self, role: ParameterRole, name: str) -> np.dtype:
         return np.dtype((self._input_layout if role == "input" else self._output_layout)[name][1])
@@ -47,7 +56,8 @@ class Solve(Variant):
         inputs, outputs = ([dtype for _, dtype in one.values()] for one in (self._input_layout, self._output_layout))
         own, precision = self.own_type(role, name), self.device.spec.precision
         is_usual = precision in (precision_of(*inputs), precision_of(*inputs, *outputs))
-        return own if is_usual else storage_type(precision, own)
+        is_kept = is_usual or (own.itemsize == 1 and precision == "bf16")  # the class of 8-bit operands' results
+        return own if is_kept else storage_type(precision, own, role == "output")
 
     def buffer(self, role: ParameterRole, name: str, dtype: np.dtype) -> Any:
         return self.input(name, dtype=dtype) if role == "input" else self.output(name, dtype)
@@ -65,16 +75,27 @@ class Solve(Variant):
 
 
 class CompiledSolve(Solve):
+    _in_place: Collection[str] = ()
+
     def setup(self) -> None:
         solve = self.device.kernel("solve")
         self._place, parameters = solve.signature.place, solve.signature.parameters
         for parameter in parameters:
             if parameter.name not in self.roles:
                 raise self.unknown(parameter.name or parameter.text, self._place)
-        for name, (role, _) in self.roles.items():
-            if role == "output" and name not in {parameter.name for parameter in parameters}:
-                raise VariantError(f"{self._place}: solve has no parameter for the output {name!r}")
+        names = {parameter.name for parameter in parameters}
+        writable = {one.name for one in parameters if one.pointer and not one.text.startswith("const ")}
+        self._in_place = set()
+        for parameter_name, (role, name) in self.roles.items():
+            if role == "output" and parameter_name not in names:
+                if not (name in writable and self.can_update(name)):
+                    other = f", nor a pointer {name} that it may write to" if self.can_update(name) else ""
+                    raise VariantError(
+                        f"{self._place}: solve has no parameter for the output {parameter_name!r}{other}"
+                    )
+                self._in_place.add(name)
         arguments = [self._argument(parameter, *self.roles[parameter.name]) for parameter in parameters]
+        solve.may_decline()
         try:
             self._call: Callable[[], None] = solve.bind(*arguments)
         except VariantError as error:
@@ -86,9 +107,12 @@ class CompiledSolve(Solve):
     def _argument(self, parameter: Parameter, role: ParameterRole, name: str) -> Any:
         if role == "field":
             return as_plain(getattr(self.shape, name))
+        if role == "strides":
+            return Strides(self.strides[name])
         own = self.own_type(role, name)
         if parameter.pointer:
-            return self.buffer(role, name, self._element_type(parameter, role, name))
+            dtype = self._element_type(parameter, role, name)
+            return self.in_place(name, dtype) if name in self._in_place else self.buffer(role, name, dtype)
         if role == "output" or self._input_layout[name][0]:
             raise VariantError(f"{self._place}: `{parameter.text}` must be a pointer, as the {role} {name!r} is memory")
         if parameter.dtype is None or not np.can_cast(own, parameter.dtype, "same_kind"):
@@ -99,7 +123,7 @@ class CompiledSolve(Solve):
 
     def _element_type(self, parameter: Parameter, role: ParameterRole, name: str) -> np.dtype:
         own = self.own_type(role, name)
-        offered = self.declared_type(role, name), own, storage_type(self.device.spec.precision, own)
+        offered = self.declared_type(role, name), own, storage_type(self.device.spec.precision, own, role == "output")
         for dtype in offered:
             if holds(parameter, dtype):
                 return dtype
@@ -130,42 +154,84 @@ class PythonSolve(Solve):
             if self.device.spec.precision == "fp64" or any(np.dtype(dtype).itemsize == 8 for _, dtype in layouts):
                 sys.modules["jax"].config.update("jax_enable_x64", True)
         self._positional, self._named = self._parameters()
+        if unseen := [name for name in self.device.spec.tune if name not in self._defines]:
+            raise VariantError(f"{self._place}: [tune] lists {unseen[0]}, so solve needs a parameter of that name")
         asked = {parameter: self.roles[parameter] for parameter in (*self._positional, *self._named)}
         self._filled = [name for role, name in asked.values() if role == "output"]
         if self._filled and not self._arrays.mutable:
             raise VariantError(f"{self._place}: JAX's arrays cannot be filled; return {self._filled[0]!r} instead")
+        taken = [name for role, name in asked.values() if role == "input"]
+        self._by_autograd = bool(self._upstream) and not {*self._upstream} & {*taken}
+        if self._by_autograd and BACKENDS[backend].library != "torch":
+            raise VariantError(
+                f"{self._place}: for gradients, solve must take {self._upstream[0]} and return them, "
+                'or be differentiated by PyTorch, with backend = "torch"'
+            )
+        for name in taken + self._upstream * self._by_autograd:
+            is_update = self.can_update(name) and name not in self._filled and not self._by_autograd
+            (self.in_place if is_update else self.input)(name, dtype=self.declared_type("input", name))
         for name in self._output_layout:
-            self.output(name, self.declared_type("output", name))
-        for role, name in asked.values():
-            if role == "input":
-                self.input(name, dtype=self.declared_type(role, name))
+            if name not in self.updated:
+                self.output(name, self.declared_type("output", name))
+        self._apart: dict[str, Any] = {}  # for a new array that it returns in place of an updated one
         self._asked, self._arguments = asked, self._look_up(asked)
 
     def compute(self) -> None:
         arguments = self._arguments if self._arrays.mutable else self._look_up(self._asked)
-        positional = [arguments[name] for name in self._positional]
         try:
-            returned = self.solve(*positional, **{name: arguments[name] for name in self._named})
+            returned = self._with_gradients(arguments) if self._by_autograd else self._call(arguments)
         except (TypeError, AttributeError, ValueError) as error:
             if self._advice:
                 raise VariantError(f"{self._place}: {type(error).__name__}: {error}{self._advice}") from error
             raise
         if len(self._filled) < len(self.outputs):
-            for name, result in self._results(returned).items():
-                self._take(name, result)
+            results = self._results(returned, [name for name in self._output_layout if name not in self._filled])
+            for name, buffer in self.updated.items():
+                if results.get(name) is None or results[name] is arguments[name]:
+                    self.outputs[name], results[name] = buffer, None
+                else:
+                    self.outputs[name] = self._apart.get(name) or self.output(name, buffer.dtype)
+                    self._take(name, results.pop(name))
+                    self._apart[name] = self.outputs[name]
+            for name in results.keys() - self.updated.keys():
+                self._take(name, results[name])
+
+    def _call(self, arguments: Mapping[str, Any]) -> Any:
+        named = {name: arguments[name] for name in self._named}
+        return self.solve(*(arguments[name] for name in self._positional), **named, **self._defines)
+
+    def _with_gradients(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        torch = self._arrays.torch
+        leaves = {name: as_leaf(arguments[name]) for name in arguments if PREFIX + name in self._output_layout}
+        forward = [name for name in self._output_layout if not name.startswith(PREFIX)]
+        upstream = {name: self._arrays.argument(self.inputs[name]) for name in self._upstream}
+        with torch.enable_grad():
+            returned = self._call({**arguments, **leaves})
+            results = returned if isinstance(returned, Mapping) else self._results(returned, forward)
+            return add_gradients(results, leaves, upstream)
+
+    @property
+    def _upstream(self) -> list[str]:
+        """The inputs that hold the outputs' gradients, where the case asks for the backward pass."""
+        names = (PREFIX + name for name in self._output_layout if getattr(self.shape, SETTING, False))
+        return [name for name in names if name in self._input_layout]
 
     def _parameters(self) -> tuple[list[str], list[str]]:
         """Those to pass by position and by name. `*args` and `**kwargs` take the inputs that have no parameter."""
+        self._defines: dict[str, Any] = {}
         try:
             parameters = list(inspect.signature(self.solve).parameters.values())
         except ValueError:  # a built-in function
             return list(self._input_layout), []
         single = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+        defines = {name: values[0] for name, values in self.device.spec.tune.items()} | dict(self.defines)
         for one in single:
-            if one.name not in self.roles and one.default is one.empty:
+            if one.name in defines and one.name not in self.roles:
+                self._defines[one.name] = defines[one.name]
+            elif one.name not in self.roles and one.default is one.empty:
                 raise self.unknown(one.name, self._place)
         known = [one for one in single if one.name in self.roles]
-        rest = [name for name in self._input_layout if name not in {one.name for one in known}]
+        rest = [name for name in self._input_layout if name not in {*self._upstream, *(one.name for one in known)}]
         kinds = {one.kind for one in parameters}
         if inspect.Parameter.VAR_POSITIONAL in kinds:
             positional = [one.name for one in known if one.kind != one.KEYWORD_ONLY] + rest
@@ -175,21 +241,24 @@ class PythonSolve(Solve):
         return positional, named + rest if inspect.Parameter.VAR_KEYWORD in kinds else named
 
     def _look_up(self, asked: Mapping[str, tuple[ParameterRole, str]]) -> dict[str, Any]:
-        buffers = {"input": self.inputs, "output": self.outputs}
+        buffers = {"input": self.inputs | self.updated, "output": self.outputs}
+        plain = {"field": vars(self.shape), "strides": self.strides}
         return {
-            parameter: getattr(self.shape, name) if role == "field" else self._arrays.view(buffers[role][name])
+            parameter: plain[role][name] if role in plain else self._arrays.argument(buffers[role][name])
             for parameter, (role, name) in asked.items()
         }
 
-    def _results(self, returned: Any) -> dict[str, Any]:
-        names = [name for name in self.outputs if name not in self._filled]
+    def _results(self, returned: Any, names: list[str]) -> dict[str, Any]:
+        """What it updates in place it need not return."""
+        others = [name for name in names if name not in self.updated]
         if isinstance(returned, Mapping):
-            if all(name in returned for name in names):
-                return {name: returned[name] for name in names}
-        elif isinstance(returned, tuple | list) and len(returned) == len(names):
-            return dict(zip(names, returned, strict=True))
-        elif returned is not None and len(names) == 1:
-            return {names[0]: returned}
+            if all(name in returned for name in others):
+                return {name: returned[name] for name in names if name in returned}
+        else:
+            values = [] if returned is None else list(returned) if isinstance(returned, tuple | list) else [returned]
+            for listed in (names, others):
+                if len(values) == len(listed):
+                    return dict(zip(listed, values, strict=True))
         given = f"the keys {', '.join(map(str, returned))}" if isinstance(returned, Mapping) else _kind(returned)
         wanted = repr(names[0]) if len(names) == 1 else f"a dict or a tuple of {', '.join(names)}"
         raise VariantError(f"{self._place}: solve returned {given}; return {wanted}, or fill parameters so named")
@@ -236,7 +305,7 @@ def _packages_used(solve: Callable[..., Any]) -> set[str]:
 
 
 def _family(dtype: np.dtype) -> str:
-    return "real" if is_floating(dtype) else "whole" if dtype.kind in "biu" else dtype.kind
+    return "whole" if dtype.kind in "biu" else "real" if is_floating(dtype) and dtype.kind != "c" else dtype.kind
 
 
 def _kind(value: Any) -> str:

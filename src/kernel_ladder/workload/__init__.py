@@ -1,17 +1,20 @@
 """The class that a workload extends, which is public (docs/own-workload.md), and the calls of its methods."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import Field, dataclass, fields, is_dataclass
 from enum import Enum
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
+import ml_dtypes
 import numpy as np
 
 from kernel_ladder.arrays import Arrays, Layout
 from kernel_ladder.errors import InputError, call_method, choose, defined_at
-from kernel_ladder.workload.precision import PRECISIONS, is_floating, is_number_type
+from kernel_ladder.workload.precision import PRECISIONS, is_floating, is_number_type, with_parts
 
 
 class Tolerance(NamedTuple):
@@ -65,6 +68,7 @@ class Workload:
     shapes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     shape_variants: ClassVar[Sequence[str]] = ()
     constants: ClassVar[Sequence[str]] = ()  # inputs that stay the same from call to call
+    strided: ClassVar[Sequence[str]] = ()  # inputs that keep their layout, and are checked in others too
     unit: ClassVar[str] = "call"  # what one kernel time is for
     precision: ClassVar[str | None] = None  # of a variant that states none; by default that of the inputs
     reference_backend: ClassVar[str] = "numpy"  # or "torch": its arrays are tensors, on the GPU if there is one
@@ -218,7 +222,7 @@ def _names_a_file(value: Any) -> bool:
         return False
 
 
-def as_arrays(values: Any, source: str, bare: str | None = None) -> Arrays:
+def as_arrays(values: Any, source: str, bare: str | None = None, keeps_strides: bool = False) -> Arrays:
     """What a workload's method returned, as row-major arrays by name. A bare result gets the name `bare`."""
     if bare and not isinstance(values, Mapping | tuple) and values is not None:
         values = {bare: values}
@@ -228,9 +232,13 @@ def as_arrays(values: Any, source: str, bare: str | None = None) -> Arrays:
         raise InputError(f"{source} must return {wanted}, not {found}")
     arrays = {}
     for name, value in values.items():
-        array = np.asarray(value, order="C")
+        if "torch" in sys.modules:
+            from kernel_ladder.workload.torch_reference import to_array
+
+            value = to_array(value)
+        array = np.asarray(value, order="K" if keeps_strides else "C")
         if not (isinstance(name, str) and is_number_type(array.dtype)):
-            raise InputError(f"{source} gave {name!r} as {array.dtype}; use real numbers or bool, under a text name")
+            raise InputError(f"{source} gave {name!r} as {array.dtype}; use numbers or bool, under a text name")
         arrays[name] = array
     if not bare:  # A Python scalar has no type of its own.
         arrays |= {
@@ -248,13 +256,30 @@ def call_reference(workload: Workload, inputs: Arrays, dtype: type | None) -> Ar
         return as_arrays(run_in_torch(workload.reference, inputs, dtype), source, bare="output")
     given = {}
     for name, array in inputs.items():
-        copy = array.astype(dtype if dtype and is_floating(array.dtype) else array.dtype)
+        copy = array.astype(with_parts(array.dtype, dtype) if dtype and is_floating(array.dtype) else array.dtype)
         given[name] = copy if copy.ndim else copy[()]
     return as_arrays(call_method(workload.reference, **given), source, bare="output")
 
 
-def make_inputs(workload: Workload) -> Arrays:
-    return as_arrays(call_method(workload.inputs, workload.rng(0)), defined_at(workload.inputs))
+def make_inputs(workload: Workload, keeps_strides: bool = False) -> Arrays:
+    with seeded_libraries(workload, 0):
+        made = call_method(workload.inputs, workload.rng(0))
+    return as_arrays(made, defined_at(workload.inputs), keeps_strides=keeps_strides)
+
+
+def seeded_libraries(workload: Workload, number: int) -> AbstractContextManager[None]:
+    """PyTorch's generator follows the run's seed too, for inputs that are drawn from it."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from kernel_ladder.workload.torch_reference import seeded
+
+    return seeded(int(workload.rng(0, number, 1).integers(2**31)))
+
+
+def stated_inputs(workload: Workload, attribute: str, inputs: Arrays) -> list[str]:
+    """The inputs that an attribute such as `constants` names."""
+    names = stated(workload, attribute)
+    return [choose(f"input in `{attribute}`", name, inputs) for name in ([names] if isinstance(names, str) else names)]
 
 
 def stated_layout(workload: Workload) -> Layout | None:
@@ -268,13 +293,21 @@ def stated_layout(workload: Workload) -> Layout | None:
 
 
 def answer_layout(answer: Arrays, inputs: Arrays) -> Layout:
-    """A float64 result is float64 only because the reference's inputs were: it gets the inputs' widest type."""
-    floating = [array.dtype for array in inputs.values() if is_floating(array.dtype)]
-    widest = max(floating, key=lambda dtype: dtype.itemsize, default=np.dtype("float32"))
-    return {
-        name: (array.shape, (widest if array.dtype == np.float64 else array.dtype).name)
-        for name, array in answer.items()
-    }
+    """A float64 result is float64 only because the reference's inputs were.
+
+    It gets the type of an input of its name and shape, which it may replace in place, or else the inputs' widest.
+    """
+    parts = [ml_dtypes.finfo(array.dtype).dtype for array in inputs.values() if is_floating(array.dtype)]
+    widest = max(parts, key=lambda dtype: dtype.itemsize, default=np.dtype("float32"))
+
+    def type_of(name: str, array: np.ndarray) -> np.dtype:
+        if array.dtype not in (np.float64, np.complex128):
+            return array.dtype
+        old = inputs.get(name)
+        is_update = old is not None and old.shape == array.shape and is_floating(old.dtype)
+        return with_parts(array.dtype, ml_dtypes.finfo(inputs[name].dtype).dtype if is_update else widest)
+
+    return {name: (array.shape, type_of(name, array).name) for name, array in answer.items()}
 
 
 def _narrowed(scalar: np.ndarray, arrays: Arrays) -> np.ndarray:

@@ -12,6 +12,7 @@ from kernel_ladder.errors import InputError, blamed_on, choose
 from kernel_ladder.files import content_key
 from kernel_ladder.paths import portable
 from kernel_ladder.workload import Workload, as_plain, call_reference, field_values, fields_of, make_inputs
+from kernel_ladder.workload.gradients import SETTING, Backward, with_gradients
 from kernel_ladder.workload.ladders import Ladder, find_ladder
 from kernel_ladder.workload.precision import PRECISIONS, precision_of
 from kernel_ladder.workload.sizes import awkward_instances, fields_for, is_array_file
@@ -37,6 +38,8 @@ class Case:
     @classmethod
     def of(cls, workload: Workload) -> "Case":
         """Named as the declared case that it equals, if there is one."""
+        if isinstance(workload, Backward):
+            return cls.of(workload.forward_kind(**field_values(workload))).changed({SETTING: True})
         ladder, values = Ladder.of(type(workload)), field_values(workload)
         equal = (name for name, own in workload.cases.items() if {**_defaults(ladder), **own} == values)
         return cls(ladder, next(equal, "custom"), values)
@@ -58,8 +61,8 @@ class Case:
 
     @property
     def array_files(self) -> dict[str, Path]:
-        hints = _hints(self.ladder)
-        return {name: Path(value).expanduser() for name, value in self.parameters.items() if name not in hints}
+        others = {*_hints(self.ladder), SETTING}
+        return {name: Path(value).expanduser() for name, value in self.parameters.items() if name not in others}
 
     @cached_property
     def precision(self) -> str:
@@ -91,7 +94,8 @@ class Case:
             raise InputError(f"case {self.name!r} of {self.workload} sets no {', '.join(missing)}")
         try:
             with blamed_on(self.ladder.kind.__name__):
-                return self.ladder.kind(**{name: self.parameters[name] for name in hints})
+                made = self.ladder.kind(**{name: self.parameters[name] for name in hints})
+                return with_gradients(made) if self.parameters.get(SETTING) and SETTING not in hints else made
         except InputError as error:
             raise InputError(f"{self.workload}: {error}") from None
 
@@ -196,7 +200,7 @@ def _defaults(ladder: Ladder) -> dict[str, Any]:
 
 def _key(ladder: Ladder, spelt: str, value: Any) -> str:
     hints = _hints(ladder)
-    if spelt in hints or (is_array_file(value) and spelt.casefold() not in map(str.casefold, hints)):
+    if spelt in (*hints, SETTING) or (is_array_file(value) and spelt.casefold() not in map(str.casefold, hints)):
         return spelt
     return choose(f"{ladder.name} parameter", spelt, hints)
 
@@ -208,13 +212,13 @@ def _typed(ladder: Ladder, values: Mapping[str, Any]) -> dict[str, Any]:
         default = defaults.get(key, MISSING)
         try:
             if key not in hints:
-                found[key] = str(value)
+                found[key] = typed(key, bool, value) if key == SETTING else str(value)
             elif value is default or (isinstance(value, str) and value == as_plain(default)):
                 found[key] = default  # which may be of any type
             else:
                 found[key] = typed(key, hints[key], value)
         except ValueError:
             raise InputError(
-                f"{ladder.name} parameter {key} must be {describe_type(hints[key])}, not {value!r}"
+                f"{ladder.name} parameter {key} must be {describe_type(hints.get(key, bool))}, not {value!r}"
             ) from None
     return found

@@ -40,6 +40,7 @@ from kernel_ladder.workload import (
     files_read,
     make_inputs,
     require,
+    seeded_libraries,
     stated,
     stated_layout,
 )
@@ -295,7 +296,8 @@ class Oracle:
 
     def _fresh_inputs(self, number: int) -> Arrays:
         first = self.inputs(0)
-        made = as_arrays(self.workload.fresh_inputs(first, number, self.workload.rng(0, number)), "inputs()")
+        with seeded_libraries(self.workload, number):
+            made = as_arrays(self.workload.fresh_inputs(first, number, self.workload.rng(0, number)), "inputs()")
         if layout_of(made) != layout_of(first):
             raise InputError(
                 "inputs() must give the same shapes and types each time, "

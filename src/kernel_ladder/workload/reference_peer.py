@@ -6,9 +6,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kernel_ladder.errors import Unsupported, said
 from kernel_ladder.workload import Workload, as_plain, fields_of
 from kernel_ladder.workload.ladders import Ladder
+from kernel_ladder.workload.precision import is_floating
 
 REFERENCE_PEER = "reference"
 REFERENCE_IDEA = "The workload's own reference, run in the inputs' own type."
@@ -28,7 +31,7 @@ class ReferenceSolve:
         own = {name: named.pop(name) for name in self._fields if name in named}
         values = tuple((name, tuple(value) if isinstance(value, list) else value) for name, value in own.items())
         try:
-            return self._instance(values).reference(**{name: array[()] for name, array in named.items()})
+            return self._instance(values).reference(**{name: _usable(array)[()] for name, array in named.items()})
         except Exception as error:  # It was written for float64, and a library may know no narrower type.
             raise Unsupported(f"the reference does not run in the inputs' own type ({said(error)})") from None
 
@@ -39,6 +42,12 @@ class ReferenceSolve:
     def _make(self, values: tuple[tuple[str, Any], ...]) -> Workload:
         defaults = {item.name: item.default for item in fields_of(self.ladder.kind)}
         return self.ladder.kind(**{name: _restored(value, defaults[name]) for name, value in values})
+
+
+def _usable(array: Any) -> Any:
+    """NumPy would keep a sum in 16 bits, as no kernel does."""
+    is_narrow = isinstance(array, np.ndarray) and is_floating(array.dtype) and array.itemsize < 4
+    return array.astype(np.float32) if is_narrow else array
 
 
 def _restored(value: Any, default: Any) -> Any:

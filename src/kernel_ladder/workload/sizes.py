@@ -222,7 +222,7 @@ def with_own_arrays(inputs: Arrays, files: Mapping[str, Path]) -> Arrays:
             given = given.view(usual.dtype)  # NumPy saves the types of ml_dtypes as plain bytes.
         if given.shape != usual.shape:
             raise InputError(f"{path} has the shape {given.shape}, but in this case {name} is {usual.shape}")
-        if not is_number_type(given.dtype):
+        if not is_number_type(given.dtype) or given.dtype.kind == "c" != usual.dtype.kind:
             raise InputError(f"{path} holds {given.dtype}, but {name} is {usual.dtype}")
         with np.errstate(all="ignore"):
             inputs[name] = np.array(given, usual.dtype, order="C")
