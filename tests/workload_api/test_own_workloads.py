@@ -270,8 +270,8 @@ def test_a_bad_array_is_named(tmp_path, name, content, message):
 
 def test_precision_is_a_partial_order():
     below = {name: {other for other in PRECISIONS if satisfies(name, other)} for name in PRECISIONS}
-    assert below["tf32"] == {"tf32", "fp16", "bf16"}
-    assert (below["fp16"], below["bf16"]) == ({"fp16"}, {"bf16"})
+    assert below["tf32"] == {"tf32", "fp16", "bf16", "fp8"}
+    assert (below["fp16"], below["bf16"]) == ({"fp16", "fp8"}, {"bf16", "fp8"})
     assert below["exact"] > below["fp64"] > below["fp32"] > below["tf32"]
     assert [precision_of("int8", dtype) for dtype in ("int32", "float64", "float16")] == ["exact", "fp64", "fp16"]
 
