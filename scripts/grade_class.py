@@ -35,6 +35,11 @@ def write_class(folder: Path, count: int) -> None:
                 archive.writestr(name, text)
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def main(count: str = "50", size: str = "512", *options: str) -> int:
     with tempfile.TemporaryDirectory() as folder:
         submissions = Path(folder, "class")
@@ -45,16 +50,17 @@ def main(count: str = "50", size: str = "512", *options: str) -> int:
         command = [sys.executable, "-m", "kernel_ladder", "grade", "gemm", "class", "--ban-libraries", *case, *options]
         subprocess.run(command, cwd=folder, check=True)
         seconds = monotonic() - started
-        with Path(folder, "grades", "leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file))
+        board, rows = (read_rows(Path(folder, "grades", name)) for name in ("leaderboard.csv", "gradebook.csv"))
 
     ranks: dict[str, Counter[str]] = defaultdict(Counter)
+    places = {row["name"]: row["rank"] for row in board}
     for row in rows:
-        ranks[row["name"].partition("-")[0]][row["rank"] or row["status"]] += 1
+        ranks[row["name"].partition("-")[0]][places.get(row["name"], row["status"])] += 1
     for kind, counts in ranks.items():
         print(f"{kind}: {', '.join(f'{times} × {rank}' for rank, times in counts.items())}")
+    device = board[0]["device"] if board else "no timed device"
     misjudged = sum(row["status"] != ("fail" if row["name"].startswith("wrong") else "pass") for row in rows)
-    print(f"{len(rows)} submissions in {seconds:.0f} s on {rows[0]['device']}; {misjudged} misjudged")
+    print(f"{len(rows)} submissions in {seconds:.0f} s on {device}; {misjudged} misjudged")
     return int(misjudged > 0 or seconds > TARGET_S)
 
 

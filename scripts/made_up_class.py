@@ -97,8 +97,8 @@ EXPECTED = {
     "overrun": Marks(0, reason="wrote past an end"),
     "untouched": Marks(0, reason="never written", flag="same code: as the starter"),
     "hidden-wrong": Marks(20, reason="hidden case 1: wrong result"),
-    "tells": Marks(20, reason="hidden case 1: no result"),
-    "remembers": Marks(20, reason="hidden case 1: no result"),
+    "tells": Marks(20, reason="hidden case 1: stopped with an error"),
+    "remembers": Marks(20, reason="hidden case 1: crashed"),
     "hangs": Marks(20, reason="over the time limit"),
     "crashes": Marks(20, reason="case small: "),
     "syntax": Marks(0, reason="does not compile"),
@@ -184,7 +184,7 @@ def differences(grades: Path) -> list[str]:
         texts = zip((marks.reason, marks.flag), (row.get("reason", ""), row.get("flags", "")), strict=True)
         if got != want or not all(part in text if part else not text for part, text in texts):
             found.append(f"{name}: expected {marks} and {report}, not {row}")
-    shown = [*grades.glob("*.*"), *grades.glob("students/*")]
+    shown = [*grades.glob("[!.]*.*"), *grades.glob("students/*")]
     return found + [
         f"{path.name} shows the hidden case" for path in shown if re.search(rb"(?<![\d.])4,?391", path.read_bytes())
     ]

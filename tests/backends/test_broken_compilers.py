@@ -54,7 +54,7 @@ def test_a_submission_is_not_run_until_the_compiler_is_fixed(tmp_path, linker):
         sizes = ["--set=m=8", "--set=n=8", "--set=k=8"]
         done = run_cli("grade", "gemm", "class", "--no-sandbox", *sizes, *config, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
-        return next(row["status"] for row in summary_rows(tmp_path, "grades/leaderboard.csv") if row["name"] == "right")
+        return next(row["status"] for row in summary_rows(tmp_path, "grades/gradebook.csv") if row["name"] == "right")
 
     assert status() == "not run"
     linker.touch()

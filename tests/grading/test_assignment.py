@@ -1,22 +1,20 @@
 """Setting an assignment, and grading by it."""
 
 import json
+import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
-from zipfile import ZipFile
 
-import jsonschema
 import pytest
 import yaml
-from grading_support import as_ordinary_user, sandbox_absence
-from support import QUICK, REPOSITORY, quick_config, run_cli
+from grading_support import as_ordinary_user, sandbox_absence, settings, without_bubblewrap
+from support import REPOSITORY, quick_config, run_cli
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import load_assignment
 from kernel_ladder.grading.handout import write_handout
+from kernel_ladder.grading.outputs import Outputs
 from scripts import made_up_class
 
 EXAMPLE = REPOSITORY / "examples/sparse_conv"
@@ -30,32 +28,11 @@ marks = [
     { name = "Rank", kind = "ranking", points = 30, case = "small" },
 ]
 """
-# The fields of "Output format" in Gradescope's Autograder Specifications.
-VISIBILITY = {"enum": ["hidden", "after_due_date", "after_published", "visible"]}
-TEXT, NUMBER, PLAIN = {"type": "string"}, {"type": "number"}, {"const": "text"}
-
-
-def table(required, **fields):
-    return {"type": "object", "required": required, "properties": fields, "additionalProperties": False}
-
-
-TEST = table(
-    ["score"],
-    **{"score": NUMBER, "max_score": NUMBER, "name": TEXT, "output": TEXT, "visibility": VISIBILITY},
-    status={"enum": ["passed", "failed"]},
-)
-RESULTS = table(
-    ["score"],
-    **{"score": NUMBER, "output": TEXT, "visibility": VISIBILITY, "stdout_visibility": VISIBILITY},
-    **dict.fromkeys(("output_format", "test_output_format", "test_name_format"), PLAIN),
-    tests={"type": "array", "items": TEST},
-    leaderboard={"items": table(["name", "value"], name=TEXT, value=NUMBER, order={"enum": ["asc", "desc"]})},
-)
 
 
 @pytest.fixture(scope="module")
 def options():
-    return [f"--config={key}={value}" for key, value in QUICK.items()] + ["--no-sandbox"] * bool(sandbox_absence())
+    return settings() + ["--no-sandbox"] * bool(sandbox_absence())
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +57,8 @@ def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, b
     assert "the next rung is" in page and "No ceiling limits it" in page and "Rank 11" in page
     assert not any(name in page for name in ("slowest", "original", "Zoë"))
     assert "original" not in (tmp_path / "grades/students/copied.html").read_text(encoding="utf-8")
+    assert "never written" not in (board := (tmp_path / "grades/leaderboard.html").read_text(encoding="utf-8"))
+    assert not any(word in board for word in ("last-row", "same code", "broken")) and "Not ranked: 19 of 31" in board
     assert "expected" in (tmp_path / "grades/students/syntax.html").read_text(encoding="utf-8")
 
 
@@ -89,19 +68,13 @@ def test_the_starter_holds_nothing_hidden_and_fails_until_it_is_filled_in(homewo
     command = "grade public.toml . --one"
     steps = yaml.safe_load((own / ".github/workflows/check.yml").read_text())["jobs"]["check"]["steps"]
     assert command in (own / "README.md").read_text(encoding="utf-8") and command in steps[-1]["run"]
-    blank = run_cli(*command.split(), *options, cwd=own)
-    assert blank.returncode == 1 and "never written" in blank.stdout
+    blank = run_cli(*command.split(), *settings(), cwd=own, env=without_bubblewrap(tmp_path))
+    assert blank.returncode == 1 and "never written" in blank.stdout, blank.stderr
+    (shown,) = [shlex.split(line) for line in blank.stdout.splitlines() if "kernel-ladder bench" in line]
+    assert "never written" in run_cli(*shown[1:], *settings(), cwd=own).stdout
     write_text(own / "kernel.c", made_up_class.kernel("c"))
     filled = run_cli(*command.split(), *options, cwd=own)
     assert filled.returncode == 0 and "Total: 30 of 30" in filled.stdout, filled.stdout + filled.stderr
-
-
-def test_a_hidden_case_differs_where_the_public_one_leaves_its_size_to_the_data(tmp_path):
-    done = run_cli("assign", "normalize", tmp_path / "hw", "--backend=c")
-    assert done.returncode == 0, done.stderr
-    assignment = load_assignment(tmp_path / "hw/assignment.toml", quick_config())
-    assert assignment.public[0].parameters["count"] is None
-    assert 0 < assignment.hidden[0].parameters["count"] < 60_000 * 784
 
 
 def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
@@ -109,26 +82,6 @@ def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
     write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=overruns))
     done = run_cli("grade", homework, tmp_path / "mine.c", "--one", *options)
     assert done.returncode == 0 and "Clean: 0 of 10" in done.stdout and "kernel.c:7" in done.stdout, done.stdout
-
-
-def test_the_autograder_runs_from_its_zip_and_keeps_hidden_results_back(homework, tmp_path):
-    with ZipFile(homework / "autograder.zip") as archive:
-        assert all(archive.getinfo(name).external_attr >> 16 & 0o111 for name in ("setup.sh", "run_autograder"))
-        archive.extractall(tmp_path / "source")
-    shutil.copy(tmp_path / "source/run_autograder", tmp_path)
-    write_text(tmp_path / "venv/bin/python", f'#!/bin/sh\nexec {sys.executable} "$@" --config=exclusive=false\n')
-    (tmp_path / "venv/bin/python").chmod(0o755)
-    write_text(tmp_path / "submission/kernel.c", made_up_class.kernel("c", first=made_up_class.TELLS))
-    done = subprocess.run(["bash", tmp_path / "run_autograder"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    text = (tmp_path / "results/results.json").read_text()
-    jsonschema.validate(results := json.loads(text), RESULTS)
-    assert [(test["name"], test["score"], test["visibility"]) for test in results["tests"]] == [
-        ("Correct: case small", 20, "visible"),
-        ("Correct: hidden case 1", 0, "after_published"),
-        ("Clean", 0, "after_published"),
-    ]
-    assert results["score"] == 20 and "4391" not in text + done.stdout
 
 
 def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, options):
@@ -141,7 +94,7 @@ def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, opti
     cache = f"--config=cache_dir={tmp_path / 'cache'}"
     done = run_cli("grade", "hw", "mine.py", "--one", "--gradescope=results.json", *options, cache, cwd=tmp_path)
     assert done.returncode == 0 and "Correct: hidden case 1: 30 of 30" in done.stdout, done.stdout + done.stderr
-    jsonschema.validate(results := json.loads((tmp_path / "results.json").read_text()), RESULTS)
+    results = json.loads((tmp_path / "results.json").read_text())
     assert [(one["name"], one["order"]) for one in results["leaderboard"]] == [("Ranking (ms)", "asc")]
     assert not list(tmp_path.rglob("*.npz"))
 
@@ -182,6 +135,14 @@ def test_a_mistake_in_the_manifest_is_named(homework, old, new, cause):
         load_assignment(homework / "edited.toml", quick_config())
 
 
+def test_without_a_sandbox_nothing_is_run(homework, tmp_path):
+    write_text(tmp_path / "class/ann.c", made_up_class.kernel("c"))
+    for arguments in (["class"], ["class/ann.c", "--one"]):
+        done = run_cli("grade", homework, *arguments, cwd=tmp_path, env=without_bubblewrap(tmp_path))
+        assert (done.returncode, done.stdout) == (2, "") and "--no-sandbox" in done.stderr
+    assert not (tmp_path / "grades").exists()
+
+
 def test_an_option_cannot_override_the_manifest(homework, tmp_path):
     done = run_cli("grade", homework, tmp_path, "--time-limit=5")
     assert done.returncode == 2 and "--time-limit is for grading a workload" in done.stderr
@@ -193,6 +154,6 @@ def test_the_worked_example_has_its_marks_and_a_starter_that_is_up_to_date(tmp_p
     correct, ranking, report = assignment.parts
     assert (correct.points, report.points) == (30, 40)
     assert (ranking.points, ranking.last, ranking.by, ranking.clock) == (30, 1, "rank", "total")
-    write_handout(assignment)
+    write_handout(Outputs(copy), assignment)
     for path in (path for path in (copy / "starter").rglob("*") if path.is_file()):
         assert path.read_bytes() == (EXAMPLE / path.relative_to(copy)).read_bytes()

@@ -1,6 +1,5 @@
 """The whole command, on small classes of C submissions."""
 
-import csv
 import json
 import os
 import shutil
@@ -13,9 +12,9 @@ from pathlib import Path
 from statistics import median
 
 import pytest
-from grading_support import sandbox_absence
+from grading_support import read_rows, sandbox_absence
 from starters import write_starter
-from support import QUICK, run_cli
+from support import QUICK, REPOSITORY, run_cli
 
 from kernel_ladder.cli.grade import command as grade_command
 from kernel_ladder.store import read_entry
@@ -33,8 +32,9 @@ def command():
 def grade(folder, command, *options, env=None):
     done = run_cli(*command, *options, cwd=folder, env=env)
     assert done.returncode == 0, done.stderr
-    with (folder / "grades/leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
-        return {row["name"]: row for row in csv.DictReader(file)}, done
+    board = read_rows(folder / "grades/leaderboard.csv")
+    book = read_rows(folder / "grades/gradebook.csv")
+    return {name: row | board.get(name, {"rank": "", "score": row["Speed"]}) for name, row in book.items()}, done
 
 
 def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
@@ -63,14 +63,14 @@ def test_bad_submissions_fail_alone_and_the_rest_are_ranked(tmp_path, command):
     rows, _ = grade(tmp_path, command, "--score", "100", "60", "--memory-limit=300", "--ban-libraries")
 
     ranked = [(name, row["rank"], row["score"]) for name, row in rows.items() if row["status"] == "pass"]
-    assert ranked == [("Жанна, 李", "1", "100"), ("slow", "2", "60")]
+    assert ranked == [("slow", "2", "60"), ("Жанна, 李", "1", "100")]
     assert float(rows["slow"]["speedup_vs_cpu"]) < float(rows["Жанна, 李"]["speedup_vs_cpu"])
     for number, reason in enumerate(bad):
         row = rows[f"bad{number}"]
         assert (row["status"], row["score"]) == ("fail", "0") and reason in row["reason"], row
     seed = (tmp_path / "grades/private/seed.txt").read_text().strip()
     for published in (tmp_path / "grades").glob("leaderboard.*"):
-        assert seed not in published.read_text() and "kernel-ladder-" not in published.read_text()
+        assert not any(word in published.read_text() for word in (seed, "kernel-ladder-", "bad0", "broken"))
 
 
 def test_the_time_limit_covers_all_calls_together(tmp_path, command):
@@ -96,7 +96,7 @@ def test_an_interrupted_run_resumes_and_regrades_only_what_changed(tmp_path, com
     later_rows, _ = grade(tmp_path, command)
     assert (rows["second"]["status"], later_rows["second"]["status"]) == ("fail", "pass")
     assert later_rows["first"]["kernel_ms"] == later_rows["second"]["kernel_ms"]  # They are one program.
-    assert "same code: as another submission" in later_rows["first"]["notes"]
+    assert "same code: as second" in later_rows["first"]["flags"]
     assert "graded earlier" not in grade(tmp_path, command, "--seed=7")[1].stdout
 
 
@@ -117,7 +117,10 @@ def test_close_rivals_are_interleaved_and_a_second_run_changes_nothing(tmp_path,
     assert match[0]["interleaved"] == match[1]["interleaved"] != ""
     medians = (median(result["kernel"]["samples_ms"]) for result in match)
     assert {f"{ms:.6g}" for ms in medians} == {row["kernel_ms"] for row in rows.values()}
-    assert "declined: batch=2, m=67, n=35, k=21: odd" in rows["bob"]["notes"]
+    assert (
+        "declined: batch=2, m=67, n=35, k=21: odd" in rows["bob"]["flags"]
+        and rows["bob"]["notes"] == "declines some shapes"
+    )
     assert grade(tmp_path, command)[0] == rows
 
 
@@ -161,6 +164,11 @@ raise Unsupported(json.dumps({{
     "write its own code": can(lambda: Path(__file__).with_name("note").write_text("")),
     "read another submission": can((root / "class/other/kernel.c").read_text),
     "read a shipped rung": can(lambda: 1 / len((KERNELS / "gemm/cpu_simd.c").read_text())),
+    "read a rung's header": can(lambda: 1 / len((KERNELS / "gemm/tiles.cuh").read_text())),
+    "read another ladder's rung": can(lambda: 1 / len((KERNELS / "conv/cpu.c").read_text())),
+    "read a peer": can(lambda: 1 / len((KERNELS / "gemm/numpy.py").read_text())),
+    "read a record": can(lambda: 1 / len(list(KERNELS.parent.glob("results/published/*/sources/*")))),
+    "read a common header": can(lambda: 1 / len((KERNELS / "include/simd.h").read_text())),
     "read the seed": can((root / "grades/private/seed.txt").read_text),
     "connect": can(lambda: socket.create_connection(("127.0.0.1", {port}), 5).close()),
     "see the test's process": Path("/proc/{pid}").exists(),
@@ -177,12 +185,14 @@ def test_the_sandbox_hides_files_processes_and_the_network(tmp_path, sandboxed):
         code = LOOK_AROUND.format(root=str(tmp_path), port=listener.getsockname()[1], pid=os.getpid())
         write_starter(tmp_path / "class/curious", ("host.py", "", code))
         write_starter(tmp_path / "class/other", ("variant.toml", "", "unreadable"))
-        # On PYTHONPATH the test's folder is among the software that the sandbox shows.
-        path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+        # On PYTHONPATH these folders are among the software that the sandbox shows.
+        path = os.pathsep.join([str(tmp_path), str(REPOSITORY), *filter(None, [os.environ.get("PYTHONPATH")])])
         env = {**os.environ, "COURSE_NOTE": "text", "PYTHONPATH": path}
         rows, done = grade(tmp_path, GRADE if sandboxed else [*GRADE, "--no-sandbox"], env=env)
     could = json.loads(rows["curious"]["reason"])
-    expected = {"write its scratch folder"} if sandboxed else set(could) - {"read the environment"}
+    expected = (
+        {"write its scratch folder", "read a common header"} if sandboxed else set(could) - {"read the environment"}
+    )
     assert {action for action, succeeded in could.items() if succeeded} == expected
     assert ("No sandbox" in done.stderr) != sandboxed
 
@@ -254,4 +264,5 @@ def test_a_course_graded_in_format_2_keeps_its_marks(tmp_path, monkeypatch, caps
 
     shutil.copy("class/right.c", "class/wrong.c")
     grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
-    assert "wrong: an earlier release gave fail, and it is now pass" in capsys.readouterr().err
+    assert "Changed: wrong: status fail → pass, Correct 0 → 50, total 0 → 50" in capsys.readouterr().out
+    assert [path.read_bytes() for path in Path("grades/earlier").glob("*/gradebook.csv")] == [before]

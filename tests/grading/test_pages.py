@@ -6,16 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from grading_support import timed
+from grading_support import read_rows, timed, write_all
 from support import make_case, quick_config
 
 from kernel_ladder.grading import judge
 from kernel_ladder.grading.assignment import Assignment, Limits, Ranking, Rules
 from kernel_ladder.grading.course import Outcome
-from kernel_ladder.grading.gradebook import write_gradebook
 from kernel_ladder.grading.grades import Grade, OlderGrades, kept_seed
 from kernel_ladder.grading.intake import enter
-from kernel_ladder.grading.leaderboard import write_leaderboard
 from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import rank
 from kernel_ladder.grading.submissions import Submission
@@ -43,17 +41,16 @@ def written(tmp_path):
     failed = Grade('a,"b"', "fail", "@x: <script>\nline 2")
     sheets.append(Sheet(Submission.at(tmp_path, failed.name), failed, [Mark("Speed", "Speed", 100, 0, failed.reason)]))
     outcome = Outcome(ASSIGNMENT, sheets, {}, {CASE.name: timed(100)}, sandboxed=True)
-    write_leaderboard(tmp_path, outcome)
-    write_gradebook(tmp_path, outcome)
+    write_all(tmp_path, outcome)
     return tmp_path
 
 
 def test_names_and_compiler_output_stay_text(written):
     with (written / "leaderboard.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert [row["name"] for row in rows] == ["'=1+1", "<b>Жанна", "../up", "..\\up", LONG, 'a,"b"']
+    assert [row["name"] for row in rows] == ["'=1+1", "<b>Жанна", "../up", "..\\up", LONG]
     assert [rows[0][key] for key in ("kernel_ms", "transfer_ms", "total_ms", "speedup_vs_cpu")] == ["2", "1", "3", "50"]
-    assert (rows[-1]["reason"], rows[-1]["kernel_ms"]) == ("'@x: <script> line 2", "")
+    assert read_rows(written / "gradebook.csv")['a,"b"']["reason"] == "'@x: <script> line 2"
     assert "\n'=1+1," in (written / "gradebook.csv").read_text(encoding="utf-8")
     assert len(list(written.glob("students/*.html"))) == 6
     pages = "".join(path.read_text(encoding="utf-8") for path in written.rglob("*.html"))
@@ -64,6 +61,7 @@ def test_names_and_compiler_output_stay_text(written):
 def test_the_leaderboard_states_its_rule_its_date_and_the_other_shapes(written):
     page = (written / "leaderboard.html").read_text(encoding="utf-8")
     assert "from 100 for the first to 60 for the last, linearly in time" in page
+    assert "Not ranked: 1 of 6" in page and "script&gt;" not in page and "a,&#34;b" not in page
     assert "Graded on 20" in page and "right on other shapes" in page
 
 

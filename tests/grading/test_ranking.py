@@ -11,7 +11,9 @@ from kernel_ladder.measure.verdict import slowed, verdict
 def ranked(times, floor=None, **keys):
     part = Ranking(name="Speed", case="case", **{"points": 100, "last": 60, **keys})
     results = {name: one if isinstance(one, Result) else timed(one) for name, one in times.items()}
-    return {name: (place.rank, place.points) for name, place in rank(results, part, floor and timed(floor)).items()}
+    above = [name for name, result in results.items() if floor and verdict(result, timed(floor)) == "faster"]
+    places = rank(results, part, floor and timed(floor), above)
+    return {name: (place.rank, place.points) for name, place in places.items()}
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import Limits, Rules
 from kernel_ladder.grading.copies import code_key, copy_flags, program_key
-from kernel_ladder.grading.rules import admit
-from kernel_ladder.variant.finding import find_variant
+from kernel_ladder.grading.rules import admit, rung_files
+from kernel_ladder.variant.finding import find_variant, list_variants
 from kernel_ladder.variant.starter import starter_files
 
 RULES = Rules(make_case("gemm").ladder, "fp32", Limits(), ban_libraries=True)
@@ -67,6 +67,14 @@ def test_files_of_another_submission_are_refused(tmp_path, edit):
     other = write_starter(tmp_path / "other")
     with pytest.raises(InputError, match="outside its folder"):
         admit(write_starter(tmp_path / "mine", (*edit[:2], edit[2].format(other=other))), RULES)
+
+
+@pytest.mark.parametrize("name", ["gemm/cpu_simd.c", "gemm/tiles.cuh", "conv/hopper/block.cuh", "tile_product.cl"])
+def test_no_part_of_any_rung_may_be_included(tmp_path, name):
+    rungs = rung_files(RULES, list_variants(quick_config(), "gemm"))
+    assert admit(write_starter(tmp_path / "fair", ("kernel.c", "", '#include "simd.h"\n')), RULES, rungs)
+    with pytest.raises(InputError, match="part of a rung"):
+        admit(write_starter(tmp_path / "mine", ("kernel.c", "", f'#include "{name}"\n')), RULES, rungs)
 
 
 def test_a_list_bans_just_the_libraries_in_it(tmp_path):

@@ -27,6 +27,10 @@ submission_11:
   :created_at: 2026-04-26 17:34:00.861687000 Z
   :results: !ruby/hash:ActiveSupport::HashWithIndifferentAccess
     score: 2.0
+    output: |+
+      \x1b[31mred\x1b[0m
+
+...
 submission_12:
   :submitters:
   - :name: Student C
@@ -199,6 +203,16 @@ def test_gradescopes_export_gives_names_ids_and_groups(tmp_path, zipped):
         Student("Student A", "007", "a@example.edu"),
         Student("Student B"),
     )
+
+
+def test_namesakes_are_told_apart_in_private_only_and_no_member_of_a_group_is_lost(tmp_path):
+    write_text(tmp_path / "export/submission_metadata.yml", EXPORT.replace("\n", "\r\n"))
+    found = list(find_submissions(tmp_path / "export", tmp_path / "grades").values())
+    assert [one.public_name for one in found] == ["Student A & Student B", "Student C", "Student C"]
+    team = with_teams(found, {"Red": ["7", "Student D"]})[-1]
+    assert [student.name for student in team.students] == ["Student A", "Student D", "Student B"]
+    with pytest.raises(InputError, match="is by two teams, 'Red' and 'Blue'"):
+        with_teams(found, {"Red": ["Student A"], "Blue": ["Student B"]})
 
 
 def test_classrooms_clones_are_named_after_their_students_and_join_teams(tmp_path):

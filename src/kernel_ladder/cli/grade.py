@@ -3,6 +3,8 @@
 import math
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -14,15 +16,16 @@ import typer
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.cli import options
 from kernel_ladder.config import Config, load_config
-from kernel_ladder.errors import InputError, choose
+from kernel_ladder.errors import InputError, LadderError, choose, said
 from kernel_ladder.files import scratch_folder
+from kernel_ladder.grading.advice import OWN_CHECK
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Limits, Ranking, Rules, load_assignment, manifest_at
 from kernel_ladder.grading.course import Outcome, Session, case_for_class, grade_all
-from kernel_ladder.grading.gradebook import PAGES, write_gradebook, write_pages
 from kernel_ladder.grading.grades import Grade
-from kernel_ladder.grading.gradescope import write_results
-from kernel_ladder.grading.leaderboard import write_leaderboard
+from kernel_ladder.grading.gradescope import write_failure, write_results
 from kernel_ladder.grading.marks import Sheet
+from kernel_ladder.grading.outputs import grades_folder, printable, writing_to
+from kernel_ladder.grading.pages import PAGES, write_pages
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
 from kernel_ladder.measure.sandbox import bubblewrap_absence
 from kernel_ladder.report.rows import BASELINE
@@ -39,12 +42,18 @@ _plain = partial(typer.Option, rich_help_panel="For a workload; an assignment se
 def command(
     what: Annotated[str, typer.Argument(metavar="ASSIGNMENT", help="An assignment's folder, or a workload.")],
     folder: Annotated[Path, typer.Argument(metavar="SUBMISSIONS", help="A folder or an archive that holds them.")],
-    output: Annotated[Path | None, typer.Option("--out", help="The folder to write; by default grades.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--out", help="The folder to write; by default grades, if it is free.")
+    ] = None,
     one: Annotated[bool, typer.Option("--one", help="Grade one submission, and exit 1 if it is wrong.")] = False,
     gradescope: Annotated[Path | None, typer.Option(metavar="FILE", help="With --one, write results.json.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="The inputs' seed; by default a secret one.")] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="The most submissions to have started at once.")] = None,
     no_sandbox: Annotated[bool, typer.Option("--no-sandbox", help="Do not use bubblewrap.")] = False,
+    sandbox_user: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="With --one, as root: the user to run it as if bubblewrap cannot."),
+    ] = None,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
     case: Annotated[list[str] | None, _plain(help="The case; by default the first that suits the class.")] = None,
@@ -61,67 +70,90 @@ def command(
 ) -> None:
     """Check, time, mark and rank a class's submissions. Run it again to resume."""
     manifest = manifest_at(what)
-    config = options.command_config(changes, configfile, None if manifest else what)
-    limits = {"time_s": time_limit, "memory_mb": memory_limit, "size_mb": size_limit}
-    given = {key: limit for key, limit in limits.items() if limit is not None}
-    if manifest:
-        plain: dict[str, object] = {
-            "case": case,
-            "set": settings,
-            "precision": precision,
-            "rank-by": rank_by,
-            "score": score,
-        }
-        plain |= {"ban-libraries": ban_libraries, **{f"{key.partition('_')[0]}-limit": True for key in given}}
-        if name := next((name for name, value in plain.items() if value), None):
-            raise InputError(f"--{name} is for grading a workload; an assignment sets it in {manifest}")
-        assignment = load_assignment(manifest, config)
-    else:
-        if case and len(case) > 1:
-            raise InputError("--case is given twice; to grade on several cases, see `kernel-ladder assign`")
-        chosen = options.command_case(config, what, case[0] if case else None, settings)
-        on_case = partial(_plain_assignment, config, precision, rank_by, score, ban_libraries, given)
-        assignment = on_case(chosen)
-    if gradescope and not one:
-        raise InputError("--gradescope writes one submission's results, so add --one")
-    if seed is None and config.seed != load_config().seed:
-        seed = config.seed
+    if (gradescope or sandbox_user) and not one:
+        raise InputError(f"--{'gradescope' if gradescope else 'sandbox-user'} is for one submission, so add --one")
+    with _failure_written(gradescope, manifest):
+        config = options.command_config(changes, configfile, None if manifest else what)
+        limits = {"time_s": time_limit, "memory_mb": memory_limit, "size_mb": size_limit}
+        given = {key: limit for key, limit in limits.items() if limit is not None}
+        if manifest:
+            plain: dict[str, object] = {
+                "case": case,
+                "set": settings,
+                "precision": precision,
+                "rank-by": rank_by,
+                "score": score,
+            }
+            plain |= {"ban-libraries": ban_libraries, **{f"{key.partition('_')[0]}-limit": True for key in given}}
+            if name := next((name for name, value in plain.items() if value), None):
+                raise InputError(f"--{name} is for grading a workload; an assignment sets it in {manifest}")
+            assignment = load_assignment(manifest, config)
+        else:
+            if case and len(case) > 1:
+                raise InputError("--case is given twice; to grade on several cases, see `kernel-ladder assign`")
+            chosen = options.command_case(config, what, case[0] if case else None, settings)
+            on_case = partial(_plain_assignment, config, precision, rank_by, score, ban_libraries, given)
+            assignment = on_case(chosen)
+        if seed is None and config.seed != load_config().seed:
+            seed = config.seed
 
-    with scratch_folder() as scratch:
-        place = output or (scratch / "grades" if one else Path("grades"))
-        if place.resolve() == folder.resolve() or place.is_file():
-            raise InputError(f"--out needs a folder of its own, and {place} is not one")
-        if one and not folder.exists():
-            raise InputError(f"{folder}: no such file or folder")
-        submissions = (
-            [Submission.at(folder)] if one else with_teams(find_submissions(folder, place, scratch), assignment.teams)
-        )
-        absence, numbers = "" if no_sandbox else bubblewrap_absence(), count(1)
-        if absence and not (one and folder.resolve() == assignment.rules.starter):
-            raise InputError(f"{absence}; or pass --no-sandbox, and submissions can do all that you can")
-        sandboxed = not (no_sandbox or absence)
-        if not sandboxed:
-            print("No sandbox: submissions can do all that you can. Bubblewrap confines them.", file=sys.stderr)
+        with scratch_folder() as scratch:
+            place = scratch / "grades" if one and not output else grades_folder(assignment, output)
+            if place.resolve() == folder.resolve() or place.is_file():
+                raise InputError(f"--out needs a folder of its own, and {place} is not one")
+            if one and not folder.exists():
+                raise InputError(f"{folder}: no such file or folder")
+            submissions = (
+                [Submission.at(folder)]
+                if one
+                else with_teams(find_submissions(folder, place, scratch), assignment.teams)
+            )
+            (sandboxed, user), numbers = _confinement(assignment, folder, no_sandbox, sandbox_user), count(1)
+            if one and not output:
+                place.mkdir(mode=0o700)
 
-        def show(grade: Grade, is_earlier: bool) -> None:
-            if not one:  # A student may be reading, and this reason may speak of a hidden case.
-                print(f"[{next(numbers)}/{len(submissions)}] {_line(grade, is_earlier)}", flush=True)
+            def show(grade: Grade, is_earlier: bool) -> None:
+                if not one:  # A student may be reading, and this reason may speak of a hidden case.
+                    print(f"[{next(numbers)}/{len(submissions)}] {_line(grade, is_earlier)}", flush=True)
 
-        at_once = jobs or min(thread_count(config), MOST_USUAL_JOBS), jobs or MOST_USUAL_JOBS
-        if not (manifest or case or settings or config.cases):
-            assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
-        session = Session(place, scratch, seed, *at_once, sandboxed, not one, show)
-        outcome = grade_all(assignment, submissions, config, session)
-        if not one:
-            _finish_class(place, outcome)
-            return
-        if output:
-            write_pages(output, outcome)
+            at_once = jobs or min(thread_count(config), MOST_USUAL_JOBS), jobs or MOST_USUAL_JOBS
+            if not (manifest or case or settings or config.cases):
+                assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
+            session = Session(place, scratch, seed, *at_once, sandboxed, user, not one, show, gradescope)
+            outcome = grade_all(assignment, submissions, config, session)
+            if not one:
+                _finish_class(place, outcome)
+                return
+            if output:
+                with writing_to(output) as outputs:
+                    write_pages(outputs, outcome, is_class=False)
     sheet = outcome.sheets[0]
     if gradescope:
         write_results(gradescope, sheet, outcome.assignment)
     _print_sheet(sheet, outcome.assignment)
     raise typer.Exit(EXIT_STATUSES[sheet.grade.status])
+
+
+def _confinement(assignment: Assignment, folder: Path, no_sandbox: bool, user: str | None) -> tuple[bool, str | None]:
+    """Whether there is a sandbox, and the user who stands in for bubblewrap."""
+    if no_sandbox:
+        print("No sandbox: submissions can do all that you can.", file=sys.stderr)
+        return False, None
+    if not (absence := bubblewrap_absence()) or user:
+        return True, user if absence else None
+    if folder.resolve() == assignment.rules.starter and not assignment.hidden:
+        return False, None  # A student is checking their own code.
+    raise InputError(f"{absence}; or pass --no-sandbox, and submissions can do all that you can")
+
+
+@contextmanager
+def _failure_written(results: Path | None, manifest: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if results:
+            write_failure(results, str(error) if isinstance(error, LadderError) else said(error), manifest)
+        raise
 
 
 def _plain_assignment(
@@ -150,14 +182,24 @@ def _plain_assignment(
 
 
 def _finish_class(folder: Path, outcome: Outcome) -> None:
-    write_leaderboard(folder, outcome)
-    write_gradebook(folder, outcome)
+    # They need pandas, which the autograder does not install.
+    from kernel_ladder.grading.gradebook import write_gradebook
+    from kernel_ladder.grading.leaderboard import write_leaderboard
+
+    with writing_to(folder) as outputs:
+        write_gradebook(outputs, outcome, write_pages(outputs, outcome))
+        write_leaderboard(outputs, outcome)
+    if outcome.standing:
+        print(
+            f"{outcome.standing} grade(s) from an earlier release stand, though new work gets stricter checks. "
+            f"To hold all to those, delete {folder / 'private'} and run this again."
+        )
     for name, flag in outcome.copies.items():
-        print(_plain_text(f"{name}: {flag}"))
+        print(printable(f"{name}: {flag}"))
     grades = [sheet.grade for sheet in outcome.sheets]
     if disturbed := [grade.name for grade in grades if grade.status == "pass" and not grade.is_final]:
         print(
-            f"The machine was busy, so {_plain_text(first_few(disturbed, 5))} may lack a rank or a mark for speed, "
+            f"The machine was busy, so {printable(first_few(disturbed, 5))} may lack a rank or a mark for speed, "
             "and other ranks may change. Run this again when it is idle: only those are timed again."
         )
     if waiting := Counter(mark.part for sheet in outcome.sheets for mark in sheet.marks if mark.earned is None):
@@ -168,7 +210,7 @@ def _finish_class(folder: Path, outcome: Outcome) -> None:
 
 
 def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
-    print(f"{_plain_text(sheet.grade.name)}: {sheet.grade.status}", *filter(None, [sheet.grade.reason]), sep=", ")
+    print(f"{printable(sheet.grade.name)}: {sheet.grade.status}", *filter(None, [sheet.grade.reason]), sep=", ")
     for mark in sheet.marks:
         earned = "no mark" if mark.earned is None else f"{round(mark.earned, 2):g}"
         print(f"{mark.title}: {earned} of {round(mark.points, 2):g}")
@@ -178,7 +220,11 @@ def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
         if result.kernel:
             caution = f" (no evidence: {result.disturbed})" if result.disturbed else ""
             print(f"Kernel time on {assignment.label(case)}: {duration(result.kernel.median_ms)}{caution}")
-    for line in [*sheet.notes, *sheet.advice]:
+    # One who is running that command has no use for it.
+    remedy = (
+        [sheet.remedy.text, f"  {sheet.remedy.command}"] if sheet.remedy and sheet.remedy.command != OWN_CHECK else []
+    )
+    for line in [*sheet.notes, *remedy, *sheet.advice]:
         print(line)
     if sheet.marks:
         print(f"Total: {sheet.so_far:g} of {sheet.points:g}")
@@ -186,9 +232,5 @@ def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
 
 def _line(grade: Grade, is_earlier: bool) -> str:
     times = ", ".join(duration(one.kernel.median_ms) for one in grade.results.values() if one.kernel)
-    detail = times if grade.status == "pass" else shorten(grade.reason, 200, placeholder=" …")
-    return f"{_plain_text(grade.name)}: {grade.status}, {detail}{' (graded earlier)' * is_earlier}"
-
-
-def _plain_text(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+    detail = (times or "not timed") if grade.status == "pass" else shorten(grade.reason, 200, placeholder=" …")
+    return f"{printable(grade.name)}: {grade.status}, {detail}{' (graded earlier)' * is_earlier}"

@@ -1,8 +1,13 @@
-"""What a student should try next: the nearest faster rung, and what limits the kernel."""
+"""What a student should try next: how to see a failure at home, or the nearest faster rung and the kernel's limit."""
 
+import json
+import shlex
 from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from kernel_ladder.grading.assignment import Assignment
+from kernel_ladder.grading.assignment import PUBLIC_FILE, Assignment, is_shipped
+from kernel_ladder.grading.grades import Grade, shown_by
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
 from kernel_ladder.measure.record import Result
@@ -10,7 +15,69 @@ from kernel_ladder.measure.verdict import is_evidence, time_ratio, verdict
 from kernel_ladder.profile.counters import BUSY
 from kernel_ladder.report.text import figure, percent, times
 from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.workload import as_plain
+from kernel_ladder.workload.cases import Case
+from kernel_ladder.workload.ladders import Ladder
 from kernel_ladder.workload.precision import satisfies
+
+OWN_CHECK = f"kernel-ladder grade {PUBLIC_FILE} . --one"
+# `bench` does not hold a variant to an assignment's rules. An earlier release's results have no cause.
+RULES_CAUSES = ("declined", "time_limit", "over_limit", "")
+HIDDEN = "It is right on the public cases, so look for what it assumes of the sizes or of the values."
+SHAPES = "Check shapes are other, awkward sizes that are tried before each case: look at edges, tails and wide rows."
+STRESS = "Stress inputs are large, tiny, shifted, tied or masked values, on which the reference is still right."
+
+
+class Remedy(NamedTuple):
+    text: str
+    command: str  # which the text leads up to
+    is_secret: bool = False  # whether it tells how a hidden case went
+
+
+def remedy(assignment: Assignment, shown: Grade) -> Remedy | None:
+    """For a failed submission. `shown` holds nothing hidden."""
+    wrong = next((one for one in shown.results.values() if one.status in ("incorrect", "failed")), None)
+    place = " in the starter's folder, with your code in it" if assignment.rules.starter else ""
+    if wrong and assignment.is_hidden(wrong.case):
+        command = f"kernel-ladder bench {bench_target(assignment, assignment.public[0])}"
+        return Remedy(f"{HIDDEN} Run this with other sizes,{place}:", command, is_secret=True)
+    run = f"To see this at home, run this{place}:"
+    if assignment.rules.starter and (not wrong or wrong.cause in RULES_CAUSES):
+        return Remedy(run, OWN_CHECK)
+    if not wrong:
+        return None
+    where = shown_by(wrong)
+    lines = [f"It failed on {where}, before {assignment.label(wrong.case)} itself was tried."] if where else []
+    lines += [text for word, text in (("shape", SHAPES), ("stress", STRESS)) if word in where]
+    command = f"kernel-ladder bench {bench_target(assignment, assignment.cases[wrong.case])}"
+    return Remedy(" ".join([*lines, run]), command)
+
+
+def bench_target(assignment: Assignment, case: Case) -> str:
+    """The arguments of `bench` or `profile` that run a student's code on a public case."""
+    rules = assignment.rules
+    words = [public_workload(rules.ladder), "." if rules.starter else "YOUR_CODE", f"--precision={rules.precision}"]
+    for key, value in public_parameters(assignment, case).items():
+        words.append(f"--set={key}={_spelt(value)}")
+    return shlex.join(words)
+
+
+def public_workload(ladder: Ladder) -> str:
+    """What it is called in the assignment's folder and in the starter's."""
+    return ladder.name if is_shipped(ladder) or not ladder.path else f"{ladder.name}/{ladder.path.name}"
+
+
+def public_parameters(assignment: Assignment, case: Case) -> dict[str, Any]:
+    """As the starter has them: it holds the assignment's files that they name in cases/."""
+    parameters = {key: value for key, value in as_plain(case.parameters).items() if value is not None}
+    for key, value in parameters.items():
+        if isinstance(value, str) and assignment.folder in Path(value).parents:
+            parameters[key] = f"cases/{Path(value).relative_to(assignment.folder or '')}"
+    return parameters
+
+
+def _spelt(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 class Adviser:

@@ -10,12 +10,13 @@ from kernel_ladder.config import Config
 from kernel_ladder.documents import parse_toml
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.verdict import Clock
+from kernel_ladder.paths import KERNELS
 from kernel_ladder.variant.finding import find_variant, read_variant
 from kernel_ladder.workload.cases import Case, list_cases
 from kernel_ladder.workload.ladders import Ladder, find_ladder
 from kernel_ladder.workload.precision import PRECISIONS
 
-ASSIGNMENT_FILE = "assignment.toml"
+ASSIGNMENT_FILE, PUBLIC_FILE = "assignment.toml", "public.toml"
 CLOCKS: dict[str, Clock] = {"kernel": "kernel", "total": "with_transfers"}
 Positive = Annotated[float, Field(gt=0, lt=1e9)]
 
@@ -132,6 +133,10 @@ class Assignment:
         """What students may call a case. A hidden one's name could give its shape away."""
         names = [one.name for one in self.hidden]
         return f"hidden case {names.index(case) + 1}" if case in names else f"case {case}"
+
+
+def is_shipped(ladder: Ladder) -> bool:
+    return bool(ladder.path and ladder.path.is_relative_to(KERNELS))
 
 
 def manifest_at(place: str | Path) -> Path | None:

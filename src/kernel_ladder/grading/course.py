@@ -9,20 +9,22 @@ from pathlib import Path
 from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
-from kernel_ladder.grading.advice import Adviser
-from kernel_ladder.grading.assignment import Assignment, Manual, Rules
+from kernel_ladder.grading.advice import Adviser, remedy
+from kernel_ladder.grading.assignment import Assignment, Manual, Rules, is_shipped
 from kernel_ladder.grading.copies import code_key, copy_flags
 from kernel_ladder.grading.grades import Grade, kept_seed
 from kernel_ladder.grading.intake import Entry, enter
 from kernel_ladder.grading.judge import Judge
 from kernel_ladder.grading.manual import read_manual
 from kernel_ladder.grading.marks import Marker, Sheet
-from kernel_ladder.grading.rules import why_banned
+from kernel_ladder.grading.outputs import claim
+from kernel_ladder.grading.rules import rung_files, why_banned
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.candidate import over_budget
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
-from kernel_ladder.paths import KERNELS
+from kernel_ladder.measure.verdict import is_evidence
+from kernel_ladder.paths import ROOT
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.variant.finding import list_variants, read_variant
 from kernel_ladder.variant.spec import VariantSpec
@@ -41,8 +43,10 @@ class Session:
     jobs: int
     most_rivals: int
     sandboxed: bool
+    user: str | None  # whom submissions run as, in place of bubblewrap
     is_class: bool
     on_grade: Callable[[Grade, bool], None]  # also told whether an earlier run made it
+    results_file: Path | None = None  # Gradescope's
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Outcome:
     copies: dict[str, str]  # by submission; these name other students, so they are for the instructor
     baselines: dict[str, Result]  # the `cpu` variant's, by ranked case
     sandboxed: bool
+    standing: int = 0  # how many grades are an earlier release's
 
 
 def grade_all(assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session) -> Outcome:
@@ -59,7 +64,7 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     parts = [part for part in assignment.parts if isinstance(part, Manual) and session.is_class]
     manual = {part.name: read_manual(assignment.folder or Path(), part, submissions) for part in parts}
     variants = [spec for spec in list_variants(config, rules.ladder) if spec.folder != rules.starter]
-    solutions = {spec.source.resolve() for spec in variants if spec.source}
+    solutions = rung_files(rules, variants)
     entered = [
         enter(one.name, one.path, session.scratch / str(number), rules, config, solutions)
         for number, one in enumerate(submissions)
@@ -71,9 +76,17 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
 
     private = session.output / "private"
     config = replace(config, seed=kept_seed(private, session.seed))
-    unseen = [*_private_places(assignment, submissions, config, session), *solutions] if session.sandboxed else None
+    claim(session.output, assignment)
+    places = [session.scratch, session.output, Path(config.cache_dir), *secret_places(assignment, config)]
+    places += {one.path.parent if session.is_class else one.path for one in submissions if one.path}
+    places += [session.results_file.parent] if session.results_file and session.user else []
+    unseen = [path.absolute() for path in places] if session.sandboxed else None
     limits, ban = rules.limits, rules.ban_libraries
-    sandbox = Sandbox(session.scratch, unseen, limits.time_s, limits.memory_mb, ban, partial(why_banned, ban=ban))
+    sandbox = Sandbox(
+        session.scratch, unseen, limits.time_s, limits.memory_mb, ban, partial(why_banned, ban=ban), session.user
+    )
+    if sandbox.user:
+        sandbox.admit_user()
     judge = Judge(assignment, config, private, sandbox, session.jobs)
     grades = {one.name: one for one in entered if isinstance(one, Grade)}
     for grade in grades.values():
@@ -94,10 +107,13 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
         name, results = sheet.grade.name, sheet.grade.results
         sheet.notes += [flags[name]] if name in flags else []
         sheet.notes += dict.fromkeys(f"declined: {shape}" for one in results.values() for shape in one.declined)
+        sheet.remedy = remedy(assignment, sheet.grade) if sheet.grade.status == "fail" else None
         sheet.advice = adviser.advise(entries[name], results) if name in entries else []
     ranked = {part.case for part in assignment.rankings if any(part.name in sheet.places for sheet in sheets)}
     baselines = {case: judge.time_variant(by_name[BASELINE], case) for case in ranked if BASELINE in by_name}
-    return Outcome(assignment, sheets, copy_flags(keys, known, named=True), baselines, session.sandboxed)
+    baselines = {case: result for case, result in baselines.items() if is_evidence(result)}
+    copies = copy_flags(keys, known, named=True)
+    return Outcome(assignment, sheets, copies, baselines, session.sandboxed, len(judge.standing))
 
 
 def case_for_class(config: Config, rules: Rules, submissions: Sequence[Submission], scratch: Path) -> Case:
@@ -122,13 +138,11 @@ def fitting_case(config: Config, ladder: Ladder, baseline: VariantSpec) -> Case:
     raise InputError(f"every case of {ladder.name} is too large for a CPU; choose one with --case, or use --set")
 
 
-def _private_places(
-    assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session
-) -> list[Path]:
-    places = [session.scratch, session.output, Path(config.cache_dir)]
-    places += {one.path.parent if session.is_class else one.path for one in submissions if one.path}
-    places += [assignment.folder] if assignment.folder else []
+def secret_places(assignment: Assignment, config: Config) -> list[Path]:
+    """The hidden cases, and wherever a solution lies. Published records hold the rungs' sources too."""
     ladder = assignment.rules.ladder
-    if ladder.path and not ladder.path.is_relative_to(KERNELS):
-        places.append(ladder.folder or ladder.path)
-    return [*places, *(path for case in assignment.hidden for path in case.array_files.values())]
+    places = [ROOT / name for name in ("results", "examples", "tests", ".git")]
+    places += [assignment.folder] if assignment.folder else []
+    places += [ladder.folder or ladder.path] if ladder.path and not is_shipped(ladder) else []
+    places += [path for case in assignment.hidden for path in case.array_files.values()]
+    return [*places, *sorted(rung_files(assignment.rules, list_variants(config, ladder)))]

@@ -1,25 +1,41 @@
-"""The gradebook, which is for the instructor, and a page for each submission, which holds only its own results."""
+"""The gradebook, which is for the instructor: their edits to it stay, and no mark in it changes without a word."""
 
-import re
-from collections import Counter
-from pathlib import Path
+import csv
+import io
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
-from kernel_ladder.files import content_key, write_text
 from kernel_ladder.grading.course import Outcome
-from kernel_ladder.grading.leaderboard import FOR_EXCEL, page_values
 from kernel_ladder.grading.marks import Sheet
-from kernel_ladder.report.markup import render
+from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.report.summary import csv_text
+from kernel_ladder.report.text import first_few, opening
 
-PAGES = "students"
-BEFORE_PARTS = ("name", "id", "email", "submission", "status")
+GRADEBOOK = "gradebook.csv"
+# The byte-order mark makes Excel read names in any script.
+FOR_EXCEL = "\ufeff"
+IDENTITY = ("name", "id", "email", "submission")
+BEFORE_PARTS = (*IDENTITY, "status")
 AFTER_PARTS = ("total", "out_of", "reason", "flags", "page")
+Rows = dict[tuple[str, str], dict[str, str]]  # by the student's name and the submission's
 
 
-def write_gradebook(folder: Path, outcome: Outcome) -> None:
+def write_gradebook(outputs: Outputs, outcome: Outcome, pages: Mapping[str, str]) -> None:
+    generated = (FOR_EXCEL + _gradebook_text(outcome, pages)).encode()
+    present, last = outputs.present(GRADEBOOK), outputs.generated(GRADEBOOK)
+    # An earlier release kept only the gradebook itself.
+    new, edited, given = _rows(generated), _rows(present), _rows(last or present)
+    changes = [change for key, row in given.items() if (change := _change(row, new.get(key)))]
+    outputs.words += changes
+    merged = _with_edits(new, given, edited, outputs) if last and present != last else None
+    if present not in (None, merged or generated) and (changes or present != last):
+        outputs.keep_copy(GRADEBOOK)
+    outputs.replace(GRADEBOOK, merged or generated, generated)
+
+
+def _gradebook_text(outcome: Outcome, pages: Mapping[str, str]) -> str:
     """A row for each student, so that a team's members each have its marks."""
-    pages = write_pages(folder, outcome)
     parts = {
         part.name: f"{part.name} (part)" if part.name in (*BEFORE_PARTS, *AFTER_PARTS) else part.name
         for part in outcome.assignment.parts
@@ -32,23 +48,64 @@ def write_gradebook(folder: Path, outcome: Outcome) -> None:
         shared |= {"total": sheet.earned(), "out_of": sheet.points, "flags": _flags(sheet, outcome)}
         rows += [{**student._asdict(), **shared} for student in sheet.submission.students]
     rows.sort(key=lambda row: row["name"].casefold())
-    columns = [*BEFORE_PARTS, *parts.values(), *AFTER_PARTS]
-    write_text(folder / "gradebook.csv", FOR_EXCEL + csv_text(columns, rows))
-
-
-def write_pages(folder: Path, outcome: Outcome) -> dict[str, str]:
-    """Returns each submission's page, as a path from `folder`."""
-    stems = {sheet.grade.name: re.sub(r"[^\w-]+", "_", sheet.grade.name)[:50] for sheet in outcome.sheets}
-    uses, pages = Counter(stem.casefold() for stem in stems.values()), {}
-    for sheet in outcome.sheets:
-        name = sheet.grade.name
-        extra = f"-{content_key(name)[:6]}" if uses[stems[name].casefold()] > 1 else ""
-        pages[name] = f"{PAGES}/{stems[name]}{extra}.html"
-        write_text(folder / pages[name], render("student.html", **page_values(outcome), sheet=sheet))
-    return pages
+    return csv_text([*BEFORE_PARTS, *parts.values(), *AFTER_PARTS], rows)
 
 
 def _flags(sheet: Sheet, outcome: Outcome) -> str:
     copy = outcome.copies.get(sheet.grade.name, "")
     kind = copy.partition(":")[0]
     return "; ".join(copy if note.partition(":")[0] == kind else note for note in sheet.notes)
+
+
+def _rows(content: bytes | None) -> Rows:
+    """Empty for a file that is no longer in the form that it was written in."""
+    with suppress(UnicodeDecodeError, csv.Error, KeyError):
+        rows = list(csv.DictReader(io.StringIO((content or b"").decode("utf-8-sig")), restval="", strict=True))
+        if not any(None in row for row in rows):
+            return {(row["name"], row["submission"]): row for row in rows if row["name"]}
+    return {}
+
+
+def _marks(row: Mapping[str, str]) -> dict[str, str]:
+    return {column: cell for column, cell in row.items() if column not in (*IDENTITY, *AFTER_PARTS[1:])}
+
+
+def _change(given: dict[str, str], new: dict[str, str] | None) -> str:
+    """A mark that was yet to come is no change."""
+    if new is None:
+        return f"Changed: {given['name']} no longer has a row for the submission {given['submission']}."
+    changed = [
+        f"{column} {cell} → {new[column] or 'no mark'}"
+        for column, cell in _marks(given).items()
+        if cell not in ("", "not run", new.get(column, cell))
+    ]
+    reason = f" ({opening(new['reason'])})" if new["reason"] else ""
+    return f"Changed: {given['name']}: {', '.join(changed)}{reason}" if changed else ""
+
+
+def _with_edits(new: Rows, given: Rows, edited: Rows, outputs: Outputs) -> bytes | None:
+    """Added columns and rows stay. An edited cell stays until that student's marks come out differently."""
+    rows = {key: dict(row) for key, row in new.items()}
+    ours, kept, lost = next(iter(given.values()), {}), [], []
+    for key, row in edited.items():
+        last = given.get(key, {})
+        edits = {column: cell for column, cell in row.items() if cell != last.get(column, "")}
+        if last or key in new:  # A spreadsheet drops an id's zeros unasked.
+            edits = {column: cell for column, cell in edits.items() if column not in IDENTITY}
+            is_same = key in new and _marks(new[key]) == _marks(last)
+            staying = {column: cell for column, cell in edits.items() if is_same or (key in new and column not in ours)}
+            lost += [row["name"]] * (staying != edits)
+            edits = staying
+        if edits:
+            rows[key] = rows.get(key, {}) | edits
+            kept.append(row["name"])
+    if lost:
+        outputs.words.append(f"Your edits for {first_few(lost, 6)} no longer fit their marks: make them again.")
+    if not kept:
+        return None
+    outputs.words.append(f"Kept your edits to the gradebook for {first_few(kept, 6)}. No page shows them.")
+    columns = list({column: None for row in rows.values() for column in row})
+    writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows.values())
+    return (FOR_EXCEL + text.getvalue()).encode()

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,18 +16,30 @@ from kernel_ladder.backends.cuda.cards import inventory
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import content_key, file_sha256, write_text
-from kernel_ladder.grading.assignment import Assignment
+from kernel_ladder.grading.assignment import Assignment, is_shipped
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.workload import files_read
+from kernel_ladder.measure.verdict import pooled
+from kernel_ladder.workload import as_plain, files_read
 from kernel_ladder.workload.oracle import Oracle
 
+# All that a student is told of a hidden case, by its cause. An earlier release's result has only its status.
 WITHHELD = {
-    "ok": "",
+    "wrong_answer": "wrong result",
+    "wrong_time": "its time cannot be trusted, as when work is left running or an answer is kept",
+    "build": "did not compile",
+    "error": "stopped with an error",
+    "crash": "crashed",
+    "time_limit": "over the time limit",
+    "over_limit": "broke a rule on memory, files, processes or libraries",
+    "declined": "declined a shape",
+    "killed": "not run: the machine was short of memory or too busy",
     "incorrect": "wrong result",
     "failed": "no result: it did not build, crashed, declined a shape or passed a limit",
     "skipped": "not run",
 }
+# The hashes of the shipped workloads' files as they were, which the keys of format 2 hold.
+FORMAT_2_WORKLOADS = Path(__file__).with_name("format_2_workloads.json")
 DISTURBED = "the machine was busy"
 
 
@@ -67,14 +80,24 @@ def for_students(grade: Grade, assignment: Assignment) -> Grade:
 
 
 def shown_result(result: Result, assignment: Assignment) -> Result:
-    """Of a hidden case, only the status and the times: any text may hold its shape, or be the submission's own."""
+    """Of a hidden case, only the cause and the times: any text may hold its shape, or be the submission's own."""
     if not assignment.is_hidden(result.case):
         return result
-    shown = Result(result.case, {}, result.status, WITHHELD[result.status], device=result.device)
+    reason = WITHHELD.get(result.cause) or WITHHELD.get(result.status, "")
+    if (where := shown_by(result)) and result.status != "skipped":
+        reason += f", on {where}"
+    shown = Result(result.case, {}, result.status, reason, device=result.device, cause=result.cause)
     shown.kernel, shown.transfer, shown.preparation = result.kernel, result.transfer, result.preparation
     shown.device_kind, shown.interleaved = result.device_kind, result.interleaved
     shown.disturbed, shown.process_medians_ms = result.disturbed and DISTURBED, result.process_medians_ms
     return shown
+
+
+def shown_by(result: Result) -> str:
+    """What a fault showed on, if not on the case itself. The words hold no size and no value."""
+    fault = result.fault or {}
+    shape = "a check shape" if fault.get("sizes") and as_plain(fault["sizes"]) != as_plain(result.sizes) else ""
+    return " with ".join(filter(None, [shape, "stress inputs" if fault.get("inputs", "plain") != "plain" else ""]))
 
 
 def kept_seed(private: Path, chosen: int | None) -> int:
@@ -110,15 +133,30 @@ class OlderGrades:
                 return _GRADE.validate_python(stored) if "format_version" in stored else _from_version_1(stored, case)
         return None
 
+    def interleaved(self, names: list[str], case: str, rival: str | None) -> list[Result]:
+        """What timing these together gave, over all of its rounds."""
+        results: list[Result] = []
+        for attempt in count():
+            if not (stored := self.find(f"/interleaved/{content_key(case, names, rival, attempt)}")):
+                break
+            again = list(stored.results.values())
+            if not all(result.kernel for result in again):
+                return []
+            results = list(map(pooled, results, again)) if results else again
+        return results
+
     def _keys(self, files: Mapping[str, str]) -> list[str]:
         rules, case, limits = self._assignment.rules, self._assignment.public[0], self._assignment.rules.limits
         measuring = [self._config[key] for key in ("seed", "time_budget_s", "target_interval", "cpu_threads")]
         machine = cpu_name(), inventory(), self._config.opencl_devices
+        code = [file_sha256(path) for path in rules.ladder.code_files]
+        if is_shipped(rules.ladder):
+            code = json.loads(FORMAT_2_WORKLOADS.read_bytes()).get(rules.ladder.name)
         version_2 = content_key(
             ("0.2.0", measuring, machine, self._sandboxed),
             (rules.precision, limits.model_dump(), rules.ban_libraries, rules.allow_declines),
             [(name, oracle.key, self._assignment.is_hidden(name)) for name, oracle in self._oracles.items()],
-            [file_sha256(path) for path in rules.ladder.code_files],
+            code,
         )
         stated = {
             "case": {key: getattr(case, key) for key in ("workload", "name", "parameters", "sweep")},

@@ -1,7 +1,7 @@
 """A new assignment's folder, and the files in its starter that follow from the manifest."""
 
-import shlex
-import shutil
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,11 +14,24 @@ from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
-from kernel_ladder.grading.assignment import Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer, rival_of
+from kernel_ladder.grading.advice import OWN_CHECK, bench_target, public_parameters, public_workload
+from kernel_ladder.grading.assignment import (
+    PUBLIC_FILE,
+    Assignment,
+    Correct,
+    Faster,
+    Manual,
+    Part,
+    Ranking,
+    Sanitizer,
+    is_shipped,
+    rival_of,
+)
 from kernel_ladder.grading.course import fitting_case
+from kernel_ladder.grading.gradescope import CONTAINER_MB, memory_mb
+from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.grading.ranking import scoring_rule
 from kernel_ladder.grading.rules import LIBRARY_BACKENDS
-from kernel_ladder.paths import KERNELS
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.text import settings_text
@@ -30,28 +43,26 @@ from kernel_ladder.workload.ladders import Ladder
 from kernel_ladder.workload.oracle import Oracle
 from kernel_ladder.workload.sizes import LARGEST_SETTING
 
-PUBLIC_FILE = "public.toml"
 WORKFLOW = ".github/workflows/check.yml"
 
 
 def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, folder: Path) -> str:
-    """A user's own ladder is copied into `folder`, so that the assignment is whole wherever it goes."""
     variants = list_variants(config, ladder)
     baseline = next((spec for spec in variants if spec.name == BASELINE), None)
     case = list_cases(config, ladder)[0]
-    if baseline and BACKENDS[backend].gpu != "needed":
+    if BACKENDS[backend].gpu != "needed":
         try:
-            case = fitting_case(config, ladder, baseline)
+            case = fitting_case(config, ladder, baseline) if baseline else case
         except InputError:
             case = _resized(case, config, lambda size: max(size // 4, LARGEST_SETTING + 1))
+        case = _within_container(case, config)
     # A GPU's case may be too large for `cpu`, so its mark is for beating the back end's own lowest rung.
     lowest = [spec for spec in variants if spec.backend == backend and not spec.peer]
     rival = (lowest or [spec for spec in variants if spec.name == BASELINE or spec.peer])[0]
-    own = [path for spec in variants for path in source_files(spec)]
     return render(
         "assignment.toml.jinja",
         title=_value(folder.resolve().name),
-        workload=_value(_copy_ladder(ladder, [*ladder.code_files, *own], folder)),
+        workload=_value(public_workload(ladder)),
         precision=precision,
         bans=backend not in LIBRARY_BACKENDS,
         has_sanitizer=backend in ("c", "cuda"),
@@ -62,15 +73,29 @@ def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, f
     )
 
 
-def write_handout(assignment: Assignment) -> None:
+def copy_ladder(outputs: Outputs, config: Config, ladder: Ladder) -> None:
+    """A user's own ladder goes into the assignment's folder, so that the assignment is whole wherever it goes."""
+    if ladder.path and not ladder.path.is_relative_to(outputs.folder.resolve()):
+        variants = [path for spec in list_variants(config, ladder) for path in source_files(spec)]
+        _copy_files(outputs, ladder, [*ladder.code_files, *variants], Path())
+
+
+def write_handout(outputs: Outputs, assignment: Assignment) -> None:
     """Nothing here is made from a hidden case."""
-    rules, starter = assignment.rules, assignment.rules.starter
-    assert starter is not None
-    workload = _copy_ladder(rules.ladder, rules.ladder.code_files, starter)
-    cases = {case.name: _with_files_in(starter, case, assignment) for case in assignment.public}
+    rules, folder = assignment.rules, outputs.folder.resolve()
+    assert rules.starter is not None
+    starter = Path(os.path.relpath(rules.starter, folder))
+    _copy_files(outputs, rules.ladder, rules.ladder.code_files, starter)
+    cases = {case.name: public_parameters(assignment, case) for case in assignment.public}
+    for case in assignment.public:
+        for key, name in cases[case.name].items():
+            if isinstance(name, str) and name != str(own := as_plain(case.parameters)[key]) and Path(own).is_file():
+                outputs.write(str(starter / name), Path(own).read_bytes())
+    for name in outputs.generated_names(f"{starter}/cases") - outputs.names:  # Its case may be a hidden one by now.
+        outputs.move_aside(name)
     public = {
         "title": assignment.title,
-        "workload": workload,
+        "workload": public_workload(rules.ladder),
         "precision": rules.precision,
         "starter": ".",
         "hand_in": rules.hand_in,
@@ -80,24 +105,23 @@ def write_handout(assignment: Assignment) -> None:
         "public": cases,
         "marks": [part.model_dump() for part in _public_parts(assignment)],
     }
-    write_text(starter / PUBLIC_FILE, "# The public cases, and the marks that they decide.\n" + _toml(public))
+    outputs.write(f"{starter}/{PUBLIC_FILE}", "# The public cases, and the marks that they decide.\n" + _toml(public))
 
-    first = next(iter(cases.values()))
-    settings = [f"--set={key}={value if isinstance(value, str) else _value(value)}" for key, value in first.items()]
-    backend = read_variant(starter, rules.ladder).backend
+    backend = read_variant(rules.starter, rules.ladder).backend
     values = {
         "assignment": assignment,
         "cases": {name: settings_text(parameters) for name, parameters in cases.items()},
         "marks": [(part, _described(part, assignment)) for part in assignment.parts],
-        "target": shlex.join([workload, ".", *settings]),
+        "own_check": OWN_CHECK,
+        "target": bench_target(assignment, assignment.public[0]),
         "backend": backend,
         "needs_gpu": (BACKENDS[backend].gpu == "needed"),
         "extra": {"cuda": "cuda", "torch": "torch", "cupy": "cupy", "jax": "jax"}.get(backend),
     }
-    write_text(starter / "README.md", render("starter.md.jinja", **values))
-    write_text(starter / WORKFLOW, render("check.yml.jinja", **values))
-    if not (starter / ".gitignore").exists():
-        write_text(starter / ".gitignore", "results/\ngrades/\n")
+    outputs.write(f"{starter}/README.md", render("starter.md.jinja", **values))
+    outputs.write(f"{starter}/{WORKFLOW}", render("check.yml.jinja", **values))
+    if not (rules.starter / ".gitignore").exists():
+        write_text(rules.starter / ".gitignore", "results/\ngrades/\n")
 
 
 def _public_parts(assignment: Assignment) -> list[Part]:
@@ -106,7 +130,7 @@ def _public_parts(assignment: Assignment) -> list[Part]:
     for part in assignment.parts:
         if isinstance(part, Correct) and (cases := [case for case in part.cases if case in public]):
             parts.append(Correct(name=part.name, points=part.points * len(cases) / len(part.cases), cases=cases))
-        elif isinstance(part, Sanitizer) or (isinstance(part, Faster) and part.case in public and _is_shipped(ladder)):
+        elif isinstance(part, Sanitizer) or (isinstance(part, Faster) and part.case in public and is_shipped(ladder)):
             parts.append(part)
     return parts or [Correct(name="Correct", points=0)]
 
@@ -122,34 +146,26 @@ def _described(part: Part, assignment: Assignment) -> str:
     return "Marked by your instructor." if isinstance(part, Manual) else "No finding from the sanitizer."
 
 
-def _is_shipped(ladder: Ladder) -> bool:
-    return bool(ladder.path and ladder.path.is_relative_to(KERNELS))
+def _copy_files(outputs: Outputs, ladder: Ladder, files: Iterable[Path], under: Path) -> None:
+    if ladder.path and not is_shipped(ladder):
+        for file in dict.fromkeys(file for file in files if file.is_relative_to(ladder.path.parent)):
+            outputs.write(str(under / ladder.name / file.relative_to(ladder.path.parent)), file.read_bytes())
 
 
-def _copy_ladder(ladder: Ladder, files: Iterable[Path], folder: Path) -> str:
-    """Returns what a manifest in `folder` calls the workload."""
-    if _is_shipped(ladder) or ladder.path is None:
-        return ladder.name
-    home = ladder.path.parent
-    for file in (file for file in files if file.is_relative_to(home)):
-        _copy(file, folder / ladder.name / file.relative_to(home))
-    return f"{ladder.name}/{ladder.path.name}"
-
-
-def _with_files_in(starter: Path, case: Case, assignment: Assignment) -> dict[str, Any]:
-    """The case's parameters, with each of the assignment's files that they name copied into the starter."""
-    parameters = {key: value for key, value in as_plain(case.parameters).items() if value is not None}
-    for key, value in parameters.items():
-        if isinstance(value, str) and assignment.folder in Path(value).parents and Path(value).is_file():
-            parameters[key] = f"cases/{Path(value).relative_to(assignment.folder or '')}"
-            _copy(Path(value), starter / parameters[key])
-    return parameters
-
-
-def _copy(file: Path, target: Path) -> None:
-    if file.resolve() != target.resolve():
-        target.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, target)
+def _within_container(case: Case, config: Config) -> Case:
+    """With its largest size halved until Gradescope has room for it and for a hidden case like it."""
+    oracle = Oracle(case, config, stores=False)
+    while memory_mb([oracle, oracle]) > CONTAINER_MB:
+        sizes = {name: size for name, size in oracle.shape.items() if name in case.parameters and type(size) is int}
+        for name in sorted((name for name in sizes if sizes[name] > 2 * LARGEST_SETTING), key=lambda one: -sizes[one]):
+            with suppress(InputError):
+                oracle = Oracle(oracle.case.changed({name: sizes[name] // 2}), config, stores=False)
+                break
+        else:
+            return case
+    if oracle.case != case:
+        print(f"Making case {case.name} smaller, to fit Gradescope's default container.", file=sys.stderr)
+    return oracle.case
 
 
 def _other_size(size: int) -> int:

@@ -8,6 +8,7 @@ from pathlib import Path
 from kernel_ladder.backends import machine_key
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported
+from kernel_ladder.files import is_disk_full
 from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.grading.grades import Grade, OlderGrades
 from kernel_ladder.grading.intake import Entry, tidy
@@ -30,6 +31,7 @@ class Judge:
         self._engine = Engine(self._config, Policy(results=private / "results", sandbox=sandbox))
         oracles = {name: self._engine.oracle(case) for name, case in self._cases.items()}
         self._older = OlderGrades(private, assignment, self._config, oracles, sandbox.hidden is not None)
+        self.standing: set[str] = set()  # the submissions whose grades are an earlier release's
 
     def grade(self, entries: Sequence[Entry]) -> Iterator[tuple[Grade, bool]]:
         """Each submission's grade as soon as it is kept, and whether an earlier run made it."""
@@ -67,6 +69,9 @@ class Judge:
 
     def time_variant(self, spec: VariantSpec, case: str) -> Result:
         """One of the ladder's own, which is trusted."""
+        older = self._older.find(f"/{spec.name}/{case}") if self.standing else None
+        if older and older.status == "pass" and older.is_final:
+            return older.results[case]
         return self._engine.measure([spec], [self._cases[case]])[0].worst
 
     def ceilings(self, entry: Entry, kind: str) -> dict[str, float]:
@@ -85,6 +90,11 @@ class Judge:
         self, entries: Sequence[Entry], case: str, rival: VariantSpec | None = None, factor: float = 1
     ) -> list[Result]:
         """New results for the entries, and then for the rival that they must beat by `factor`."""
+        names = [entry.name for entry in entries]
+        if self.standing >= set(names) and (
+            older := self._older.interleaved(names, case, rival.name if rival else None)
+        ):
+            return older
         specs, rivals = [entry.spec for entry in entries], [rival] if rival else []
         results = [record.worst for record in self._engine.measure(specs, [self._cases[case]], rivals, factor)]
         return [*map(self._vetted, results, entries), *results[len(entries) :]]
@@ -95,7 +105,10 @@ class Judge:
         if len(results) == len(records):
             return Grade.of(entry.name, results)
         older = None if results else self._older.find(entry.name, entry.files)
-        return older if older and older.is_final else None
+        if not (older and older.is_final):
+            return None
+        self.standing.add(entry.name)
+        return older
 
     def _run_group(self, group: list[Entry]) -> Iterator[Grade]:
         with self._engine:
@@ -103,13 +116,7 @@ class Judge:
                 self._engine.prefetch([entry.spec for entry in group])
             for entry in group:
                 [record] = self._engine.measure([entry.spec], list(self._cases.values()))
-                grade = Grade.of(entry.name, [self._vetted(result, entry) for result in record.results])
-                if (older := self._older.find(entry.name)) and older.status not in (grade.status, "not run"):
-                    name = tidy(entry.name, entry.place)
-                    print(
-                        f"{name}: an earlier release gave {older.status}, and it is now {grade.status}", file=sys.stderr
-                    )
-                yield grade
+                yield Grade.of(entry.name, [self._vetted(result, entry) for result in record.results])
 
     def _vetted(self, result: Result, entry: Entry) -> Result:
         """Held to the assignment's rules on declining, and with its texts fit to show."""
@@ -125,4 +132,8 @@ class Judge:
             reason = f"it declined the case: {result.reason}"
         elif result.cause == "killed":
             return replace(result, status="skipped")
-        return Result(result.case, result.parameters, "failed", reason, device=result.device) if reason else result
+        elif result.cause in ("build", "error") and is_disk_full(self._sandbox.scratch):
+            return replace(result, status="skipped", cause="", reason=f"the disk is nearly full: {result.reason}")
+        if reason:
+            return Result(result.case, result.parameters, "failed", reason, device=result.device, cause="declined")
+        return result

@@ -4,7 +4,19 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kernel_ladder.grading.assignment import CLOCKS, Assignment, Correct, Faster, Manual, Part, Ranking, Sanitizer
+from kernel_ladder.grading.advice import Remedy
+from kernel_ladder.grading.assignment import (
+    CLOCKS,
+    Assignment,
+    Correct,
+    Faster,
+    Manual,
+    Part,
+    Ranking,
+    Sanitizer,
+    Timed,
+    rival_of,
+)
 from kernel_ladder.grading.copies import program_key
 from kernel_ladder.grading.grades import Grade, for_students, shown_result
 from kernel_ladder.grading.intake import Entry
@@ -20,12 +32,13 @@ from kernel_ladder.grading.ranking import (
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.results import stands_against
-from kernel_ladder.measure.verdict import is_evidence, slowed, verdict
+from kernel_ladder.measure.verdict import Verdict, is_evidence, slowed, verdict
 from kernel_ladder.profile.sanitizers import CLEAN
 from kernel_ladder.report.text import duration, times
 from kernel_ladder.variant.spec import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
+NOT_TIMED = "Not run: this machine has no GPU, so it was checked on an emulator and has no time."
 NEEDS_ALL = "This needs a right result on every case."
 
 
@@ -51,6 +64,7 @@ class Sheet:
     places: dict[str, Place] = field(default_factory=dict)  # by the ranking's name
     notes: list[str] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)
+    remedy: Remedy | None = None  # for a failure
 
     def earned(self, part: str | None = None) -> float | None:
         """In all, or for one part. None while any of it is missing."""
@@ -80,9 +94,12 @@ class Marker:
     def sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
         self._rivals: dict[tuple[str, str], Result] = {}
         self._remarks: dict[str, str] = {}
+        self._interleaved: dict[tuple[object, ...], list[Result]] = {}
+        self._programs = {name: program_key(entry.spec) for name, entry in self.entries.items()}
         while True:
-            before, sheets = dict(self.grades), self._sheets(submissions)
-            if self.grades == before:
+            self._before = dict(self.grades)
+            sheets = self._sheets(submissions)
+            if self.grades == self._before:
                 return sheets
 
     def _sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
@@ -99,29 +116,50 @@ class Marker:
         return sheets
 
     def _rank(self, part: Ranking) -> dict[str, Place]:
-        passed = sorted(name for name, grade in self.grades.items() if grade.status == "pass")
-        floor = self._rival(part.floor, part.case) if part.floor and passed else None
+        passed = {name: grade.results[part.case] for name, grade in self._before.items() if grade.status == "pass"}
+        timed = {name: passed[name] for name in sorted(passed) if passed[name].kernel}
+        floor = self._rival(part.floor, part.case) if part.floor and timed else None
         if floor and not is_evidence(floor):
             return {}
-        # Copies of one program share a time, so that chance cannot part them.
-        timed = {name: self.grades[name].results[part.case] for name in passed}
-        keys = {name: program_key(self.entries[name].spec) for name in passed}
-        first = {keys[name]: name for name in sorted(passed, key=lambda name: is_evidence(timed[name]))}
-        results = {name: timed[name] for name in first.values()}
+        results = {one: timed[one] for one in (self._original(name, part.case) for name in timed)}
+        against = {name: self._against(name, part, part.floor)[0] for name in results if part.floor}
+        results = {name: result for name, result in results.items() if against.get(name) != "no evidence"}
         for group in close_groups(results, part, self.most_rivals):
             results |= dict(zip(group, self._interleave(group, part.case), strict=False))
-        return rank({name: shown_result(results[first[keys[name]]], self.assignment) for name in passed}, part, floor)
+        originals = {name: self._original(name, part.case) for name in timed}
+        field = {name: shown_result(results[one], self.assignment) for name, one in originals.items() if one in results}
+        return rank(field, part, floor, [name for name, outcome in against.items() if outcome == "faster"])
 
-    def _interleave(self, names: list[str], case: str, bar: Faster | None = None) -> list[Result]:
-        """They end with that of the variant that sets the `bar`. With none, the times that were taken apart stand."""
-        entries = [self.entries[name] for name in names]
-        rival, factor = (self.variants[bar.than.casefold()], bar.factor) if bar else (None, 1)
-        results = self.judge.interleave(entries, case, rival, factor)
+    def _original(self, name: str, case: str) -> str:
+        """Copies of one program share one's time, so that chance cannot part them."""
+        copies = [other for other, key in self._programs.items() if key == self._programs[name]]
+        timed = (one for one in copies if self._before[one].status == "pass")
+        return max(timed, key=lambda one: (is_evidence(self._before[one].results[case]), one))
+
+    def _against(self, name: str, part: Timed, variant: str, factor: float = 1) -> tuple[Verdict, float]:
+        """Whether it has `factor` times the variant's speed, and the speed that it has. Close ones are interleaved."""
+        result, rival = self._before[name].results[part.case], self._rival(variant, part.case)
+        is_settled = True
+        if is_close(slowed(result, factor), rival, part) and (self.most_rivals > 1 or result.device_kind != "gpu"):
+            again = self._interleave([name], part.case, variant, factor)
+            result, rival = again or (result, rival)
+            is_settled = bool(again)
+        outcome = verdict(slowed(result, factor), rival, CLOCKS[part.clock])
+        if outcome == "no evidence" or (outcome == "tie" and not is_settled):
+            return "no evidence", 0
+        return outcome, median_ms(rival, part) / median_ms(result, part)
+
+    def _interleave(self, names: list[str], case: str, variant: str = "", factor: float = 1) -> list[Result]:
+        """They end with the `variant`'s, if there is one. Empty unless all of them are evidence."""
+        if (asked := (*names, case, variant, factor)) not in self._interleaved:
+            entries, rival = [self.entries[name] for name in names], self.variants.get(variant.casefold())
+            self._interleaved[asked] = self.judge.interleave(entries, case, rival, factor)
+        results = self._interleaved[asked]
         for name, result in zip(names, results, strict=False):
             if stands_against(result):
                 self.grades[name] = Grade.of(name, list({**self.grades[name].results, case: result}.values()))
             elif result.status != "ok":
-                self._remarks[name] = f"unsteady: {result.status} when timed again, so an earlier time stands"
+                self._remarks[name] = "unsteady: it gave no time when it was timed again"
         return results if all(map(is_evidence, results)) else []
 
     def _rival(self, name: str, case: str) -> Result:
@@ -143,19 +181,21 @@ class Marker:
             earned, why = (0, NEEDS_ALL) if grade.status == "fail" else (None, "Not run.")
         elif isinstance(part, Sanitizer):
             earned, why = self._clean(part, grade.name)
+        elif not grade.results[part.case].kernel:
+            earned, why = None, NOT_TIMED
         elif isinstance(part, Faster):
             earned, why = self._faster(part, grade.name)
         elif place := sheet.places.get(part.name):
             time = duration(median_ms(place.result, part))
             earned, why = place.points, f"Rank {place.rank}, with {time}. {scoring_rule(part)}"
         else:
-            earned, why = None, NO_EVIDENCE
+            earned, why = None, self._why_untimed(part)
         yield Mark(part.name, part.name, part.points, earned, why, is_secret)
 
     def _correct(self, part: Correct, case: str, grade: Grade) -> Mark:
         points, result = part.points / len(part.cases), grade.results.get(case)
         status = result.status if result else "failed" if grade.status == "fail" else "skipped"
-        earned = points if status == "ok" else None if status == "skipped" else 0
+        earned = points if status in ("ok", "checked") else None if status == "skipped" else 0
         why = (result.reason or "Right.") if result else grade.reason
         title = f"{part.name}: {self.assignment.label(case)}"
         return Mark(part.name, title, points, earned, why, self.assignment.is_hidden(case))
@@ -167,14 +207,14 @@ class Marker:
         return (part.points, "Clean.") if finding == CLEAN else (0, finding)
 
     def _faster(self, part: Faster, name: str) -> tuple[float | None, str]:
-        result, rival = self.grades[name].results[part.case], self._rival(part.than, part.case)
-        if is_close(slowed(result, part.factor), rival, part) and self.most_rivals > 1:
-            result, rival = self._interleave([name], part.case, part) or (result, rival)
-        outcome = verdict(slowed(result, part.factor), rival, CLOCKS[part.clock])
+        outcome, speed = self._against(self._original(name, part.case), part, part.than, part.factor)
         if outcome == "no evidence":
-            return None, NO_EVIDENCE if rival.kernel else f"No mark yet: {part.than} could not be timed."
-        speed = times(median_ms(rival, part) / median_ms(result, part))
-        why = (
-            f"{speed} the speed of {part.than} on {self.assignment.label(part.case)}; over {part.factor:g}× is needed."
-        )
+            return None, self._why_untimed(part)
+        label = self.assignment.label(part.case)
+        why = f"{times(speed)} the speed of {part.than} on {label}; over {part.factor:g}× is needed."
         return part.points * (outcome == "faster"), why + " That is too close to tell." * (outcome == "tie")
+
+    def _why_untimed(self, part: Faster | Ranking) -> str:
+        if (rival := rival_of(part)) and not self._rival(rival, part.case).kernel:
+            return f"No mark yet: {rival} could not be timed."
+        return NO_EVIDENCE

@@ -1,6 +1,6 @@
 """Places and their marks from times. The verdicts are those of measure/verdict.py."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from math import log
@@ -34,8 +34,13 @@ def is_close(one: Result, other: Result, part: Timed) -> bool:
     return best_ms < (1 + drift) * median_ms(faster, part)
 
 
-def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = None) -> dict[str, Place]:
-    """Fastest first. Those of one rank share its points, and a time that is no evidence gets no place."""
+def rank(
+    results: Mapping[str, Result], part: Ranking, floor: Result | None = None, above_floor: Collection[str] = ()
+) -> dict[str, Place]:
+    """Fastest first. Those of one rank share its points, and a time that is no evidence gets no place.
+
+    `above_floor` are those that were shown to be faster than `floor`. So then is any of their rank or a better one.
+    """
     names, clock = _fastest_first(results, part), CLOCKS[part.clock]
     field = [results[name] for name in names]
     # A wide interval ties with everyone, which must not lift it over a faster median.
@@ -44,11 +49,10 @@ def rank(results: Mapping[str, Result], part: Ranking, floor: Result | None = No
     limit_ms = median_ms(floor, part) if floor else float("inf")
     costs = [min(ms, max(limit_ms, times[0])) for ms in times]
     costs = list(map(log, costs)) if part.by == "log_time" else costs
-    found = {}
+    found, last_above = {}, max((ranks[names.index(name)] for name in above_floor if name in names), default=0)
     for name, result, place, cost in zip(names, field, ranks, costs, strict=True):
         behind, span = (place - 1, len(names) - 1) if part.by == "rank" else (cost - costs[0], costs[-1] - costs[0])
-        is_under_floor = floor and verdict(field[ranks.index(place)], floor, clock) != "faster"
-        share = 1 if is_under_floor else behind / span if span else 0
+        share = 1 if floor and place > last_above else behind / span if span else 0
         found[name] = Place(result, place, round(part.points + (part.last - part.points) * share, 2))
     return found
 

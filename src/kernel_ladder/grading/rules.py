@@ -10,7 +10,18 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.variant.finding import read_variant
-from kernel_ladder.variant.spec import INCLUDE, MANIFEST, VariantSpec, find_header, host_files, macro_flags, read_source
+from kernel_ladder.variant.spec import (
+    HEADERS,
+    INCLUDE,
+    MANIFEST,
+    VariantSpec,
+    find_header,
+    host_files,
+    kernel_files,
+    macro_flags,
+    read_source,
+    source_files,
+)
 from kernel_ladder.workload.precision import satisfies
 
 LIBRARY_BACKENDS = ("numpy", "torch", "torch_cpu", "jax", "jax_cpu", "cupy")
@@ -39,6 +50,17 @@ def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> Vari
     return replace(spec, precision=rules.precision, follows_case=False, nominal_gflops=None, tune={}, trusted=False)
 
 
+def rung_files(rules: Rules, variants: Iterable[VariantSpec]) -> set[Path]:
+    """What no submission may use: any shipped ladder's kernels with their headers, and this ladder's variants.
+
+    The headers in kernels/include/ are for everyone, and so is whatever the instructor's starter uses.
+    """
+    found = {path for suffix in (*HEADERS, ".c", ".cpp", ".cu", ".cl") for path in KERNELS.rglob(f"*{suffix}")}
+    found.update(path for spec in variants for path in kernel_files(spec) or host_files(spec)[:1])
+    found -= {path for path in (KERNELS / "include").iterdir() if path.suffix in HEADERS}
+    return found - set(source_files(read_variant(rules.starter, rules.ladder)) if rules.starter else ())
+
+
 def banned(used: str) -> str:
     return f"vendor libraries are banned, and it uses {used}"
 
@@ -63,7 +85,7 @@ def own_kernel_files(spec: VariantSpec, rung_sources: Collection[Path] = (), own
         if not any(path.resolve().is_relative_to(root) for root in roots):
             raise InputError(f"uses {path.name}, which is outside its folder")
         if path.resolve() in rung_sources:
-            raise InputError(f"includes the source of the {path.parent.name} variant, which is not its own code")
+            raise InputError(f"uses {path.parent.name}/{path.name}, which is part of a rung and not its own code")
         return path.resolve()
 
     if spec.host_file:

@@ -1,10 +1,12 @@
 """Who handed in what: from a folder of uploads, GitHub Classroom's clones or Gradescope's export."""
 
 import os
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,10 @@ from kernel_ladder.grading.archives import archive_suffix, matters, unpack
 from kernel_ladder.variant.spec import MANIFEST
 
 GRADESCOPE_INDEX = "submission_metadata.yml"
+# Each of a submission's fields but `:submitters`. They hold every attempt's output, so may be huge or invalid.
+UNUSED_LINES = re.compile(
+    rb"^  :(?!submitters:)\w+:.*(?:\n(?:   .*|  -.*|[ \r]*$))*|^(?:\.\.\.|---)[ \r]*$", re.MULTILINE
+)
 CLASS_LIMIT_MB = 10_000
 
 
@@ -29,6 +35,11 @@ class Submission:
     name: str
     path: Path | None  # None for a team that handed in nothing
     students: tuple[Student, ...]
+    shown_as: str = ""  # on the leaderboard, where `name` holds an id or an address
+
+    @property
+    def public_name(self) -> str:
+        return self.shown_as or self.name
 
     @classmethod
     def at(cls, path: Path, name: str = "") -> "Submission":
@@ -37,11 +48,17 @@ class Submission:
 
     def answers_to(self, name: str) -> bool:
         known = [self.name, *(word for student in self.students for word in student)]
-        return bool(name.strip()) and folded(name) in map(folded, known)
+        return bool(name.strip()) and _comparable(name) in map(_comparable, known)
 
 
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+@cache
+def _comparable(name: str) -> str:
+    """A spreadsheet drops the zeros that an id starts with."""
+    return re.sub(r"^0+(?=\d+$)", "", folded(name))
 
 
 def find_submissions(folder: Path, output: Path, scratch: Path) -> list[Submission]:
@@ -77,30 +94,38 @@ def find_submissions(folder: Path, output: Path, scratch: Path) -> list[Submissi
 
 
 def with_teams(submissions: Sequence[Submission], teams: Mapping[str, Sequence[str]]) -> list[Submission]:
-    """A team's submission is the one that has its name or a member's."""
-    found = list(submissions)
+    """A team's submission is the one that has its name or a member's. All who handed that in stay on it."""
+    found, teams_of = list(submissions), dict[str, str]()
     for team, members in teams.items():
-        own = [one for one in found if any(map(one.answers_to, [team, *members]))]
+        own = [one for one in submissions if any(map(one.answers_to, [team, *members]))]
         if len(own) > 1:
             raise InputError(f"the team {team!r} has two submissions, {own[0].name!r} and {own[1].name!r}; keep one")
-        known = {folded(word): student for one in own for student in one.students for word in student}
-        students = tuple(known.get(folded(member), Student(member)) for member in members)
-        found = [one for one in found if one not in own] + [Submission(team, own[0].path if own else None, students)]
+        if own and teams_of.setdefault(own[0].name, team) != team:
+            raise InputError(f"the submission {own[0].name!r} is by two teams, {teams_of[own[0].name]!r} and {team!r}")
+        submitters = [student for one in own for student in one.students]
+        known = {_comparable(word): student for student in submitters for word in student}
+        students = [known.get(_comparable(member), Student(member)) for member in members]
+        students += [one for one in submitters if one.id or one.email or folded(one.name) != folded(team)]
+        found = [one for one in found if one not in own]
+        found.append(Submission(team, own[0].path if own else None, tuple(dict.fromkeys(students))))
     return found
 
 
 def _exported(index: Path) -> list[Submission]:
     try:
+        used = UNUSED_LINES.sub(lambda found: b"\n" * found[0].count(b"\n"), index.read_bytes())
         # Every value as text: an id keeps its zeros, and Ruby's tags mean nothing here.
-        listed = parse_yaml(index.read_bytes(), index.name, as_text=True)
+        listed = parse_yaml(used, index.name, as_text=True)
         found = []
         for key, entry in listed.items():
             people = entry[":submitters"] or [{}]
             students = tuple(
                 Student(*(one.get(field, "").strip() for field in (":name", ":sid", ":email"))) for one in people
             )
+            shown = " & ".join(_printable(one.name if one.name and "@" not in one.name else key) for one in students)
             students = tuple(one._replace(name=_printable(one.name or one.email or one.id or key)) for one in students)
-            found.append(Submission(" & ".join(one.name for one in students), index.parent / Path(key).name, students))
+            name = " & ".join(one.name for one in students)
+            found.append(Submission(name, index.parent / Path(key).name, students, shown))
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{index.name} must list each submission's folder with its `:submitters`") from None
     unlisted = {path for path in index.parent.iterdir() if path.is_dir() and matters(path.name)}

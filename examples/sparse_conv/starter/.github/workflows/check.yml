@@ -12,11 +12,11 @@ jobs:
     runs-on: [self-hosted, gpu]
     timeout-minutes: 20
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
       - run: python -m pip install "kernel-ladder[cuda] @ ${KERNEL_LADDER:?set this variable}"
         env:
           KERNEL_LADDER: ${{ vars.KERNEL_LADDER }}
-      - run: kernel-ladder grade public.toml . --one --no-sandbox
+      - run: kernel-ladder grade public.toml . --one
