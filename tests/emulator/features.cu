@@ -102,3 +102,34 @@ extern "C" __global__ void lacking(int* out, int which, cudaTextureObject_t text
 extern "C" __global__ void __launch_bounds__(128) increment(const int* in, int* out) {
     out[threadIdx.x] = in[threadIdx.x] + 1;
 }
+
+extern "C" __global__ void atomics(unsigned* totals) {
+    const unsigned t = threadIdx.x;
+    atomicMin(reinterpret_cast<int*>(totals), 5 - int(t));
+    atomicInc(totals + 1, 9);
+    atomicDec(totals + 2, 9);
+    atomicXor(totals + 3, 1 << t % 3);
+    atomicAdd(reinterpret_cast<half2*>(totals + 4), half2(1, 2));
+    totals[5] = __syncthreads_count(t % 4 == 0) + 100 * __syncthreads_and(t) + 1000 * __syncthreads_or(t == 63);
+}
+
+extern "C" __global__ void carries_and_switches(unsigned* out) {
+    const unsigned t = threadIdx.x;
+    asm("add.cc.u32 %0, %2, -2; addc.u32 %1, 0, 0;" : "=r"(out[t]), "=r"(out[4 + t]) : "r"(t));
+    asm("{ cases: .branchtargets even, odd; brx.idx %1, cases;"
+        "even: mov.u32 %0, 10; bra done; odd: mov.u32 %0, 20; done: }"
+        : "=r"(out[8 + t])
+        : "r"(t % 2));
+}
+
+extern "C" __global__ void load_tiles(unsigned* out) {
+    __shared__ __align__(16) unsigned short rows[16][8];
+    const int t = threadIdx.x;
+    for (int i = t; i < 128; i += 32) rows[i / 8][i % 8] = i;
+    __syncwarp();
+    const unsigned row = __cvta_generic_to_shared(rows[t % 16]);
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0, %1}, [%2];"
+                 : "=r"(out[t]), "=r"(out[32 + t])
+                 : "r"(row));
+    asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];" : "=r"(out[64 + t]) : "r"(row));
+}

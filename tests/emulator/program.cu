@@ -62,6 +62,15 @@ extern "C" void exits_on_error(int* flag) {
     if (cudaDeviceSynchronize() != cudaSuccess) exit(1);
 }
 
+template <typename T>
+T* lazily_allocated() {
+    static T* memory;
+    if (!memory) cudaMalloc(&memory, sizeof(T));
+    return memory;
+}
+
+extern "C" int clear_lazily_allocated() { return cudaMemset(lazily_allocated<int>(), 0, sizeof(int)); }
+
 extern "C" int capability() {
     cudaDeviceProp properties;
     int minor;

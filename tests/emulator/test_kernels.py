@@ -71,6 +71,21 @@ def test_a_warp_reunites_after_a_divergent_loop(launch, device):
     assert out.bytes.view("i4").tolist() == [*map(steps, range(1, 33)), *[-1] * 32]
 
 
+def test_atomics_and_barriers_that_vote(launch, upload):
+    launch("atomics", totals := upload("totals", np.zeros(6, "i4")), block=64)
+    assert struct.unpack("4i2ei", totals.bytes) == (-58, 4, 6, 0b110, 64, 128, 1016)
+
+
+def test_carries_and_switches(launch, device):
+    launch("carries_and_switches", out := device.allocate("out", 48), block=4)
+    assert out.bytes.view("i4").tolist() == [-2, -1, 0, 1, 0, 0, 1, 1, 10, 20, 10, 20]
+
+
+def test_ldmatrix(launch, device):
+    launch("load_tiles", out := device.allocate("out", 384))
+    assert out.bytes.view("u2").tolist() == [*range(128), *np.arange(64).reshape(8, 8).T.flat]
+
+
 def test_printf(launch, capfd):
     launch("greet", block=2)
     assert capfd.readouterr().out == "".join(f"thread {t} of  2: 0.50 1099511627776%\n" for t in range(2))

@@ -55,6 +55,12 @@ def test_a_stopped_kernel_raises_before_the_program_can_exit(program, device, up
         program.call(program.library.exits_on_error, pointer(upload("flag", np.zeros(1, "i4"))))
 
 
+def test_each_program_has_its_own_static_variables(builds):
+    for _ in range(2):
+        program = emulator.Program(emulator.Emulator(builds.runtime()), builds.program(SOURCE), builds.module)
+        assert program.call(program.library.clear_lazily_allocated) == 0
+
+
 def test_the_device_has_capability_8(program):
     assert program.call(program.library.capability) == 80
 

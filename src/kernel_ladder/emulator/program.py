@@ -1,8 +1,8 @@
 """A library of host code that launches its own kernels, loaded on the emulator."""
 
 import ctypes
+import io
 import re
-import shutil
 import tempfile
 import threading
 import weakref
@@ -20,6 +20,7 @@ from kernel_ladder.emulator.errors import CudaError, Refusal
 
 HANDLER = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_int64))
 NVIDIA_CALL = re.compile(r"_*(cu(da|blas|dnn|fft|rand|sparse|solver|tensor|[A-Z])|nccl|npp|nv(ml|rtc|jpeg))")
+STB_GLOBAL, STB_GNU_UNIQUE = 1, 10
 Result = TypeVar("Result")
 
 
@@ -30,8 +31,7 @@ class Program:
     """
 
     def __init__(self, gpu: Emulator, built: Path, module_for: Callable[[str], Path]) -> None:
-        if missing := _missing_calls(built):
-            raise Refusal(", ".join(missing))
+        image = _private_image(built)
         self._cudart, self._handler = Cudart(gpu, module_for), HANDLER(self._handle)
         self._lock = threading.Lock()
         self._outcome: Future[Any] | None = None
@@ -41,7 +41,8 @@ class Program:
         offered.value = ctypes.cast(self._handler, ctypes.c_void_p).value
         # A library is loaded only once for each file, and this one's static variables belong to one emulator.
         with tempfile.TemporaryDirectory() as folder:
-            self.library = ctypes.CDLL(shutil.copy(built, folder))
+            (copy := Path(folder, built.name)).write_bytes(image)
+            self.library = ctypes.CDLL(str(copy))
         # Its static objects are destroyed after Python has ended, and must not call back then.
         weakref.finalize(self, setattr, ctypes.c_void_p.in_dll(self.library, "kernel_ladder_handler"), "value", None)
         if self._failure:
@@ -87,8 +88,19 @@ class Program:
             return errors.INVALID_VALUE
 
 
-def _missing_calls(built: Path) -> list[str]:
-    with built.open("rb") as file:
-        symbols: Any = ELFFile(file).get_section_by_name(".dynsym")
-        wanted = [symbol.name for symbol in symbols.iter_symbols() if symbol["st_shndx"] == "SHN_UNDEF"]
-    return sorted(name.removesuffix("_v2") for name in wanted if NVIDIA_CALL.match(name))
+def _private_image(built: Path) -> bytearray:
+    """The library, with no symbols that the loader would share with others. Refuses calls that nothing answers.
+
+    g++ marks the static variables of templates and inline functions as unique in the whole process.
+    """
+    image, missing = bytearray(built.read_bytes()), []
+    table: Any = ELFFile(io.BytesIO(image)).get_section_by_name(".dynsym")
+    for number, symbol in enumerate(table.iter_symbols()):
+        if symbol["st_shndx"] == "SHN_UNDEF" and NVIDIA_CALL.match(symbol.name):
+            missing.append(symbol.name.removesuffix("_v2"))
+        info = table["sh_offset"] + number * table["sh_entsize"] + 4  # st_info, whose upper half is the binding
+        if image[info] >> 4 == STB_GNU_UNIQUE:
+            image[info] = STB_GLOBAL << 4 | image[info] & 15
+    if missing:
+        raise Refusal(", ".join(sorted(missing)))
+    return image
