@@ -26,7 +26,7 @@ def read(folder, text, encoding="utf-8", part=PART, submissions=CLASS):
         "name,Report,comment\nZoë,35.5,Clear\nbob,20,\n",
         '\ufeffMarks, week 3\r\n\r\n Name ;REPORT;Comment\r\nzoe\u0308;35,5;Clear\r\n;;\r\n"RED";20\r\n',
         "id\tname\tReport\tcomment\n\tZoë\t35.5\tClear\n007\tann\t20\n8\tann\t\n\tbob\t20.0\n",
-        'Student ID,Name,Report,Comments\n,Zoë,"35,5",Clear\n7,ann,20\n',
+        'Student ID,Name,Report,Comments\n,Zoë,"35,5",Clear\n7,ann,2.0E+01\n',
     ],
 )
 def test_marks_are_read_as_spreadsheets_save_them(tmp_path, text):

@@ -21,7 +21,7 @@ NAME_COLUMNS = {
 COMMENT = "comment"
 COLUMNS = NAME_COLUMNS | dict.fromkeys((COMMENT, "comments", "feedback"), COMMENT)
 MARK = "mark"
-NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)", re.ASCII)
+NUMBER = re.compile(r"\+?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 Row = list[tuple[str, str]]  # each cell that is not empty, after what its column holds
 
@@ -126,7 +126,7 @@ def _owner(names: Row, submissions: Sequence[Submission]) -> str:
 
 
 def _points(text: str, part: Manual) -> float:
-    plain = folded(text)
+    plain = re.sub(r"(?<=\d) (?=\d{3}\b)", "", folded(text))  # 1 250
     if THOUSANDS.fullmatch(plain) and (whole := int(re.sub("[.,]", "", plain))) <= part.points:
         raise InputError(f"{text} is ambiguous: write {whole} or {whole / 1000:.4f}")
     if not NUMBER.fullmatch(plain) or (points := float(plain.replace(",", "."))) > part.points:

@@ -197,13 +197,14 @@ def _software() -> list[Path]:
 
 def _as_seen(paths: Sequence[Path], visible: Sequence[Path]) -> list[Path]:
     """The places in the sandbox where `paths` would show, outermost only."""
+    roots = [(str(root), f"{root.resolve()}/") for root in visible]
     seen = {
-        root / path.resolve().relative_to(root.resolve())
-        for path in paths
-        for root in visible
-        if path.resolve().is_relative_to(root.resolve()) and not PACKAGE.is_relative_to(path.resolve())
+        Path(root, f"{place}/".removeprefix(real))
+        for place in map(os.path.realpath, paths)
+        for root, real in roots
+        if f"{place}/".startswith(real) and not f"{PACKAGE}/".startswith(f"{place.rstrip('/')}/")
     }
-    return [path for path in sorted(seen) if not any(other in path.parents for other in seen)]
+    return [path for path in sorted(seen) if seen.isdisjoint(path.parents)]
 
 
 def _folder_bytes(folder: Path) -> int:
