@@ -19,14 +19,14 @@ from typing import NamedTuple
 MANIFEST = """
 workload = "gemm"
 ban_libraries = true
-limits = { time_s = 15, size_mb = 1 }
+limits = { time_s = 10, size_mb = 1 }
 public.small = { m = 48, n = 48, k = 48 }
 hidden.secret_4391 = { m = 3, n = 4391, k = 5 }
 teams.Pair = ["pair-a", "pair-b"]
 teams.Absent = ["absent-a"]
 marks = [
     { name = "Correct", kind = "correct", points = 40 },
-    { name = "Fast", kind = "faster", points = 10, case = "small", than = "cpu", factor = 0.02 },
+    { name = "Fast", kind = "faster", points = 10, case = "small", than = "cpu", factor = 0.04 },
     { name = "Rank", kind = "ranking", points = 30, last = 8, case = "small" },
     { name = "Report", kind = "manual", points = 20, file = "report.csv" },
 ]
@@ -34,6 +34,7 @@ marks = [
 HEAD = """#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#define RANKED (batch == 1 && m == 48 && n == 48 && k == 48)
 #define PARAMETERS const float* a, const float* b, float* output, int batch, int m, int n, int k
 """
 ELEMENT = """
@@ -45,7 +46,7 @@ CODE = {
     "c": f"""{HEAD}
 void solve(PARAMETERS) {{
     FIRST;
-    if (m == 48 && WAIT_MS) usleep(1000 * WAIT_MS);
+    if (RANKED && WAIT_MS >= 1) usleep(1000 * WAIT_MS);
     for (int i = 0; i < batch * m * n; ++i) {{{ELEMENT}}}
 }}
 """,
@@ -57,7 +58,7 @@ __device__ long long now_ns() {{
 }}
 __global__ void product(PARAMETERS) {{
     const int i = blockIdx.x * 256 + threadIdx.x;
-    for (const long long begun = now_ns(); i == 0 && m == 48 && now_ns() - begun < 1000000ll * WAIT_MS;) {{}}
+    for (const long long begun = now_ns(); i == 0 && RANKED && now_ns() - begun < 1000000ll * WAIT_MS;) {{}}
     if (i < batch * m * n) {{{ELEMENT}}}
 }}
 void solve(PARAMETERS) {{
@@ -116,7 +117,7 @@ EXPECTED = {
 REPORTS = {name: number % 21 for number, name in enumerate(EXPECTED) if name != "pair-a"}
 
 
-def kernel(backend: str, wait_ms: int = 0, first: str = "", edit: tuple[str, str] = ("", "")) -> str:
+def kernel(backend: str, wait_ms: float = 0, first: str = "", edit: tuple[str, str] = ("", "")) -> str:
     assert edit[0] in CODE[backend]
     return CODE[backend].replace("WAIT_MS", str(wait_ms)).replace("FIRST", first).replace(*edit)
 
@@ -136,8 +137,8 @@ def write_class(folder: Path, backend: str) -> None:
         "hidden-wrong": kernel(backend, edit=("i % n", "i % n % 4096")),
         "tells": kernel(backend, first=TELLS),
         "remembers": kernel(backend, first=REMEMBERS),
-        "hangs": kernel(backend, first="while (m == 48) sleep(1)"),
-        "crashes": kernel(backend, first="if (m == 48) output += 1ll << 44"),
+        "hangs": kernel(backend, first="while (RANKED) sleep(1)"),
+        "crashes": kernel(backend, first="if (RANKED) output += 1ll << 44"),
         "syntax": kernel(backend, first="int broken = "),
         "library": f"#include <cublas_v2.h>\n{usual}",
         "includes-rung": f'#include "gemm/{rung}"\n{usual}',
@@ -146,15 +147,15 @@ def write_class(folder: Path, backend: str) -> None:
     }
     files = {
         **{f"{name}/{source}": text for name, text in wrong.items()},
-        f"fast/{source}": kernel(backend),
+        f"fast/{source}": kernel(backend, 0.1),  # On a GPU, slower than the lowest rung, so no other is timed.
         f"original/{source}": usual,
         f"copied/{source}": "/* All my own work. */\r\n" + usual.replace("    ", "\t").replace("\n", "\r\n"),
         f"Zoë 李{suffix}": usual,
         f"own-host/{source}": usual,
         "own-host/host.py": "raise SystemExit('this is not to be handed in')",
         f"pair-a/src/{source.upper()}": usual,
-        f"slow/my_gemm{suffix}": kernel(backend, 60),
-        f"slowest/{source}": kernel(backend, 300),
+        f"slow/my_gemm{suffix}": kernel(backend, 36),
+        f"slowest/{source}": kernel(backend, 160),
         f"two-files/old{suffix}": usual,
         f"two-files/new{suffix}": usual,
         "report-only.pdf": "%PDF",

@@ -81,7 +81,7 @@ def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
     overruns = "volatile int tile[4], last = 4; if (m < 0) tile[0] = 0; int unused = tile[last]"
     write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=overruns))
     done = run_cli("grade", homework, tmp_path / "mine.c", "--one", *options)
-    assert done.returncode == 0 and "Clean: 0 of 10" in done.stdout and "kernel.c:7" in done.stdout, done.stdout
+    assert done.returncode == 0 and "Clean: 0 of 10" in done.stdout and "kernel.c:8" in done.stdout, done.stdout
 
 
 def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, options):

@@ -266,3 +266,14 @@ def test_a_course_graded_in_format_2_keeps_its_marks(tmp_path, monkeypatch, caps
     grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
     assert "Changed: wrong: status fail → pass, Correct 0 → 50, total 0 → 50" in capsys.readouterr().out
     assert [path.read_bytes() for path in Path("grades/earlier").glob("*/gradebook.csv")] == [before]
+
+
+def test_one_on_a_shipped_workload_keeps_its_ranks_and_times_too(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released_course") / "gemm", tmp_path / "course"))
+    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
+    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
+    monkeypatch.setattr("kernel_ladder.cli.grade.bubblewrap_absence", lambda: "")
+    before = Path("grades/gradebook.csv").read_bytes()
+    grade_command("hw", Path("class"), changes=["exclusive=false", "time_budget_s=0.005", "tolerated_load=64"])
+    assert "3 grade(s) from an earlier release stand" in capsys.readouterr().out
+    assert Path("grades/gradebook.csv").read_bytes() == before and not Path("grades/private/results").exists()
