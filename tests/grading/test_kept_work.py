@@ -20,6 +20,7 @@ CASE = make_case("gemm")
 ASSIGNMENT = Assignment("hw1", Rules(CASE.ladder, "fp32", Limits()), [CASE], [], [Correct(name="Right", points=50)], {})
 WORKLOAD = """
 from dataclasses import dataclass
+from pathlib import Path
 import kernel_ladder as kl
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Scale(kl.Workload):
     def inputs(self, rng):
         return {"x": rng.random(self.n, "float32")}
     def reference(self, x):
-        return x * 2
+        return x * 2 + float(Path(__file__).with_name("bias.txt").read_text())
 """
 
 
@@ -114,7 +115,9 @@ def test_assigning_again_keeps_edits_and_leaves_nothing_stale(tmp_path):
         return done.stdout
 
     write_text(tmp_path / "scale/workload.py", WORKLOAD)
+    write_text(tmp_path / "scale/bias.txt", "1")
     assign()
+    assert (tmp_path / "hw/starter/scale/bias.txt").exists()
     write_text(tmp_path / "hw/table.txt", "")
     readme, workflow = "hw/starter/README.md", "hw/starter/.github/workflows/check.yml"
     said = assign(

@@ -50,8 +50,8 @@ def command(
             write_text(folder / "starter" / source, code)
             write_text(folder / "starter" / MANIFEST, tomlkit.dumps(keys))
             write_text(manifest, text)
-        if read_manifest(manifest).workload == public_workload(ladder):
-            copy_ladder(outputs, config, ladder)
+        is_copied = read_manifest(manifest).workload == public_workload(ladder)
+        data = copy_ladder(outputs, config, ladder) if is_copied else []
         assignment = load_assignment(manifest, config)
         rules = assignment.rules
         starter = read_variant(rules.starter or folder, rules.ladder)
@@ -61,7 +61,7 @@ def command(
                 raise InputError(
                     f"{folder} is an assignment for {own} already, not {asked}; edit it, or choose another name"
                 )
-        write_handout(outputs, assignment)
+        write_handout(outputs, assignment, data)
         write_autograder(outputs, assignment, config)
     print(f"Wrote {manifest}, which is yours to edit." if is_new else f"Kept {manifest} and the starter's code.")
     print(f"Hand out {folder / starter.folder.name} alone. {folder / AUTOGRADER} is for Gradescope.")

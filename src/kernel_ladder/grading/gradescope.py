@@ -193,7 +193,12 @@ def _contents(assignment: Assignment) -> Iterator[tuple[str, Path]]:
     for part in ("kernels", "config", *["data"] * has_data):
         yield from ((f"kernel_ladder/bundle/{file.relative_to(ROOT)}", file) for file in _files(ROOT / part))
     # Not the whole folder, which may hold the class's work and marks.
-    places = [folder / ASSIGNMENT_FILE, rules.starter, rules.ladder.folder, *rules.ladder.code_files]
+    places = [
+        folder / ASSIGNMENT_FILE,
+        rules.starter,
+        rules.ladder.path and rules.ladder.path.parent,
+        *rules.ladder.code_files,
+    ]
     places += [Path(value) for case in cases for value in case.parameters.values() if isinstance(value, str | Path)]
     for place in (place for place in places if place and folder in place.parents):
         yield from ((f"assignment/{file.relative_to(folder)}", file) for file in _files(place))

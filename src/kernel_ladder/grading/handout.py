@@ -32,6 +32,7 @@ from kernel_ladder.grading.gradescope import CONTAINER_MB, memory_mb
 from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.grading.ranking import scoring_rule
 from kernel_ladder.grading.rules import LIBRARY_BACKENDS
+from kernel_ladder.paths import is_library
 from kernel_ladder.report.markup import render
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.report.text import settings_text
@@ -73,19 +74,31 @@ def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, f
     )
 
 
-def copy_ladder(outputs: Outputs, config: Config, ladder: Ladder) -> None:
-    """A user's own ladder goes into the assignment's folder, so that the assignment is whole wherever it goes."""
-    if ladder.path and not ladder.path.is_relative_to(outputs.folder.resolve()):
+def copy_ladder(outputs: Outputs, config: Config, ladder: Ladder) -> list[Path]:
+    """A user's own ladder goes into the assignment's folder, so that the assignment is whole wherever it goes.
+
+    Returns the files in its folder that its own first case reads, as paths from there.
+    """
+    if is_shipped(ladder) or not ladder.path:
+        return []
+    oracle, home = Oracle(list_cases(config, ladder)[0], config, stores=False), ladder.path.parent
+    for part in oracle.check_shapes()[:1] or [oracle]:
+        part.expected(0)
+    read = (Path(name) for name in ladder.reads if not is_library(name))
+    data = [path for path in read if path.is_relative_to(home) and path.is_file()]
+    if not home.is_relative_to(outputs.folder.resolve()):
         variants = [path for spec in list_variants(config, ladder) for path in source_files(spec)]
-        _copy_files(outputs, ladder, [*ladder.code_files, *variants], Path())
+        _copy_files(outputs, ladder, [*ladder.code_files, *data, *variants], Path())
+    return [path.relative_to(home) for path in data]
 
 
-def write_handout(outputs: Outputs, assignment: Assignment) -> None:
-    """Nothing here is made from a hidden case."""
+def write_handout(outputs: Outputs, assignment: Assignment, data: Iterable[Path] = ()) -> None:
+    """Nothing here is made from a hidden case. `data` is what `copy_ladder` returned."""
     rules, folder = assignment.rules, outputs.folder.resolve()
     assert rules.starter is not None
     starter = Path(os.path.relpath(rules.starter, folder))
-    _copy_files(outputs, rules.ladder, rules.ladder.code_files, starter)
+    read = [rules.ladder.path.parent / name for name in data if rules.ladder.path]
+    _copy_files(outputs, rules.ladder, [*rules.ladder.code_files, *read], starter)
     cases = {case.name: public_parameters(assignment, case) for case in assignment.public}
     for case in assignment.public:
         for key, name in cases[case.name].items():
