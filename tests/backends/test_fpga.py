@@ -34,7 +34,7 @@ def run(case="test10", config=None, **parameters):
 def test_without_the_emulator_the_skip_says_what_to_install():
     (result,) = run().results
     assert result.status == "skipped"
-    assert "pip install '.[fpga]'" in result.reason
+    assert "pip install 'kernel-ladder[fpga]'" in result.reason
 
 
 def test_a_missing_binary_is_bad_input(tmp_path):

@@ -140,7 +140,7 @@ def test_a_gpu_whose_name_is_no_text_is_still_found(monkeypatch):
 )
 def test_the_remedy_names_the_extra_that_suits_the_driver_and_the_card(monkeypatch, card, extra):
     plug_in_nvml(monkeypatch, card)
-    with pytest.raises(Unsupported, match=rf"pip install '\.\[{extra}\]'"):
+    with pytest.raises(Unsupported, match=rf"pip install 'kernel-ladder\[{extra}\]'"):
         extras.require_extra("no_such.module", "JAX", "jax")
 
 

@@ -6,7 +6,7 @@ import torch
 from kernel_ladder.variant import Unsupported, Variant
 
 if not find_spec("humming"):
-    raise Unsupported("Humming is not installed; in the project's folder, run: pip install '.[humming]'")
+    raise Unsupported("Humming is not installed; run: pip install 'kernel-ladder[humming]'")
 
 from humming.layer import HummingLayer
 from humming.tune import get_heuristics_config

@@ -22,13 +22,14 @@ def fitting_extra(extra: str) -> str:
 
 
 def install_command(extra: str) -> str:
+    """pip finds the package installed, and adds what its extra needs, so this works in any folder."""
     from kernel_ladder.backends.cuda.nvcc import cuda_tool
 
-    command = f"pip install '.[{fitting_extra(extra)}]'"
+    command = f"pip install 'kernel-ladder[{fitting_extra(extra)}]'"
     # PyCUDA is built from source, and its build looks for the toolkit only on PATH.
     if extra == "cuda" and not shutil.which("nvcc") and (nvcc := cuda_tool("nvcc")):
         command = f'PATH={shlex.quote(str(Path(nvcc).parent))}:"$PATH" {command}'
-    return f"in the project's folder, run: {command}"
+    return f"run: {command}"
 
 
 def require_extra(module: str, title: str, extra: str, cause: Cause = "not_installed") -> None:

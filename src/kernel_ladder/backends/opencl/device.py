@@ -242,6 +242,6 @@ def _choose(board: str | None, has_binary: bool) -> Any:
             "a board runs only a bitstream; build the target fpga_bitstream, and set fpga_binary to it", "not_installed"
         )
     raise Unsupported(
-        "no FPGA or Intel FPGA emulator was found; in the project's folder, run: pip install '.[fpga]' (284 MB)",
+        "no FPGA or Intel FPGA emulator was found; run: pip install 'kernel-ladder[fpga]' (284 MB)",
         "not_installed",
     )
