@@ -150,20 +150,34 @@ def test_history_shows_the_preparation_that_makes_an_older_time_a_tie():
     assert histories(runs)[0].tables["gemm"].rows[0][1:3] == ["1.00 ms + 2.00 ms to prepare", "tie: 3.00 ms"]
 
 
-def test_a_suites_share_correct_and_fast_p():
-    solutions = [0.4, 0.98, 1.6, disturbed(0.1), untimed("incorrect", "zeros"), None, 4.0, 0.1]
+def test_a_suites_score_is_a_share_of_all_its_problems():
+    only_ours = untimed("incorrect", "no gain")
+    only_ours.fault = {"own_check": "passed"}
+    solutions = [0.4, 0.98, 1.6, disturbed(0.1), only_ours, None, 4.0, untimed("skipped", "too large")]
     records = []
     for place, solution in enumerate(solutions):
         problem = {"workload": f"p{place}", "suite": "level1"}
-        eager = untimed("skipped", "refused") if place == len(solutions) - 1 else 1.0
+        eager = untimed("skipped", "too large") if place == len(solutions) - 1 else 1.0
         records += [record("eager", eager, peer=True, **problem), record("compiled", 0.5, peer=True, **problem)]
         records += [record("model", solution, **problem)] if solution else []
     table = suites_table(make_rows([*records, *ladder()]))
-    assert table.headings[4:] == ["Correct", "fast_0.5", "fast_1", "fast_1.5", "fast_2", "No evidence"]
-    assert table.rows == [
-        ["level1 model", "eager", "7", "1", "71.4%", "42.9%", "14.3%", "14.3%", "14.3%", "1"],
-        ["level1 model", "compiled", "7", "1", "71.4%", "28.6%", "14.3%", "0.00%", "0.00%", "1"],
-    ]
+    eager, compiled = (dict(zip(table.headings, row, strict=True)) for row in table.rows)
+    assert eager == {
+        **{"Solutions": "level1 model (partial)", "Against": "eager", "Problems": "8", "Correct": "62.5%"},
+        **{"fast_0.5": "37.5%", "fast_0.8": "25.0%", "fast_1": "12.5%", "fast_1.5": "12.5%", "fast_2": "12.5%"},
+        **{"Geometric mean": "0.795×", "Not run": "1", "No evidence": "1", "Own check only": "1"},
+    }
+    assert (compiled["fast_0.5"], compiled["fast_1.5"]) == ("25.0%", "0.00%")
+
+
+@pytest.mark.parametrize(("has_peer", "figures"), [(True, ["0.00%", "1.00×", None]), (False, ["0.00%", None, "1"])])
+def test_a_solution_in_fp16_does_not_win_against_a_peer_in_fp32(has_peer, figures):
+    problem = {"workload": "p", "suite": "level1"}
+    records = [record("eager", 15.0, peer=True, **problem), record("model", 1.0, precision="fp16", **problem)]
+    records += [record("eager_fp16", 1.0, peer=True, precision="fp16", **problem)] * has_peer
+    table = suites_table(make_rows(records))
+    [line] = (dict(zip(table.headings, row, strict=True)) for row in table.rows)
+    assert [line.get(name) for name in ("fast_1", "Geometric mean", "No evidence")] == figures
 
 
 def test_sources_pair_up_by_name_and_then_by_stem():

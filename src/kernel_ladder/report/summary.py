@@ -13,7 +13,7 @@ from kernel_ladder.report.rows import FLAG, Row, Speedup, by_workload, grouped
 from kernel_ladder.report.runs import Run
 from kernel_ladder.report.tables import speedup_cell
 from kernel_ladder.report.text import MISSING, Cell, TextTable, percent, sizes_text, times
-from kernel_ladder.workload.precision import PRECISIONS
+from kernel_ladder.workload.precision import PRECISIONS, satisfies
 
 # New columns go last, since scripts may count them.
 SUMMARY_COLUMNS = (
@@ -31,11 +31,13 @@ DECIDED, UNDECIDED = ["faster", "tie", "slower"], ["no variant", "no peer", "no 
 FORMULA_STARTS = ("=", "+", "-", "@")
 
 SUITE_PEERS = ("eager", "compiled")
-FAST_P = (0.5, 1, 1.5, 2)
+FAST_P = (0.5, 0.8, 1, 1.5, 2)
+SHARES = ["Correct", *(f"fast_{p:g}" for p in FAST_P)]
 SUITES_NOTE = (
-    "fast_p is the share of problems solved correctly with a speed-up above p; for p = 1 it must also be no tie. "
-    "A problem without a solution is not correct. A refused one, which eager PyTorch could not run, is not counted. "
-    "“No evidence” counts correct solutions whose time or whose peer's is disturbed or missing."
+    "fast_p is the share of all problems that are solved correctly with a speed-up above p; for p = 1 it must also be "
+    "no tie. The mean is of the correct solutions' speed-ups. A partial score is a lower bound: it counts against a "
+    "solution the problems that were not run, and those with no evidence, where a time is disturbed or missing. "
+    "“Own check only” counts solutions that are wrong here and pass the set's own check."
 )
 
 
@@ -140,46 +142,52 @@ def _csv_cell(value: Any) -> str:
 
 def suites_table(rows: Sequence[Row]) -> TextTable:
     """A line for each suite, set of solutions and peer. A set is the variants that share a name."""
-    attempts = [
-        {"Solutions": f"{suite} {name}", "Against": peer, **_attempt(problem, name, peer)}
-        for suite, own in grouped((row for row in rows if row.record.suite), lambda row: row.record.suite).items()
-        for name in dict.fromkeys(row.name for row in own if not row.record.peer)
-        for peer in SUITE_PEERS
-        for problem in by_workload(own).values()
-    ]
-    if not attempts:
-        return TextTable.of([], ())
-    counts = pd.DataFrame(attempts).groupby(["Solutions", "Against"], sort=False).sum()
-    shares = counts.loc[:, "Correct":].drop(columns="No evidence").div(counts["Problems"], axis=0)
-    cells = counts.astype(str).assign(**shares.map(percent, na_action="ignore").fillna(MISSING))
-    cells = cells.replace({"No evidence": {"0": ""}}).reset_index()
-    return TextTable.of(
-        (dict(zip(cells.columns, line, strict=True)) for line in cells.to_numpy()), list(counts.columns)
-    )
+    lines = []
+    for suite, own in grouped((row for row in rows if row.record.suite), lambda row: row.record.suite).items():
+        timed = {row.name.partition("_")[0] for row in own if row.record.peer}
+        for name in dict.fromkeys(row.name for row in own if not row.record.peer):
+            for peer in [peer for peer in SUITE_PEERS if peer in timed] or SUITE_PEERS[:1]:
+                attempts = pd.DataFrame(_attempt(problem, name, peer) for problem in by_workload(own).values())
+                lines.append(_suite_line(f"{suite} {name}", peer, attempts))
+    return TextTable.of(lines, list(lines[0])[2:] if lines else ())
 
 
-def _attempt(problem: Sequence[Row], name: str, peer: str) -> dict[str, bool]:
-    is_refused = any(row.name == SUITE_PEERS[0] and row.record.status == "skipped" for row in problem)
-    statuses = {row.result.status for row in problem if row.name == name}
-    is_correct = not is_refused and bool(statuses) and statuses <= {"ok", "checked"}
-    speedup = _least_speedup(problem, name, peer) if is_correct else None
+def _suite_line(solutions: str, peer: str, attempts: pd.DataFrame) -> dict[str, str]:
+    speedups, counts = attempts.pop("speedup").dropna(), attempts.drop(columns=SHARES).sum()
     return {
-        "Problems": not is_refused,
-        "Refused": is_refused,
-        "Correct": is_correct,
-        **{f"fast_{p:g}": speedup is not None and _is_above(speedup, p) for p in FAST_P},
-        "No evidence": is_correct and speedup is None,
+        "Solutions": solutions + (" (partial)" if counts["Not run"] or counts["No evidence"] else ""),
+        "Against": peer,
+        "Problems": str(len(attempts)),
+        **{name: percent(attempts[name].mean()) for name in SHARES},
+        "Geometric mean": times(geometric_mean(speedups) if len(speedups) else None),
+        **{str(name): str(count or "") for name, count in counts.items()},
     }
 
 
-def _least_speedup(problem: Sequence[Row], name: str, peer: str) -> Speedup | None:
-    """Over the problem's cases. None unless each of them gives evidence."""
-    peers = {row.job: row for row in problem if row.name == peer and row.is_ranked}
+def _attempt(problem: Sequence[Row], name: str, peer: str) -> dict[str, Any]:
     own = [row for row in problem if row.name == name]
-    if not all(row.is_ranked and row.job in peers for row in own):
-        return None
-    return min((row.speedup_over(peers[row.job]) for row in own), key=lambda speedup: speedup.value)
+    statuses = {row.result.status for row in own}
+    is_correct = bool(own) and statuses <= {"ok", "checked"}
+    wrong = [row.result.fault or {} for row in own if row.result.status in ("incorrect", "failed")]
+    speedups = _speedups(own, [row for row in problem if row.record.peer], peer) if is_correct else []
+    mean = geometric_mean(one.value for one in speedups) if speedups else 0.0
+    is_no_tie = any(one.verdict == "faster" for one in speedups)
+    return {
+        "Correct": is_correct,
+        **{f"fast_{p:g}": mean > p and (p != 1 or is_no_tie) for p in FAST_P},
+        "speedup": mean or None,
+        "Not run": "skipped" in statuses and not wrong,
+        "No evidence": is_correct and not speedups,
+        "Own check only": bool(wrong) and all(fault.get("own_check") == "passed" for fault in wrong),
+    }
 
 
-def _is_above(speedup: Speedup, p: float) -> bool:
-    return speedup.verdict == "faster" if p == 1 else speedup.value > p
+def _speedups(own: Sequence[Row], peers: Sequence[Row], peer: str) -> list[Speedup]:
+    """For each case, over the peer in the solution's precision. There are none unless every case gives evidence."""
+    ranked, found = {(row.name, row.job): row for row in peers if row.is_ranked}, []
+    for row in own:
+        other = ranked.get((f"{peer}_{row.precision}", row.job)) or ranked.get((peer, row.job))
+        if not (row.is_ranked and other and satisfies(row.precision, other.precision)):
+            return []
+        found.append(row.speedup_over(other))
+    return found
