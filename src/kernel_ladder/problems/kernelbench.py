@@ -1,16 +1,14 @@
-"""KernelBench's problems as workloads, and its solutions as variants. See docs/kernelbench.md.
-
-PyTorch is imported only when a problem is run, so planning stays quick.
-"""
+"""KernelBench's problems, which have a `Model`, and its solutions, which have a `ModelNew`."""
 
 import ast
-import copy
+import inspect
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Container, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import field, make_dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module, util
+from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
@@ -18,15 +16,28 @@ from typing import Any, ClassVar
 import numpy as np
 
 from kernel_ladder.arrays import Arrays
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.backends.cuda.cards import first_capability
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.problems.hosts import Entry, ProblemSolve, host_class, loading
+from kernel_ladder.problems.problem import Problem, all_close, problem_class
 from kernel_ladder.variant import Variant
-from kernel_ladder.variant.spec import VariantSpec
-from kernel_ladder.workload import Workload, field_values, require
+from kernel_ladder.variant.spec import VariantSpec, read_source
+from kernel_ladder.workload import Outcome, Tolerance, Workload, field_values, require
+from kernel_ladder.workload.gradients import SETTING
+from kernel_ladder.workload.precision import PRECISIONS
 
+PEERS = {
+    "eager": ("The problem's own Model.", {}),
+    "compiled": ("The same under torch.compile.", {"jit": True, "defines": {"COMPILED": 1}}),
+}
+PEER_PRECISIONS = ("tf32", "fp16", "bf16")
 PROBLEM_MARKS = (rb"^class Model\b", rb"^def get_inputs\b", rb"^def get_init_inputs\b")
 SOLUTION_MARK = rb"^(class ModelNew\b|ModelNew *=)"
-# As KernelBench's own runs name their files.
-GENERATED_NAME = re.compile(r"level_(\d+)_problem_(\d+)_sample_(\d+)_kernel")
+USES_CUDNN = rb"\b(Conv|conv)(Transpose|_transpose)?[123]d\(|\bnn\.(LSTM|GRU|RNN)\("
+OTHER_MODE = {
+    False: "It is right for the Model in eval mode, and KernelBench leaves it in training mode; pass --eval for that",
+    True: "It is right for the Model in training mode; leave --eval out for that",
+}
 CHANGES = "__changed_sizes__"
 # Signed inputs reach this far, past the bends of the usual activations.
 SIGNED_RANGE = 4
@@ -35,51 +46,26 @@ BYTES_AN_ELEMENT = {"input": 10, "output": 40, "weight": 24}
 
 
 def is_problem(path: Path) -> bool:
-    """From its text, so that finding hundreds of them imports nothing."""
-    if path.suffix != ".py" or not path.is_file():
-        return False
     text = path.read_bytes()
     return all(re.search(mark, text, re.MULTILINE) for mark in PROBLEM_MARKS)
 
 
 def is_solution(path: Path) -> bool:
-    return path.suffix == ".py" and path.is_file() and bool(re.search(SOLUTION_MARK, path.read_bytes(), re.MULTILINE))
+    return path.suffix == ".py" and bool(re.search(SOLUTION_MARK, path.read_bytes(), re.MULTILINE))
 
 
-def solves(solution: Path, problem: Path) -> bool:
-    if generated := GENERATED_NAME.fullmatch(solution.stem):
-        return problem.stem.startswith(f"{generated[2]}_") and problem.parent.name == f"level{generated[1]}"
-    return solution.stem.casefold() == problem.stem.casefold()
+def workload_for(path: Path) -> type[Problem]:
+    """KernelBench leaves PyTorch's defaults alone, and by those cuDNN uses tf32 on a card that has it."""
+    code = path.read_bytes()
+    sizes = {name: value for name, value in read_sizes(path, code).items() if not hasattr(Model, name)}
+    is_tf32 = re.search(USES_CUDNN, code) and (first_capability() or (0, 0)) >= (8, 0)
+    return problem_class(Model, path, sizes, sources={path: code}, precision="tf32" if is_tf32 else "fp32")
 
 
-def set_name(solution: Path) -> str:
-    """Solutions to many problems share their folder's name, and their sample's number after the first."""
-    generated = GENERATED_NAME.fullmatch(solution.stem)
-    return solution.parent.name + (f"_{generated[3]}" if generated and int(generated[3]) else "")
-
-
-def variant_keys(path: Path) -> dict[str, Any]:
-    return {"backend": "torch", "parallel": True, "jit": is_solution(path)}
-
-
-def peers(model: VariantSpec) -> list[VariantSpec]:
-    compiled = replace(model, jit=True, defines={"COMPILED": 1})
-    return [
-        replace(model, name="eager", idea="The problem's own Model.", rung=100),
-        replace(compiled, name="compiled", idea="The same under torch.compile.", rung=110),
-    ]
-
-
-def host_for(solution: ModuleType, problem: Path) -> type[Variant]:
-    from kernel_ladder.problems.kernelbench_model import model_host
-
-    return model_host(solution, problem)
-
-
-def read_sizes(path: Path) -> dict[str, Any]:
+def read_sizes(path: Path, code: bytes) -> dict[str, Any]:
     """The numbers, and tuples of them, that depend on no other name. Those that do will follow a change."""
     found: dict[str, Any] = {}
-    for statement in ast.parse(path.read_bytes(), str(path)).body:
+    for statement in ast.parse(code, str(path)).body:
         if isinstance(statement, ast.Assign) and not _names(statement.value):
             with suppress(ArithmeticError, TypeError, ValueError):
                 exec(compile(ast.Module([statement], []), str(path), "exec"), {}, found)
@@ -92,10 +78,10 @@ def is_size(value: Any) -> bool:
     return isinstance(value, int | float)
 
 
-def run_with(path: Path, sizes: Mapping[str, Any]) -> dict[str, Any]:
+def run_with(path: Path, code: bytes, sizes: Mapping[str, Any]) -> dict[str, Any]:
     """The file's globals. Each of `sizes` is set again straight after the statement that sets it."""
-    own, body = read_sizes(path), []
-    for statement in ast.parse(path.read_bytes(), str(path)).body:
+    own, body = read_sizes(path, code), []
+    for statement in ast.parse(code, str(path)).body:
         body.append(statement)
         if isinstance(statement, ast.Assign) and not _names(statement.value):
             for name in sorted({name for target in statement.targets for name in _names(target)} & set(sizes)):
@@ -115,128 +101,181 @@ def _names(node: ast.AST) -> set[str]:
     return {inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name)}
 
 
-def workload_for(path: Path) -> type[Workload]:
-    sizes = {name: value for name, value in read_sizes(path).items() if not hasattr(Problem, name)}
-    fields = [
-        (name, tuple[int, ...], field(default=tuple(value)))
-        if isinstance(value, tuple | list)
-        else (name, type(value), field(default=value))
-        for name, value in sizes.items()
-    ]
-    return make_dataclass("Model", fields, bases=(Problem,), namespace={"problem_file": path}, frozen=True)
+@dataclass(frozen=True)
+class Model(Problem):
+    eval: bool = False
 
+    title: ClassVar = "KernelBench"
+    has_fixed_types: ClassVar = False
 
-class Problem(Workload):
-    problem_file: ClassVar[Path]
-    precision: ClassVar = "fp32"
-    reference_backend: ClassVar = "torch"
+    def arguments(self, number: int, device: str) -> dict[str, Any]:
+        """What `get_inputs` gives, under the names of `forward`'s parameters."""
+        parameters = list(inspect.signature(self.names["Model"].forward).parameters.values())[1:]
+        names = [one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD]
+        with self.tensors.torch.device(device):
+            values = self.names["get_inputs"]()
+        return {names[place] if place < len(names) else f"input{place}": one for place, one in enumerate(values)}
 
-    def inputs(self, rng: np.random.Generator) -> Arrays:
-        from kernel_ladder.workload.torch_reference import best_device, to_array
+    def run(self, arguments: dict[str, Any], dtype: Any) -> Any:
+        """On a new model, since no copy reaches a layer that a closure holds."""
+        tensors = self.tensors
+        device = next(iter(tensors.tensors_of(arguments).values())).device
+        with tensors.as_written():
+            model = self.made(self.names["Model"]).to(device, dtype)
+            self.models.convert_plain_tensors(model, dtype)
+        before = {name: one.clone() for name, one in self.models.plain_tensors(model).items()}
+        tensors.torch.backends.cudnn.allow_tf32 |= not self.strict
+        answer = model(*arguments.values())
+        after = self.models.plain_tensors(model)
+        kept = [name for name, one in before.items() if name not in after or not one.equal(after[name].to(one))]
+        is_steady = not kept or tensors.are_equal(answer, model(*arguments.values()))
+        require(is_steady, f"its forward() changes self.{''.join(kept[:1])}, so each call has another answer")
+        return {"output": answer, "self": dict(model.named_parameters()) if tensors.torch.is_grad_enabled() else {}}
 
-        torch = self._torch
-        with torch.device(best_device()), self._models.seeded(int(rng.integers(2**31))):
-            made = self._models.named_arguments(self._names)
-        return {name: to_array(value) for name, value in made.items() if isinstance(value, torch.Tensor)}
+    def results(self, returned: Any, values: Mapping[str, Any], inputs: Container[str]) -> dict[str, Any]:
+        """With the parameters among them, where gradients are wanted."""
+        return dict(self.tensors.tensors_of(returned))
+
+    def own_check(self, outcome: Outcome) -> float:
+        from kernel_ladder.workload.torch_reference import run_in_torch
+
+        dtype = PRECISIONS[outcome.precision].dtype
+        bound = 1e-2 if dtype in ("float16", "bfloat16") else 1e-4
+        expected = run_in_torch(self.reference, outcome.inputs, np.dtype(dtype).type)
+        return all_close(outcome.outputs, expected, Tolerance(bound, bound))
+
+    def second_opinions(self) -> Iterator[tuple[Problem, str]]:
+        if re.search(rb"BatchNorm|\.training\b", self.sources[self.problem_file]):
+            yield self.changed(eval=not self.eval), OTHER_MODE[self.eval]
 
     def fresh_inputs(self, inputs: Arrays, number: int, rng: np.random.Generator) -> Arrays:
         """Signed where the problem allows: on the values of `torch.rand`, a ReLU does nothing."""
-        plain = self.inputs(rng)
+        plain = super().fresh_inputs(inputs, number, rng)
         is_unit = {
             name: one.dtype.kind == "f" and one.size > 1 and 0 <= one.min() < one.max() < 1
             for name, one in plain.items()
         }
-        if not any(is_unit.values()):
+        if not (self.strict and any(is_unit.values())):
             return plain
         signed = {
             name: one * (2 * SIGNED_RANGE) - SIGNED_RANGE if is_unit[name] else one for name, one in plain.items()
         }
         return signed if self._allows(signed) else plain
 
-    def reference(self, **tensors: Any) -> dict[str, Any]:
-        torch, first = self._torch, next(iter(tensors.values()))
-        dtype = next((one.dtype for one in tensors.values() if one.is_floating_point()), torch.float64)
-        model = copy.deepcopy(self._model).to(first.device, dtype)
-        state, usual = self._random_state(), torch.get_default_dtype()
-        torch.set_default_dtype(dtype)  # for the tensors that `forward` makes itself
-        try:
-            answer: dict[str, Any] = self._models.call_model(model, self._arguments, tensors)
-        finally:
-            torch.set_default_dtype(usual)
-        require(state == self._random_state(), "its forward() draws random numbers, so it has no one right answer")
-        kept = [name for name, value in vars(model).items() if self._has_changed(name, value)]
-        require(not kept, f"its forward() changes self.{''.join(kept[:1])}, so each call has another answer")
-        return answer
-
     def check_shapes(self) -> list[Workload]:
         """None: by KernelBench's contract, a solution may be written for the problem's own sizes."""
         return []
 
-    def variant_shape(self) -> dict[str, Any]:
-        require(self._elements["input"], "get_inputs() gives no tensor")
-        scalars = {name: None if isinstance(one, self._torch.Tensor) else one for name, one in self._arguments.items()}
-        # All of forward()'s arguments in order, where some are no tensors and so no inputs.
-        has_scalars = len(scalars) > sum(isinstance(one, self._torch.Tensor) for one in self._arguments.values())
-        return field_values(self) | ({"forward": scalars} if has_scalars else {})
-
     def memory_needed(self) -> float:
-        return sum(BYTES_AN_ELEMENT[kind] * count for kind, count in self._elements.items())
+        with suppress(Unsupported):
+            return sum(BYTES_AN_ELEMENT[kind] * count for kind, count in self._count_elements().items())
+        return 0
+
+    def made(self, kind: Any) -> Any:
+        """The problem's `Model` or a solution's, in the problem's mode."""
+        model = self.models.make_model(kind, self.names, self._constants)
+        return model.eval() if self.eval else model
 
     @cached_property
-    def _elements(self) -> dict[str, int]:
-        """Counted on tensors that take no memory, so that too large a problem is refused at once."""
-        torch = self._torch
-        tensors = {name: one for name, one in self._arguments.items() if isinstance(one, torch.Tensor)}
-        counts = {"input": sum(one.numel() for one in tensors.values())}
+    def models(self) -> Any:
+        return self.tensors and import_module("kernel_ladder.problems.kernelbench_model")
+
+    @cached_property
+    def names(self) -> dict[str, Any]:
+        return self.tensors and run_with(self.problem_file, self.sources[self.problem_file], field_values(self))
+
+    @cached_property
+    def _constants(self) -> frozenset[Any]:
+        """Gains of 1 and biases of 0 would let a solution leave them out."""
+        if not self.strict:
+            return frozenset()
+        return frozenset(self.models.constants_of(self.models.make_model(self.names["Model"], self.names)))
+
+    def _count_elements(self) -> dict[str, int]:
+        """On tensors that take no memory."""
+        tensors, torch = self.tensors, self.tensors.torch
+        counts = {"input": sum(one.numel() for one in tensors.tensors_of(self.skeleton).values())}
         try:
             with torch.device("meta"), torch.no_grad():
-                model = self._models.make_model(self._names["Model"], self._names)
+                model = self.models.make_model(self.names["Model"], self.names)
                 counts["weight"] = sum(one.numel() for one in model.parameters())
-                counts["output"] = sum(
-                    one.numel() for one in self._models.call_model(model, self._arguments, tensors).values()
-                )
+                outputs = tensors.tensors_of({"": model(*self.skeleton.values())})
+                counts["output"] = sum(one.numel() for one in outputs.values())
         except Exception:  # Some operations need values. Any real mistake shows in the real run.
             counts["output"] = counts["input"]
         return counts
-
-    @cached_property
-    def _torch(self) -> Any:
-        if util.find_spec("torch") is None:
-            raise Unsupported(
-                "PyTorch is not installed; in the project's folder, run: pip install '.[torch]'", "not_installed"
-            )
-        return import_module("torch")
-
-    @cached_property
-    def _models(self) -> Any:
-        return self._torch and import_module("kernel_ladder.problems.kernelbench_model")
-
-    @cached_property
-    def _names(self) -> dict[str, Any]:
-        return self._torch and run_with(self.problem_file, field_values(self))
-
-    @cached_property
-    def _arguments(self) -> dict[str, Any]:
-        """With tensors that take no memory."""
-        with self._torch.device("meta"):
-            return dict(self._models.named_arguments(self._names))
-
-    @cached_property
-    def _model(self) -> Any:
-        return self._models.make_model(self._names["Model"], self._names)
 
     def _allows(self, inputs: Arrays) -> bool:
         from kernel_ladder.workload.torch_reference import run_in_torch
 
         return all(np.isfinite(array).all() for array in run_in_torch(self.reference, inputs, np.float32).values())
 
-    def _random_state(self) -> list[bytes]:
-        torch = self._torch
-        states = [torch.get_rng_state(), *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ())]
-        return [state.numpy().tobytes() for state in states]
 
-    def _has_changed(self, name: str, value: Any) -> bool:
-        before = vars(self._model).get(name)
-        if not (isinstance(value, self._torch.Tensor) and isinstance(before, self._torch.Tensor)):
-            return False
-        return value.shape != before.shape or not self._torch.equal(value.to(before), before)
+def host_for(spec: VariantSpec) -> type[Variant]:
+    """A solution is run among its problem's globals, as KernelBench runs it."""
+    assert spec.problem is not None
+    kind, is_reference = workload_for(spec.problem), spec.path == spec.problem
+    with loading(spec, read_source(spec.path), is_reference):
+        import torch
+
+        if spec.follows_case:
+            torch.backends.cuda.matmul.allow_tf32 = False
+        torch.backends.cudnn.benchmark = False
+        torch.set_grad_enabled(False)
+        if is_reference:
+            return host_class(ModelSolve, kind, None)
+        sys.path.append(str(spec.folder))
+        module = sys.modules["solution"] = ModuleType("solution")
+        vars(module).update(run_with(spec.problem, kind.sources[spec.problem], {}))
+        vars(module).update(__name__="solution", __file__=str(spec.path))
+        exec(compile(spec.path.read_bytes(), spec.path, "exec", dont_inherit=True), vars(module))
+    model = getattr(module, "ModelNew", None)
+    if not (isinstance(model, type) and issubclass(model, torch.nn.Module)):
+        raise VariantError(f"{spec.path.name} must define `class ModelNew(nn.Module)`")
+    return host_class(ModelSolve, kind, module)
+
+
+class ModelSolve(ProblemSolve):
+    problem: Model
+
+    def entry(self) -> Entry:
+        problem, torch = self.problem, self.problem.tensors.torch
+        dtype = getattr(torch, PRECISIONS[self.device.spec.precision].dtype or "float32")
+        torch.backends.cudnn.allow_tf32 |= not problem.strict
+        if self.solution:  # It often repeats the problem's sizes, and reads them when it is called.
+            vars(self.solution).update({name: value for name, value in problem.names.items() if is_size(value)})
+        model = problem.made(self.solution.ModelNew if self.solution else problem.names["Model"])
+        if self.solution:
+            self._weights = problem.models.fingerprints(model)
+        else:
+            problem.models.convert_plain_tensors(model, dtype)
+        is_backward = getattr(self.shape, SETTING, False)
+        paired = problem.models.paired_names(problem.made(problem.names["Model"]), model) if is_backward else {}
+        model = model.to("cuda" if self.device.kind == "gpu" else "cpu", dtype)
+        weights = problem.tensors.tensors_of({"self": {name: model.get_parameter(own) for name, own in paired.items()}})
+        model = torch.compile(model, dynamic=False) if self.defines.get("COMPILED") else model
+        if is_backward:
+            return lambda arguments: problem.tensors.tensors_of({"output": model(*arguments.values())}) | weights
+        return lambda arguments: model(*arguments.values())
+
+    def setup(self) -> None:
+        """A model that does not compile is a skip. Its first inputs are zeros, since an index of -1 could fault."""
+        super().setup()
+        if self.defines.get("COMPILED"):
+            for buffer in self.inputs.values():
+                buffer.fill(0)
+            try:
+                self.compute()
+            except self.problem.tensors.torch._dynamo.exc.TorchDynamoException as error:
+                cause = str(error).strip().splitlines()[0]
+                raise Unsupported(f"torch.compile cannot take this model: {cause}") from None
+
+    def doubt(self) -> str:
+        models, names = self.problem.models, self.problem.names
+        for name, parameter in models.make_model(names["Model"], names).named_parameters() if self.solution else ():
+            if parameter.numel() > 1 and parameter.std() > 0 and models.fingerprint(parameter) not in self._weights:
+                return (
+                    f"its parameters differ from Model's, so its answer cannot be judged: none has the values of "
+                    f"{name}. They are shared only by a seed, so make the same ones in the same order"
+                )
+        return ""

@@ -1,37 +1,34 @@
-"""Making and calling a KernelBench model as KernelBench does, for the reference and as a variant's host side."""
+"""Making a KernelBench model as KernelBench does, for the reference and for a solution."""
 
-import inspect
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
-from types import ModuleType
+from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
-from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.problems.kernelbench import is_size, run_with
-from kernel_ladder.variant import Variant
-from kernel_ladder.variant.solve import PythonSolve
-from kernel_ladder.workload.precision import PRECISIONS
+from kernel_ladder.errors import VariantError
+from kernel_ladder.problems.tensors import FLOATS, seeded
 
 # KernelBench shares weights only by seeding before each constructor. The inputs have a seed of their own.
 WEIGHTS_SEED = 42
+# A tensor whose elements are all 0 or all 1, as that value and their number.
+Constant = tuple[float, int]
 
 
-@contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
-        torch.manual_seed(seed)
-        yield
+def make_model(kind: Any, problem: Mapping[str, Any], varied: frozenset[Constant] = frozenset()) -> Any:
+    """In training mode, but for dropout, whose random mask no two kernels can share.
 
-
-def make_model(kind: Any, problem: Mapping[str, Any]) -> Any:
-    """In training mode, but for dropout, whose random mask no two kernels can share."""
+    Each tensor that is one of `varied` gets other values, which depend on nothing but its constant. So both sides
+    agree whatever a solution calls its gain, and even if it folds that into other weights as it is made.
+    """
     with seeded(WEIGHTS_SEED), torch.no_grad():
         arguments = problem["get_init_inputs"]()
         torch.manual_seed(WEIGHTS_SEED)
-        model = kind(*arguments)
+        with Varying(varied) if varied else nullcontext():
+            model = kind(*arguments)
+        for tensor in _tensors(model) if varied else ():
+            _vary(tensor, varied)
     for module in model.modules():
         if "Dropout" in type(module).__name__:
             module.eval()
@@ -40,88 +37,73 @@ def make_model(kind: Any, problem: Mapping[str, Any]) -> Any:
     return model
 
 
-def named_arguments(problem: Mapping[str, Any]) -> dict[str, Any]:
-    """What `get_inputs` gives, under the names of `forward`'s parameters."""
-    values = problem["get_inputs"]()
-    parameters = list(inspect.signature(problem["Model"].forward).parameters.values())[1:]
-    names = [one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD]
-    return {names[place] if place < len(names) else f"input{place}": value for place, value in enumerate(values)}
+def constants_of(model: Any) -> frozenset[Constant]:
+    """Of its gains, its biases and its running statistics."""
+    statistics = [one for name, one in model.named_buffers() if name.endswith(("running_mean", "running_var"))]
+    return frozenset(filter(None, map(_constant, [*model.parameters(), *statistics])))
 
 
-def call_model(model: Any, arguments: Mapping[str, Any], tensors: Mapping[str, Any]) -> dict[str, Any]:
-    """The tensors that the model returns, by the names of the outputs. Python scalars are passed as they were given."""
-    result = model(*(tensors.get(name, value) for name, value in arguments.items()))
-    if isinstance(result, tuple | list):
-        return {f"output{place}": one for place, one in enumerate(result)}
-    return {"output": result}
+def paired_names(original: Any, model: Any) -> dict[str, str]:
+    """For each parameter of the problem's model, the name of the solution's that has its values."""
+    left, pairs = dict(model.named_parameters()), {}
+    for name, wanted in original.named_parameters():
+        equal = [own for own, one in left.items() if one.shape == wanted.shape and one.equal(wanted.to(one))]
+        if wanted.requires_grad and not equal:
+            raise VariantError(f"the gradient of Model's {name} is checked, and no parameter has its shape and values")
+        if wanted.requires_grad:
+            pairs[name] = name if name in equal else equal[0]
+            del left[pairs[name]]
+    return pairs
 
 
-def model_host(solution: ModuleType, problem: Path) -> type[Variant]:
-    kind = getattr(solution, "ModelNew", None) or getattr(solution, "Model", None)
-    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
-        raise VariantError(f"{Path(solution.__file__ or '').name} must define `class ModelNew(nn.Module)`")
-    return type("Host", (ModelSolve,), {"solution": solution, "kind": kind, "problem": problem})
+def convert_plain_tensors(model: Any, dtype: Any) -> None:
+    """Those that are neither parameters nor buffers, which `Module.to` leaves alone."""
+    for module in model.modules():
+        vars(module).update({name: one.to(dtype) for name, one in plain_tensors(module).items() if one.dtype in FLOATS})
 
 
-class ModelSolve(PythonSolve):
-    solution: ModuleType
-    kind: Any
-    problem: Path
-
-    def setup(self) -> None:
-        self._names = names = run_with(self.problem, vars(self.shape))
-        # A solution often repeats the problem's sizes, and reads them when it is called.
-        vars(self.solution).update({name: names[name] for name in vars(self.solution) if is_size(names.get(name))})
-        dtype = getattr(torch, PRECISIONS[self.device.spec.precision].dtype or "float32")
-        self._model = make_model(self.kind, names)
-        self._weights = _fingerprints(self._model)
-        model = self._model.to("cuda" if self.device.kind == "gpu" else "cpu", dtype)
-        if self.defines.get("COMPILED"):
-            model = torch.compile(model, dynamic=False)
-        arguments = getattr(self.shape, "forward", dict.fromkeys(self._input_layout))
-
-        def forward(**tensors: Any) -> dict[str, Any]:
-            return call_model(model, arguments, tensors)
-
-        torch.set_grad_enabled(False)
-        self.solve = forward
-        super().setup()
-        if self.device.spec.peer:
-            self._warm_up()
-
-    def doubt(self) -> str:
-        original = make_model(self._names["Model"], self._names)
-        for name, parameter in original.named_parameters():
-            if parameter.numel() > 1 and parameter.std() > 0 and _fingerprint(parameter) not in self._weights:
-                return (
-                    f"its parameters differ from Model's, so its answer cannot be judged: none has the values of "
-                    f"{name}. They are shared only by a seed, so make the same ones in the same order"
-                )
-        return ""
-
-    def _warm_up(self) -> None:
-        """A model that does not compile is a skip. Inputs are zeros, since an index of -1 could fault."""
-        if self.defines.get("COMPILED"):
-            for buffer in self.inputs.values():
-                buffer.fill(0)
-            try:
-                self.compute()
-            except torch._dynamo.exc.TorchDynamoException as error:
-                raise Unsupported(
-                    f"torch.compile cannot take this model: {str(error).strip().splitlines()[0]}"
-                ) from None
-
-    @property
-    def _place(self) -> str:
-        return Path(self.solution.__file__ or "").name
+def plain_tensors(module: Any) -> dict[str, Any]:
+    return {name: one for name, one in vars(module).items() if isinstance(one, torch.Tensor)}
 
 
-def _fingerprints(model: Any) -> set[tuple[int, int]]:
-    attributes = (value for module in model.modules() for value in vars(module).values())
-    tensors = [*model.parameters(), *model.buffers(), *(one for one in attributes if isinstance(one, torch.Tensor))]
-    return {_fingerprint(tensor) for tensor in tensors if tensor.is_floating_point()}
+def fingerprints(model: Any) -> set[tuple[int, int]]:
+    return {fingerprint(tensor) for tensor in _tensors(model) if tensor.is_floating_point()}
 
 
-def _fingerprint(tensor: Any) -> tuple[int, int]:
+def fingerprint(tensor: Any) -> tuple[int, int]:
     """The same for the same values in any order, as after a transposition."""
     return tensor.numel(), int(tensor.detach().float().contiguous().view(torch.int32).sum(dtype=torch.int64))
+
+
+class Varying(TorchFunctionMode):
+    """PyTorch's layers set their constants with these two methods."""
+
+    def __init__(self, varied: frozenset[Constant]) -> None:
+        super().__init__()
+        self._varied = varied
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function in (torch.Tensor.fill_, torch.Tensor.zero_):
+            _vary(result, self._varied)
+        return result
+
+
+def _tensors(model: Any) -> Iterator[Any]:
+    yield from (*model.parameters(), *model.buffers())
+    yield from (one for module in model.modules() for one in plain_tensors(module).values())
+
+
+def _constant(tensor: Any) -> Constant | None:
+    if tensor.dtype not in FLOATS or not tensor.numel():
+        return None
+    first = float(tensor.detach()[(0,) * tensor.ndim])
+    return (first, tensor.numel()) if first in (0, 1) and bool((tensor == first).all()) else None
+
+
+def _vary(tensor: Any, varied: frozenset[Constant]) -> None:
+    if (constant := _constant(tensor)) and constant in varied:
+        value, count = constant
+        generator = torch.Generator().manual_seed(2 * count + int(value))
+        values = torch.rand(count, generator=generator, dtype=torch.float32, device="cpu") + (value - 0.5)
+        tensor.detach().copy_(values.view(tensor.shape))

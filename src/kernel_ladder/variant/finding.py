@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ from kernel_ladder.backends import BACKENDS, FILE_BACKENDS, is_on_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.problems import problem_format, solution_format
+from kernel_ladder.problems import problem_format, set_name, solves
 from kernel_ladder.variant.keys import checked_keys, read_keys
 from kernel_ladder.variant.spec import MANIFEST, VariantSpec
 from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.ladders import Ladder, find_ladder, ladder_at, ladder_order, list_ladders
-from kernel_ladder.workload.precision import satisfies
+from kernel_ladder.workload.precision import PRECISIONS, satisfies
 from kernel_ladder.workload.reference_peer import REFERENCE_IDEA, REFERENCE_PEER, ReferenceSolve
 
 NAMES_WORKLOAD = re.compile(rb"(?im)^\W*workload *=")
@@ -55,12 +55,15 @@ def list_variants(config: Config, workload: str | Path | Ladder | None = None) -
     ladders |= {ladder.name: ladder for ladder in wanted}
     solutions: list[VariantSpec] = []
     for root in (Path(entry).expanduser() for entry in config.kernel_dirs):
-        models = [path.resolve() for path in sorted(root.glob("*.py")) if solution_format(path)]
-        solutions += _solutions(models, wanted)
-        under = [path.resolve() for path in _variant_paths(root, list(ladders), 2)]
-        if not under and not models and not any(path and path.is_relative_to(root.resolve()) for path in code):
-            raise InputError(f"kernel_dirs: no variant.toml in or under {root}, and no workload or one-file variant")
-        paths += [path for path in under if path not in {*code, *models} and path.parent not in hidden]
+        if own := _solutions(root, ladders.values()):
+            solutions += [_in_set(file, ladder) for file, ladder in own if ladder in wanted]
+        under = [path.resolve() for path in _variant_paths(root, list(ladders), 2)] if not own else []
+        if not under and not own and not any(path and path.is_relative_to(root.resolve()) for path in code):
+            raise InputError(
+                f"kernel_dirs: no variant.toml in or under {root}, and no workload, no one-file variant, "
+                "and no solution to a problem that is in kernel_dirs too"
+            )
+        paths += [path for path in under if path not in code and path.parent not in hidden]
     found: dict[tuple[str, str], VariantSpec] = {}
     for spec in [*(_read(path, None, {}, ladders) for path in dict.fromkeys(paths)), *solutions]:
         if spec.workload not in ladders:
@@ -69,7 +72,7 @@ def list_variants(config: Config, workload: str | Path | Ladder | None = None) -
         if other.path != spec.path:
             raise InputError(f"two {spec.workload} variants are named {spec.name!r}: {other.path} and {spec.path}")
     specs = [spec for spec in found.values() if spec.workload in {ladder.name for ladder in wanted}]
-    specs += [peer for ladder in wanted if _lacks_peer(ladder, specs) for peer in _built_in_peers(ladder)]
+    specs += [peer for ladder in wanted if _lacks_peer(ladder, specs) for peer in _built_in_peers(ladder, specs)]
     return sorted(specs, key=lambda spec: (ladder_order(spec.workload), spec.peer, spec.rung, spec.name))
 
 
@@ -82,9 +85,13 @@ def find_variant(
 ) -> VariantSpec:
     """A known variant by name, or any variant by the path of its folder or file."""
     ladder, path = find_ladder(config, workload), Path(name_or_path).expanduser()
-    if path.name == name_or_path and not (path.suffix.lower() in FILE_BACKENDS and path.exists()):
-        specs = {spec.name: spec for spec in list_variants(config, ladder)}
-        if name_or_path in specs or not (path.suffix.lower() in FILE_BACKENDS or (path / MANIFEST).is_file()):
+    is_file_name = path.suffix.lower() in FILE_BACKENDS or (path.suffix.lower() == ".json" and bool(ladder.suite))
+    if ladder.suite and ladder.path and path.is_dir() and path.resolve() == ladder.path.parent:
+        path = ladder.path
+    elif path.name == name_or_path and not (path.is_file() and (is_file_name or path.resolve() == ladder.path)):
+        specs = {peer.name: peer for name in PRECISIONS for peer in _problem_peers(ladder, name)}
+        specs |= {spec.name: spec for spec in list_variants(config, ladder)}
+        if name_or_path in specs or not (is_file_name or (path / MANIFEST).is_file()):
             spec = specs[choose(f"{ladder.name} variant", path.name, specs)]
             if spec.function or spec.problem:
                 chosen = checked_keys({"precision": precision, "backend": backend})
@@ -97,18 +104,39 @@ def _lacks_peer(ladder: Ladder, specs: list[VariantSpec]) -> bool:
     return not any(spec.workload == ladder.name and (spec.peer or spec.name == REFERENCE_PEER) for spec in specs)
 
 
-def _solutions(files: list[Path], ladders: list[Ladder]) -> Iterator[VariantSpec]:
-    for ladder in ladders:
-        problems = problem_format(ladder.path) if ladder.path else None
-        for file in files if problems else ():
-            if problems and problems.solves(file, ladder.path):
-                yield replace(read_variant(file, ladder), name=problems.set_name(file))
+def _solutions(root: Path, ladders: Iterable[Ladder]) -> list[tuple[Path, Ladder]]:
+    """The files of a folder of solutions, each with its problem."""
+    problems = [ladder for ladder in ladders if ladder.suite]
+    files = sorted(root.resolve().glob("*.*")) if problems else []
+    return [(file, ladder) for file in files for ladder in problems if ladder.path and solves(file, ladder.path)]
 
 
-def _built_in_peers(ladder: Ladder) -> list[VariantSpec]:
-    if ladder.path and (problems := problem_format(ladder.path)):
-        return list(problems.peers(replace(read_variant(ladder.path, ladder), peer=True)))
-    return [_reference_peer(ladder)]
+def _in_set(file: Path, ladder: Ladder) -> VariantSpec:
+    return replace(read_variant(file, ladder), name=set_name(file), in_set=True)
+
+
+def _built_in_peers(ladder: Ladder, specs: list[VariantSpec]) -> list[VariantSpec]:
+    if not ladder.suite:
+        return [_reference_peer(ladder)]
+    stated = {_stated_precision(spec) for spec in specs if spec.workload == ladder.name} or {None}
+    return list({peer.name: peer for precision in stated for peer in _problem_peers(ladder, precision)}.values())
+
+
+def _stated_precision(spec: VariantSpec) -> str | None:
+    return None if spec.follows_case else spec.precision
+
+
+def _problem_peers(ladder: Ladder, precision: str | None) -> list[VariantSpec]:
+    """The problem as its own solution: as its authors run it, or in the narrower class that a solution states."""
+    problems = problem_format(ladder.path) if ladder.path and ladder.suite else None
+    if not (problems and ladder.path):
+        return []
+    narrower = precision if precision in problems.PEER_PRECISIONS else None
+    own = replace(read_variant(ladder.path, ladder, narrower), peer=True)
+    return [
+        replace(own, name=f"{name}_{narrower}" if narrower else name, idea=idea, rung=100 + place, **keys)
+        for place, (name, (idea, keys)) in enumerate(problems.PEERS.items())
+    ]
 
 
 def _reference_peer(ladder: Ladder) -> VariantSpec:
@@ -143,6 +171,8 @@ def _keys_file(path: Path) -> Path:
 def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Mapping[str, Ladder]) -> VariantSpec:
     """`chosen` keys win over the variant's own."""
     path = path.resolve()
+    if (ladder := ladders.get(workload or "")) and (solution := _read_solution(path, ladder, chosen)):
+        return solution
     if path.name == MANIFEST:
         path = path.parent
     elif path.is_file() and path.suffix.lower() not in FILE_BACKENDS:
@@ -154,17 +184,45 @@ def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Map
         if workload is not None and workload.casefold() != declared.casefold():
             raise InputError(f"this is a variant of {declared}, not of {workload}")
         keys |= _file_keys(path, keys) if keys_file == path else _folder_keys(path, keys)
-        if "," in keys.get("capability", ""):
-            keys["capability"], keys["specific"] = map(str.strip, keys["capability"].split(","))
         workload = workload or declared.casefold()
-        ladder = ladders.get(workload)
-        if ladder and ladder.suite and (problems := solution_format(path) or problem_format(path)):
-            keys |= {**problems.variant_keys(path), "problem": ladder.path}
-        spec = VariantSpec(workload, **{"precision": "", **keys})
+        spec = VariantSpec(workload, **{"precision": "", **_with_specific(keys)})
         _require_code(spec)
     except InputError as error:
         raise InputError(f"{keys_file}: {error}") from None
     return spec if spec.precision else replace(spec, precision=_usual_precision(spec, ladders), follows_case=True)
+
+
+def _read_solution(path: Path, ladder: Ladder, chosen: dict[str, Any]) -> VariantSpec | None:
+    """None unless the file keeps the contract of the problem's set. Its folder may name its precision."""
+    problems = problem_format(ladder.path) if ladder.path and ladder.suite and path.is_file() else None
+    is_reference, suffix = path == ladder.path, path.suffix.lower()
+    if not (problems and (is_reference or problems.is_solution(path))):
+        return None
+    keys: dict[str, Any] = {}
+    if not is_reference:
+        shared = read_keys(path.with_name(MANIFEST)) if path.with_name(MANIFEST).is_file() else {}
+        keys = {"precision": shared["precision"]} if "precision" in shared else {}
+        keys |= read_keys(path) if suffix in FILE_BACKENDS else {}
+    keys = {key: value for key, value in (keys | chosen).items() if key != "workload"}
+    if suffix == ".py" or suffix not in FILE_BACKENDS:
+        keys = {"backend": "torch", "parallel": True, "jit": not is_reference} | keys
+        if BACKENDS[str(keys["backend"])].library != "torch":
+            return None
+        keys |= {"name": path.stem, "folder": path.parent, "file": path, "script": path}
+    else:
+        keys |= _file_keys(path, keys)
+    keys = _with_specific(keys)
+    return VariantSpec(
+        ladder.name,
+        **{"precision": ladder.precision, **keys},
+        problem=ladder.path,
+        follows_case="precision" not in keys,
+    )
+
+
+def _with_specific(keys: dict[str, Any]) -> dict[str, Any]:
+    capability, _, specific = keys.get("capability", "").partition(",")
+    return keys | {"capability": capability.strip(), "specific": specific.strip()} if specific else keys
 
 
 def _usual_precision(spec: VariantSpec, ladders: Mapping[str, Ladder]) -> str:
@@ -210,6 +268,9 @@ def _require_code(spec: VariantSpec) -> None:
 
 def peers_for(spec: VariantSpec, case: Case, config: Config) -> list[VariantSpec]:
     """Those that keep its precision's promise: on its own kind of device, if the ladder has any there."""
+    if case.ladder.suite:  # A set's own baseline is the peer, whatever arithmetic its authors leave it.
+        peers = _problem_peers(case.ladder, _stated_precision(spec))
+        return [peer.for_case(case) for peer in peers if (peer.name, peer.path) != (spec.name, spec.path)]
     spec = spec.for_case(case)
     peers = [other.for_case(case) for other in list_variants(config, case.ladder) if other.peer]
     peers = [peer for peer in peers if peer != spec and satisfies(peer.precision, spec.precision)]

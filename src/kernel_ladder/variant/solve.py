@@ -316,11 +316,11 @@ def load_host(spec: VariantSpec) -> type[Variant]:
     """The variant's own `Host`, or one that calls its `solve`."""
     if spec.function is not None:
         return python_host(spec.function)
+    if spec.problem and (problems := problem_format(spec.problem)):
+        return problems.host_for(spec)  # type: ignore[no-any-return,unused-ignore]
     if spec.host_file is None:
         return CompiledSolve
     module = _import(spec.host_file, spec.folder)
-    if spec.problem and (problems := problem_format(spec.problem)):
-        return problems.host_for(module, spec.problem)  # type: ignore[no-any-return,unused-ignore]
     host = getattr(module, "Host", None)
     if isinstance(host, type) and issubclass(host, Variant):
         return host

@@ -51,6 +51,7 @@ class VariantSpec:
     function: Callable[..., Any] | None = None
     function_files: tuple[Path, ...] = ()  # where all of the function's code is known to be in these
     problem: Path | None = None  # the file of another project's problem that this solves
+    in_set: bool = False  # It came from a folder of solutions to many problems.
     follows_case: bool = False  # It states no precision, so it takes that of each case's inputs.
     device: str | None = None  # which of its back end's devices it runs on; by default the first
     trusted: bool = True  # False for a stranger's code, which runs in the sandbox

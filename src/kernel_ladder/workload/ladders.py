@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, blamed_on, choose
 from kernel_ladder.files import import_file
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.problems import is_problem_alone, problem_format
+from kernel_ladder.problems import problem_at, problem_format, problem_place, problems_under
 from kernel_ladder.reads import CHANGED, Reads, is_up_to_date, note_earlier_imports, watching
 from kernel_ladder.workload import Workload
 
@@ -68,8 +69,8 @@ class Ladder:
 
     @cached_property
     def suite(self) -> str:
-        """For one of a set of problems, the name of its folder."""
-        return (self.path.parent.name or "problems") if self.path and problem_format(self.path) else ""
+        """For one of a set of problems, the name of the folder that holds it."""
+        return (problem_place(self.path).parent.name or "problems") if self.path and problem_format(self.path) else ""
 
     @property
     def code_files(self) -> list[Path]:
@@ -84,7 +85,9 @@ class Ladder:
         """That of its first case."""
         from kernel_ladder.workload.cases import first_case
 
-        return "fp32" if self.suite else first_case(self).precision
+        with suppress(*[InputError] * bool(self.suite)):  # One bad problem must not stop the others being listed.
+            return first_case(self).precision
+        return "fp32"
 
 
 def list_ladders(config: Config) -> dict[str, Ladder]:
@@ -111,6 +114,8 @@ def find_ladder(config: Config, workload: "str | Path | Ladder") -> Ladder:
 def ladder_at(place: str | Path) -> Ladder | None:
     """The ladder that a path names. A bare word that names none gives None."""
     path = Path(place).expanduser()
+    if not _code_in(path) and (problem := problem_at(path)):
+        return _at(problem)
     if path.suffix == ".py" and path.is_file():
         return _at(path.parent if path.name == "__init__.py" else path)
     if code := path if path.name == "workload" and path.is_dir() else _code_in(path):
@@ -132,18 +137,12 @@ def _shipped_order() -> list[str]:
 
 
 def _ladders_under(root: Path) -> Iterator[Ladder]:
-    if root.suffix == ".py" and root.is_file() and _declares_workload(root):
+    yield from map(_at, problems_under(root) if root != KERNELS else ())
+    if root.suffix == ".py" and root.is_file() and b"Workload" in root.read_bytes():  # It is no one-file variant.
         yield _at(root)
     elif root.is_dir():
         places = (_code_in(folder) for folder in [root, *sorted(root.iterdir())])
         yield from (_at(code) for code in places if code)
-        files = sorted([*root.glob("*.py"), *root.glob("level*/*.py")])
-        yield from (_at(file) for file in files if is_problem_alone(file))
-
-
-def _declares_workload(path: Path) -> bool:
-    """Tells a workload from a one-file variant without running either."""
-    return b"Workload" in path.read_bytes() or is_problem_alone(path)
 
 
 def _code_in(folder: Path) -> Path | None:
@@ -156,7 +155,8 @@ def _at(code: Path) -> Ladder:
     """The same object until something that it read changes, so that what it has worked out is kept."""
     code = code.resolve()
     if code not in _known or not is_up_to_date(_known[code].reads):
-        _known[code] = Ladder((code.parent.name if code.stem == "workload" else code.stem).casefold(), code)
+        name = code.parent.name if code.stem == "workload" else code.stem
+        _known[code] = Ladder((problem_place(code).name if problem_format(code) else name).casefold(), code)
     return _known[code]
 
 

@@ -1,13 +1,14 @@
 """Problems and solutions in KernelBench's form. All of these are our own."""
 
 import csv
+import json
 from dataclasses import dataclass
 
 import pytest
-from support import QUICK, quick_config, run_cli
+from support import QUICK, quick_config, run_bench, run_cli
 
 import kernel_ladder as kl
-from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.variant.finding import find_variant, list_variants, peers_for
 from kernel_ladder.workload.cases import find_case
 from kernel_ladder.workload.oracle import Oracle
 
@@ -51,8 +52,8 @@ def task_of(tmp_path, text, **changes):
     return Oracle(find_case(quick_config(), tmp_path / "1_Layer.py").changed(changes), quick_config())
 
 
-def check(tmp_path, text):
-    (tmp_path / "1_Layer.py").write_text(PROBLEM)
+def check(tmp_path, text, problem=PROBLEM):
+    (tmp_path / "1_Layer.py").write_text(problem)
     (tmp_path / "mine.py").write_text(text)
     kl.check(tmp_path / "1_Layer.py", tmp_path / "mine.py", config=QUICK)
 
@@ -75,13 +76,66 @@ def test_a_solution_is_told_what_is_wrong(tmp_path, old, new, message):
         check(tmp_path, solution(old, new))
 
 
+NORM = "self.norm(x)"
+PLAIN_NORM = "(x - x.mean(0)) * torch.rsqrt(x.var(0, correction=0) + 1e-5)"
+
+
+def bench_result(tmp_path, text, *options):
+    (tmp_path / "1_Layer.py").write_text(PROBLEM)
+    (tmp_path / "mine.py").write_text(text)
+    done = run_bench("1_Layer.py", "mine.py", "--json", "--against", "eager", *options, cwd=tmp_path)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)["results"][0]
+
+
+def test_a_gain_may_have_any_name_and_the_problems_globals_are_there(tmp_path):
+    own = "self.a, self.b = nn.Parameter(torch.ones(1, width)), torch.zeros(width)"
+    text = solution("self.norm = nn.BatchNorm1d(width)", own).replace(NORM, f"({PLAIN_NORM} * self.a + self.b)")
+    check(tmp_path, text.replace("import torch.nn as nn", "").replace("self.b)", "self.b.to(x))"))
+
+
+def test_a_model_may_keep_a_plain_tensor_and_a_closure(tmp_path):
+    kept = "self.start = torch.randn(width, width); layer = self.layer; "
+    kept += "self.step = lambda x: layer(x) @ self.start.to(x.device)"
+    text = PROBLEM.replace("self.drop = ", f"{kept}; self.drop = ").replace("self.layer(torch", "self.step(torch")
+    oracle = task_of(tmp_path, text)
+    assert (oracle.self_test("fp32"), oracle.expected(0)["output"].dtype) == ([], "float64")
+
+
+def test_an_interrupted_builds_lock_holds_up_no_later_one(tmp_path, monkeypatch):
+    from torch.utils import cpp_extension
+
+    from kernel_ladder.problems.hosts import prepare_extensions
+
+    monkeypatch.setattr(cpp_extension, "FileBaton", cpp_extension.FileBaton)
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setenv("PATH", "")
+    (tmp_path / "lock").touch()
+    prepare_extensions()
+    assert cpp_extension.FileBaton(str(tmp_path / "lock")).try_acquire()
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    with pytest.raises(kl.Unsupported, match=r"ninja; run: pip install"):
+        prepare_extensions()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "expected"), [(None, "tf32"), ("bf16", "bf16")])
+def test_a_convolution_and_its_peer_run_as_kernelbench_runs_them(tmp_path, precision, expected):
+    text = PROBLEM.replace("nn.Linear(width, width)", "nn.Conv1d(width, width, 3, padding=1)")
+    text = text.replace("self.layer(torch.relu(x))", "self.layer(torch.relu(x).T[None])[0].T")
+    (tmp_path / "1_Layer.py").write_text(text)
+    (tmp_path / "mine.py").write_text(text.replace("class Model(", "class ModelNew("))
+    rival = f"eager_{precision}" if precision else "eager"
+    options = ["--precision", precision] if precision else []
+    done = run_bench("1_Layer.py", "mine.py", "--json", "--against", rival, *options, cwd=tmp_path)
+    own = json.loads(done.stdout)
+    results = [record["results"][0] for record in (own, own["against"])]
+    assert [(one["status"], one["precision"]) for one in results] == [("ok", expected)] * 2, results
+
+
 def test_a_changed_size_reaches_those_that_follow_from_it(tmp_path):
     oracle = task_of(tmp_path, PROBLEM, width="5")
-    assert oracle.shape == {
-        "batch_size": 12,
-        "width": 5,
-        "forward": {"x": None, "rows": None, "keep": None, "gain": 1.5},
-    }
+    assert oracle.shape == {"batch_size": 12, "width": 5, "gain": 1.5}
     assert [array.dtype.name for array in oracle.inputs(0).values()] == ["float32", "int64", "bool"]
     assert (oracle.expected(0)["output"].shape, oracle.expected(0)["output"].dtype) == ((9, 5), "float64")
 
@@ -124,6 +178,17 @@ def test_solutions_find_their_problems_and_each_problem_has_its_peers(folders):
     config = quick_config(kernel_dirs=[folders / "level1", folders / "run"])
     for problem in ("1_layer", "2_zeros", "3_again"):
         assert [spec.name for spec in list_variants(config, problem)] == ["run", "eager", "compiled"]
+
+
+def test_a_folder_names_its_precision_and_the_peers_follow(folders):
+    (folders / "run/variant.toml").write_text('precision = "fp16"')
+    config = quick_config(kernel_dirs=[folders / "level1", folders / "run"])
+    own, *peers = list_variants(config, "1_layer")
+    assert [(spec.name, spec.precision) for spec in (own, *peers)] == [
+        (name, "fp16") for name in ("run", "eager_fp16", "compiled_fp16")
+    ]
+    assert peers_for(own, find_case(config, "1_layer"), config) == peers
+    assert find_variant(quick_config(), folders / "level1/1_Layer.py", "eager_fp16") == peers[0]
 
 
 def test_folders_go_through_the_pipeline_and_one_bad_file_stops_no_other(folders):
