@@ -77,12 +77,15 @@ UNFINISHED = "the autograder ran out of memory or of time, or could not start. I
 
 
 def memory_mb(oracles: Iterable[Oracle]) -> int:
-    """About what grading these needs. The oracle refuses a case that takes over half of the machine's memory."""
+    """About what grading these needs, with a rival's worker beside the submission's.
+
+    The oracle refuses a case that takes over half of the machine's memory.
+    """
     needs = []
     for oracle in oracles:
         need = stated(oracle.workload, "memory_needed")
         needs.append((need or BYTES_AN_ELEMENT * sum(array.size for array in oracle.inputs(0).values())) / 1e6)
-    return math.ceil(max(2 * max(needs), BASE_MB + sum(needs)))
+    return math.ceil(max(2 * max(needs), BASE_MB + 1.5 * sum(needs)))
 
 
 def write_failure(path: Path, reason: str, manifest: Path | None) -> None:
