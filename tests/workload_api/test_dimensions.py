@@ -28,8 +28,22 @@ def test_a_field_that_takes_few_values_is_found():
 
 def test_other_dimensions_are_asked_of_the_workload():
     dimensions = Dimensions(Windows(width=4))
-    assert dimensions.inputs == {"x": (2, "length"), "padded": (None,)}
+    assert dimensions.inputs == {"x": (2, "length"), "padded": ({"length"},)}
     sizes = dimensions.sizes({"x": (2, 50), "padded": (52,)})
     assert dimensions.output_shapes(sizes) == {"output": (2, 47, 4)}
-    with pytest.raises(kl.InputError, match=r"padded must have the shape \(52,\), not \(50,\)"):
-        dimensions.sizes({"x": (2, 50), "padded": (50,)})
+    assert dimensions.layouts(sizes)[0]["padded"] == ((52,), "float64")
+
+
+@pytest.mark.parametrize("rule", [lambda n: n // 2, lambda n: -(-n // 2048), lambda n: min(n, 100)])
+def test_a_dimension_that_changes_only_now_and_then_is_not_taken_for_a_simple_one(rule):
+    @dataclass(frozen=True)
+    class Blocks(kl.Workload):
+        n: int = 4096
+
+        def inputs(self, rng):
+            return {"x": rng.random(self.n)}
+
+        def reference(self, x):
+            return x[: rule(self.n)]
+
+    assert Dimensions(Blocks()).output_shapes({"n": 9000}) == {"output": (rule(9000),)}

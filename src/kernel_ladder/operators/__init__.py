@@ -1,4 +1,4 @@
-"""CUDA variants as PyTorch operators. This is public: see docs/operators.md."""
+"""CUDA and C variants as PyTorch operators. This is public: see docs/operators.md."""
 
 from kernel_ladder.backends.extras import require_extra
 

@@ -1,26 +1,30 @@
-"""A variant's launches for one shape on one GPU, run on PyTorch's memory and current stream."""
+"""A variant's work for one shape on one device, run on PyTorch's memory and current stream."""
 
 import os
 import sys
 import threading
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from kernel_ladder.arrays import Layout
+from kernel_ladder.arrays import Layout, Strides
+from kernel_ladder.backends.device import Buffer
 from kernel_ladder.backends.extras import require_extra
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.operators.constants import Keeper, Turns
+from kernel_ladder.operators.recording import Processor
+from kernel_ladder.operators.replay import Replay, run_steps
 from kernel_ladder.variant import Variant
 from kernel_ladder.variant.solve import load_host
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.variant.tuning import tuned
 
 ON_THE_HOST = ("pack", "pack_constants")
+DEVICE_TYPES = {"cuda": "cuda", "c": "cpu"}  # by back end
 
 
 def operator_config(changes: Mapping[str, Any] | None = None, workloads: tuple[str, ...] = ()) -> Config:
@@ -29,62 +33,100 @@ def operator_config(changes: Mapping[str, Any] | None = None, workloads: tuple[s
     return load_config({"cache_dir": str(cache_dir)}, changes or {}, workloads=workloads)
 
 
-def require_dense_cuda(taker: str, tensor: torch.Tensor) -> None:
-    if tensor.layout != torch.strided or not tensor.is_contiguous():
+def require_dense(taker: str, tensor: torch.Tensor, device_type: str, is_strided: bool = False) -> None:
+    if tensor.layout != torch.strided or not (is_strided or tensor.is_contiguous()):
         raise ValueError(f"{taker} takes a dense, contiguous tensor and makes no copy; call .contiguous() first")
-    if tensor.device.type != "cuda":
-        raise ValueError(f"{taker} takes a CUDA tensor, but this one is on {tensor.device}; call .cuda() first")
+    if tensor.device.type != device_type:
+        raise ValueError(
+            f"{taker} takes a {device_type.upper()} tensor, but this one is on {tensor.device}; "
+            f"call .{device_type}() first"
+        )
+
+
+class Site:
+    """What a variant's plans on one device share."""
+
+    def __init__(self, device: torch.device, config: Config) -> None:
+        if device.type == "cuda":
+            require_extra("cuda.bindings", "cuda-bindings", "gpu")
+            from kernel_ladder.operators.cuda import Gpu
+        self.processor = Gpu(config, device.index) if device.type == "cuda" else Processor(config)
+        self.device, self.lock, self.turns = device, threading.Lock(), Turns(device)
+        self.keepers: dict[Hashable, Keeper] = {}
 
 
 class Plan:
-    def __init__(self, device: torch.device, replay: Any, types: dict[str, dict[str, str]]) -> None:
-        self._device, self._index, self._replay = device, device.index, replay
-        self.input_types, self.output_types = (
-            {name: getattr(torch, dtype) for name, dtype in types[role].items()} for role in ("input", "output")
+    def __init__(self, site: Site, replay: Replay, keeper: Keeper | None, inputs: Layout, outputs: Layout) -> None:
+        self._site, self._replay, self._keeper, self.alignment = site, replay, keeper, site.processor.alignment
+        self.inputs, self.outputs = (
+            {name: (tuple(shape), getattr(torch, dtype)) for name, (shape, dtype) in layout.items()}
+            for layout in (inputs, outputs)
         )
 
-    def run(self, addresses: list[int]) -> None:
+    def run(self, inputs: Sequence[torch.Tensor], addresses: list[int]) -> None:
         """Queue the work, given where the workload's inputs and then its outputs are."""
-        replay = self._replay
-        if replay.workspace_bytes:  # The allocator hands it out again only to later work on this stream.
-            workspace = torch.empty(replay.workspace_bytes, dtype=torch.uint8, device=self._device)
-            addresses.append(workspace.data_ptr())
-        # torch.cuda.current_stream() would take as long as the launch.
-        replay.run(addresses, torch._C._cuda_getCurrentRawStream(self._index))
+        site, replay = self._site, self._replay
+        processor = site.processor
+        if not processor.is_current():  # Another GPU's context is, or none in a new thread.
+            with processor.current():
+                return self.run(inputs, addresses)
+        stream = processor.stream()
+        # Each call has its own. The allocator hands it out again only to later work on this stream.
+        workspace = self._allocate(replay.workspace_bytes) if replay.workspace_bytes else None
+        addresses.append(0 if workspace is None else workspace.data_ptr())
+        with site.lock:
+            if processor.has_variables and stream is not site.turns.stream and not processor.is_capturing(stream):
+                site.turns.take(stream)
+            if self._keeper:
+                constants = [inputs[index] for index in replay.sources]
+                kept, new_state = self._keeper.find(constants, stream, processor.is_capturing(stream))
+                if kept is None:
+                    memory = self._allocate(replay.kept_bytes)
+                    addresses.append(memory.data_ptr())
+                    run_steps(replay.once, addresses, stream)
+                else:
+                    addresses.append(kept.address)
+                    if new_state is not None:
+                        run_steps(replay.once, addresses, stream)
+                        kept.state = new_state
+            run_steps(replay.each, addresses, stream)
+
+    def _allocate(self, nbytes: int) -> torch.Tensor:
+        return torch.empty(nbytes, dtype=torch.uint8, device=self._site.device)
 
 
 class Planner:
-    def __init__(self, spec: VariantSpec, config: Config) -> None:
-        if spec.backend != "cuda":
-            raise InputError(f"only a CUDA variant can be an operator, and {spec.name} is written for {spec.backend}")
-        # A `solve` launches on its default stream. Only the per-thread one can join a graph's capture.
-        self._spec = spec if spec.host_file else replace(spec, flags=[*spec.flags, "--default-stream=per-thread"])
-        self._config, self._lock = config, threading.Lock()
-        self._gpus: dict[int, Any] = {}
+    def __init__(
+        self, spec: VariantSpec, config: Config, constants: Collection[str] = (), is_frozen: bool = False
+    ) -> None:
+        if spec.backend not in DEVICE_TYPES:
+            raise InputError(
+                f"only a CUDA or C variant can be an operator, and {spec.name} is written for {spec.backend}"
+            )
+        self.device_type = DEVICE_TYPES[spec.backend]
+        self._spec, self._config, self._constants, self._is_frozen = spec, config, constants, is_frozen
+        self._lock = threading.Lock()
+        self._sites: dict[torch.device, Site] = {}
 
-    def plan(self, device: torch.device, shape: Mapping[str, Any], inputs: Layout, outputs: Layout) -> Plan:
-        require_extra("cuda.bindings", "cuda-bindings", "gpu")
-        from kernel_ladder.operators.recording import Gpu, Recorder
-        from kernel_ladder.operators.replay import Replay
-
+    def plan(
+        self, device: torch.device, shape: Mapping[str, Any], inputs: Layout, outputs: Layout, strides: Strides
+    ) -> Plan:
         with self._lock:
-            if device.index not in self._gpus:
-                self._gpus[device.index] = Gpu(device.index, self._config)
-            gpu = self._gpus[device.index]
-            with gpu.current():
-                recorder = Recorder(gpu, tuned(self._spec, gpu.name, self._config, shape))
+            site = self._sites[device] = self._sites.get(device) or Site(device, self._config)
+            with site.processor.current():
+                recorder = site.processor.recorder(tuned(self._spec, site.processor.name, self._config, shape))
                 variant = self._host(recorder, shape, inputs, outputs)
-                # An operator's constants may change from call to call like any input.
-                for step in (variant.setup, variant.prepare_constants, variant.prepare, variant.compute):
-                    step()
+                variant.strides = strides
+                once = recorder.noted(variant.setup, variant.prepare_constants)
+                prepare = recorder.noted(variant.prepare, partial(_copy_updated, variant))
+                stages = once, prepare, recorder.noted(variant.compute)
             if missing := [name for name in outputs if name not in variant.outputs]:
                 raise Unsupported(f"{self._spec.name} never asked for the output {missing[0]!r}")
             given = [*map(variant.inputs.get, inputs), *map(variant.outputs.get, outputs)]
-            types = {
-                role: {name: buffers[name].dtype.name if name in buffers else own for name, (_, own) in layout.items()}
-                for role, layout, buffers in (("input", inputs, variant.inputs), ("output", outputs, variant.outputs))
-            }
-            return Plan(device, Replay(recorder, given), types)
+            replay, keeper = Replay(recorder, given, self._constants, stages), None
+            if replay.kept_bytes:
+                keeper = site.keepers.setdefault(replay.preparation, Keeper(device, replay.kept_bytes, self._is_frozen))
+            return Plan(site, replay, keeper, _as_asked(inputs, variant.inputs), _as_asked(outputs, variant.outputs))
 
     @cached_property
     def _host(self) -> type[Variant]:
@@ -99,3 +141,18 @@ class Planner:
                     f"{self._spec.name} cannot be an operator: its {stage}() needs the inputs on the host"
                 )
         return host
+
+
+def _copy_updated(variant: Variant) -> None:
+    """An operator changes no input, so a variant that works in place does that on a copy, which is the output."""
+    for name, buffer in variant.updated.items():
+        if buffer.strided and not torch.empty_strided(*buffer.strided, device="meta").is_contiguous():
+            raise ValueError(f"{name} is updated in place, so it must be contiguous; call .contiguous() first")
+        buffer.copy_from(variant.inputs[name])
+
+
+def _as_asked(layout: Layout, buffers: Mapping[str, Buffer]) -> Layout:
+    """With the types that the variant asked for."""
+    return {
+        name: (shape, buffers[name].dtype.name if name in buffers else own) for name, (shape, own) in layout.items()
+    }

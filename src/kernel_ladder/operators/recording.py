@@ -1,97 +1,130 @@
-"""A device that runs nothing. It notes a variant's launches, on stand-in addresses, for replay.py to run anywhere."""
+"""A device that runs nothing. It notes a variant's work, on stand-in addresses, for replay.py to run on any.
+
+What is here serves C on the CPU, and cuda.py extends it for a GPU.
+"""
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+import io
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
+import torch
+from elftools.elf.elffile import ELFFile
 from numpy.typing import DTypeLike
 
+from kernel_ladder.backends import c, cpu
 from kernel_ladder.backends.build import Built
-from kernel_ladder.backends.c import load_library
-from kernel_ladder.backends.cuda.driver import Card, bindings, checked, driver_version
-from kernel_ladder.backends.cuda.kernel import CheckedKernel, HostFunction, Launch, argument_bytes
-from kernel_ladder.backends.cuda.nvcc import choose_target, find_kernel, has_solve
 from kernel_ladder.backends.device import Buffer, Role
-from kernel_ladder.backends.signature import Parameter, Signature
+from kernel_ladder.backends.signature import Signature, find_signature
 from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.variant.spec import VariantSpec
 
 # Buffer n is at STAND_IN + (n << OFFSET_BITS). No real address is so high, and no likely number has these top bits,
-# so one can be found even inside a struct. Tensor map n is that address of n, followed by MAP_MARK.
+# so one can be found even inside a struct.
 STAND_IN, OFFSET_BITS, MOST_BUFFERS = 0xFFF5_A000_0000_0000, 36, 256
-MAP_MARK = b"stands in for a tensor map".ljust(120, b".")
+WRITABLE_SECTIONS = (".data", ".bss", ".tdata", ".tbss", ".nv.global", ".nv.global.init")
+# What compilers and their libraries put in those sections: text, start-up flags, locks and empty objects.
+NOT_THE_VARIANTS = re.compile(r"\$|__|completed\.|DW\.|\.gomp|_ZSt|_ZN\d+_INTERNAL_\w*?(4cuda3std|6thrust)")
 
 
-class KernelStep(NamedTuple):
-    name: str
-    function: Any
-    config: Any
-    arguments: list[bytes]
+class Step(NamedTuple):
+    """One launch, call, fill or copy. A replay puts real addresses among `values`, and calls `run(stream)`."""
+
+    what: Hashable  # Steps that agree in this and in their values do the same.
+    values: Any
+    run: Callable[[Any], object]
 
 
-class SolveStep(NamedTuple):
-    function: HostFunction
-    arguments: Sequence[Any]
+class Processor:
+    """The CPU, with what has been loaded there for one variant."""
 
+    alignment = cpu.ALIGNMENT  # that the harness gives, and so a kernel may rely on
 
-class FillStep(NamedTuple):
-    address: int
-    byte: int
-    nbytes: int
-
-
-class CopyStep(NamedTuple):
-    address: int
-    source: int
-    nbytes: int
-
-
-class Gpu(Card):
-    """One GPU's facts and primary context, with what has been loaded there."""
-
-    def __init__(self, index: int, config: Config) -> None:
-        super().__init__(index)
-        self.target, self._config = choose_target(self.capability, config.build_capability, driver_version()), config
+    def __init__(self, config: Config) -> None:
+        self.name, self._config = cpu.cpu_name(), config
+        self.has_variables = False  # whether a build has memory of its own, which all calls share
         self._found: dict[str, tuple[Built, Signature]] = {}
         self._loaded: dict[Path, Any] = {}
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
-        checked(bindings.cuCtxPushCurrent(self.context))
-        try:
-            yield
-        finally:
-            checked(bindings.cuCtxPopCurrent())
+    def recorder(self, spec: VariantSpec) -> "Recorder":
+        c.open_device(spec, self._config)  # It says what is missing here.
+        threads = self._config.cpu_threads or torch.get_num_threads()
+        return Recorder(self, spec, threads if spec.parallel else 1)
 
     def load(self, spec: VariantSpec, name: str) -> tuple[Any, Signature]:
-        """The module or library that has this kernel."""
+        """The library or module that has this kernel."""
         key = f"{name} {spec.defines}"
         if key not in self._found:
-            self._found[key] = find_kernel(spec, self.target, self._config, name)
-        built, signature = self._found[key][0].path, self._found[key][1]
-        if built not in self._loaded:
-            is_library = has_solve(spec)
-            self._loaded[built] = (
-                load_library(built) if is_library else checked(bindings.cuModuleLoadData(built.read_bytes()))
-            )
-        return self._loaded[built], signature
+            self._found[key] = self._find(spec, name)
+        built, signature = self._found[key]
+        if built.path not in self._loaded:
+            self._loaded[built.path] = self._open(built.path)
+        return self._loaded[built.path], signature
+
+    def current(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def is_current(self) -> bool:
+        return True
+
+    def stream(self) -> Any:
+        """PyTorch's current one, as steps take it. It is the same object for as long as that does not change."""
+
+    def is_capturing(self, stream: Any) -> bool:
+        return False
+
+    def _find(self, spec: VariantSpec, name: str) -> tuple[Built, Signature]:
+        built = c.compile_library(spec, c.c_flags(spec), self._config)
+        return built, find_signature(built.signatures, name)
+
+    def _open(self, path: Path) -> Any:
+        self.has_variables |= has_variables(path.read_bytes())
+        return c.load_library(path)
+
+
+def has_variables(image: bytes) -> bool:
+    """Whether a library or a module has `static` or `__device__` variables. One that cannot be read may have."""
+    if b"\x7fELF" not in image:
+        return True
+    elf = ELFFile(io.BytesIO(image[image.index(b"\x7fELF") :]))  # A fat binary has a header first.
+    writable = {index for index, section in enumerate(elf.iter_sections()) if section.name in WRITABLE_SECTIONS}
+    symbols = (symbol for table in elf.iter_sections("SHT_SYMTAB") for symbol in table.iter_symbols())  # type: ignore[attr-defined,unused-ignore]
+    return any(
+        one["st_shndx"] in writable and one["st_size"] and not NOT_THE_VARIANTS.match(one.name) for one in symbols
+    )
 
 
 class Recorder:
-    """What a host side sees as `self.device`. Work on several streams is noted in the order that it was queued."""
+    """What a host side sees as `self.device`."""
 
-    def __init__(self, gpu: Gpu, spec: VariantSpec) -> None:
-        self.gpu, self.spec, self.name, self.capability = gpu, spec, gpu.name, gpu.target.capability
-        self.multiprocessors, self.cache_bytes = gpu.multiprocessors, gpu.cache_bytes
-        self.max_shared_bytes = gpu.max_shared_bytes
+    def __init__(self, processor: Processor, spec: VariantSpec, threads: int = 1) -> None:
+        self.processor, self.spec, self.name, self.threads = processor, spec, processor.name, threads
         self.buffers: list[StandIn] = []
-        self.maps: list[tuple[Buffer, tuple[Any, ...]]] = []
-        self.steps: list[KernelStep | SolveStep | FillStep | CopyStep] = []
+        self.steps: list[Step] = []
+
+    def noted(self, *stages: Callable[[], None]) -> list[Step]:
+        """The steps of these functions."""
+        before, self.steps = self.steps, []
+        for stage in stages:
+            stage()
+        steps, self.steps = self.steps, before
+        return steps
+
+    def note_call(self, what: Hashable, call: Callable[..., object], *values: Any) -> None:
+        """A step that is `call(stream, *values)`."""
+        own = list(values)
+        self.steps.append(Step(what, own, lambda stream: call(stream, *own)))
+
+    def buffer_at(self, value: Any) -> "StandIn | None":
+        index = (value - STAND_IN) >> OFFSET_BITS if type(value) is int else -1
+        return self.buffers[index] if 0 <= index < len(self.buffers) else None
 
     def allocate(self, name: str, role: Role, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         buffer = StandIn(self, name, role, tuple(map(int, shape)), np.dtype(dtype))
@@ -101,116 +134,85 @@ class Recorder:
         return buffer
 
     def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Any:
-        loaded, signature = self.gpu.load(self.spec.with_defines(defines or {}), name)
-        kind = RecordedSolve if isinstance(loaded, ctypes.CDLL) else RecordedKernel
-        return kind(self, loaded, signature)
-
-    def tensor_map(
-        self,
-        buffer: Buffer,
-        box: tuple[int, ...],
-        swizzle: int = 0,
-        *,
-        shape: tuple[int, ...] | None = None,
-        strides: tuple[int, ...] | None = None,
-        start: int = 0,
-        promotion: int = 128,
-    ) -> bytes:
-        self.maps.append((buffer, (box, swizzle, shape, strides, start, promotion)))
-        return (STAND_IN + len(self.maps) - 1).to_bytes(8, "little") + MAP_MARK
-
-    def graph(self, work: Callable[[], None]) -> Callable[[], None]:
-        before = len(self.steps)
-        work()
-        recorded, self.steps[before:] = self.steps[before:], []
-        return lambda: self.steps.extend(recorded)
-
-    def stream(self) -> Any:
-        return SimpleNamespace(wait_for_event=lambda event: None, synchronize=lambda: None)
-
-    def on(self, stream: Any) -> Any:
-        return nullcontext()
-
-    def mark(self) -> None:
-        pass
+        return RecordedFunction(self, *self.processor.load(self.spec.with_defines(defines or {}), name))
 
     def synchronize(self) -> None:
         pass
 
+    @staticmethod
+    def fill(stream: Any, address: int, byte: int, nbytes: int) -> None:
+        ctypes.memset(address, byte, nbytes)
 
-class RecordedKernel(CheckedKernel):
-    def __init__(self, recorder: Recorder, module: Any, signature: Signature) -> None:
-        self._module = module
-        function = checked(bindings.cuModuleGetFunction(module, signature.symbol.encode()))
-        static_shared, max_threads = (
-            checked(
-                bindings.cuFuncGetAttribute(
-                    getattr(bindings.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"), function
-                )
-            )
-            for name in ("SHARED_SIZE_BYTES", "MAX_THREADS_PER_BLOCK")
-        )
-        super().__init__(recorder, signature, static_shared, max_threads)
-        # Recordings for other shapes launch this function too, so its limit must never be lowered.
-        self._shared_allowed = recorder.max_shared_bytes - static_shared
-
-    def _module_handle(self) -> Any:
-        return self._module
-
-    def _bound(self, launch: Launch, arguments: Sequence[Any], late: list[Parameter]) -> Callable[..., None]:
-        function = self._handle()
-
-        def note(*scalars: Any) -> None:
-            self.signature.check((*arguments, *scalars))
-            values = [
-                argument_bytes(*pair) for pair in zip(self.signature.parameters, (*arguments, *scalars), strict=True)
-            ]
-            self._device.steps.append(KernelStep(self.signature.name, function, self._config(launch), values))
-
-        return note
+    @staticmethod
+    def copy(stream: Any, address: int, source: int, nbytes: int) -> None:
+        ctypes.memmove(address, source, nbytes)
 
 
-class RecordedSolve(HostFunction):
+class RecordedFunction(c.Function):
+    def __init__(self, recorder: Recorder, library: ctypes.CDLL, signature: Signature) -> None:
+        super().__init__(library, signature)
+        self._recorder, self._library = recorder, library
+
     def bind(self, *arguments: Any) -> Callable[[], None]:
         if any(map(callable, arguments)):
-            raise Unsupported("an operator's scalar inputs are tensors on the GPU, so solve must take them by pointer")
-        step = SolveStep(self, self.c_values(arguments))
-        return lambda: self._device.steps.append(step)
+            raise Unsupported("an operator's scalar inputs are tensors, so solve must take them by pointer")
+        in_memory = repr([one for one in arguments if isinstance(one, str | list | c.Strides)])
+        what, values = (self._library, self.signature.symbol, in_memory), self.c_values(arguments)
+        return lambda: self._recorder.note_call(what, self._call, *values)
+
+    def _call(self, stream: Any, *values: Any) -> None:
+        threads = _openmp_threads(self._library, self._recorder.threads) if self._recorder.spec.parallel else NOTHING
+        with _lock_of(self._library._name) if self._recorder.processor.has_variables else NOTHING, threads:
+            self.raw(*values)
+
+
+NOTHING = nullcontext()
+
+
+@cache
+def _lock_of(path: str) -> threading.Lock:
+    """Operators that load the same library share its variables."""
+    return threading.Lock()
+
+
+@contextmanager
+def _openmp_threads(library: ctypes.CDLL, count: int) -> Iterator[None]:
+    """A host side may have sized its scratch by `device.threads`."""
+    if not hasattr(library, "omp_set_num_threads"):  # The linker drops OpenMP where nothing uses it.
+        yield
+        return
+    before = library.omp_get_max_threads()
+    library.omp_set_num_threads(count)
+    try:
+        yield
+    finally:
+        library.omp_set_num_threads(before)
 
 
 class StandIn(Buffer):
     def __init__(self, recorder: Recorder, name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype) -> None:
         super().__init__(recorder, name, role, shape, dtype)
-        self._recorder, self.address = recorder, STAND_IN + (len(recorder.buffers) << OFFSET_BITS)
+        self.address = STAND_IN + (len(recorder.buffers) << OFFSET_BITS)
         self.host: Any = NoValues(shape)
 
     def fill(self, byte: int) -> None:
-        self._recorder.steps.append(FillStep(self.address, byte, self.nbytes))
+        self.device.note_call("fill", self.device.fill, self.address, byte, self.nbytes)
 
     def copy_from(self, source: Buffer, start: int = 0, stop: int | None = None) -> None:
         first, end = start * source.row_bytes, source.nbytes if stop is None else stop * source.row_bytes
-        self._recorder.steps.append(CopyStep(self.address, source.address + first, end - first))
+        self.device.note_call("copy", self.device.copy, self.address, source.address + first, end - first)
 
-    def upload(self, start: int = 0, stop: int | None = None) -> None:
+    def digest(self, *arguments: Any) -> NoReturn:
         _refuse_host_memory()
 
-    def download(self, start: int = 0, stop: int | None = None) -> None:
-        _refuse_host_memory()
-
-    def copy_from_host(self, rows: np.ndarray, start: int = 0) -> None:
-        _refuse_host_memory()
-
-    def digest(self) -> str:
-        _refuse_host_memory()
-
-    def guards_intact(self) -> bool:
-        _refuse_host_memory()
+    upload = download = copy_from_host = guards_intact = digest  # type: ignore[assignment]
+    tensor = array = property(digest)
 
 
 class NoValues:
     """A buffer's `host`, as far as its shape."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: Sequence[int]) -> None:
         self.shape = shape
 
     def __len__(self) -> int:
@@ -219,10 +221,10 @@ class NoValues:
     def reshape(self, *shape: Any) -> "NoValues":
         return NoValues(np.broadcast_to(0, self.shape).reshape(*shape).shape)
 
-    def __getitem__(self, index: Any) -> NoReturn:
+    def __getitem__(self, *arguments: Any) -> NoReturn:
         _refuse_host_memory()
 
-    __getattr__ = __getitem__
+    __getattr__ = __setitem__ = __getitem__
 
 
 def _refuse_host_memory() -> NoReturn:

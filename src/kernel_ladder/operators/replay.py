@@ -1,157 +1,96 @@
-"""Running what a Recorder noted, on any addresses and any stream, with as little as possible done for each call."""
+"""Running what a Recorder noted on a call's addresses, with as little as possible done for each call."""
 
-import threading
-from collections.abc import Callable, Sequence
-from copy import copy
-from functools import lru_cache
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from kernel_ladder.arrays import round_up
-from kernel_ladder.backends.cuda.driver import bindings, checked, encode_tensor_map
 from kernel_ladder.backends.device import Buffer
-from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.operators.recording import (
-    MAP_MARK,
-    OFFSET_BITS,
-    STAND_IN,
-    CopyStep,
-    FillStep,
-    KernelStep,
-    Recorder,
-    SolveStep,
-)
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.operators.recording import Recorder, Step
 
-BUFFER_ALIGNMENT, ARGUMENT_ALIGNMENT = 512, 128
-KEPT_MAPS = 256
-PER_THREAD_STREAM = 2  # CU_STREAM_PER_THREAD
-Place = tuple[int, int]  # which of a call's addresses, and the bytes from there
-Step = Callable[[list[int], Any], None]  # takes a call's addresses and its stream
+BUFFER_ALIGNMENT = 512
+Placed = list[tuple[Any, list[tuple[int, int, int]], Any]]  # a step's values, the places to put in them, and `run`
 
 
 class Replay:
-    """A call's addresses are those of the `given` buffers, and then that of `workspace_bytes` for all the others."""
+    """A call's addresses are those of the `given` buffers, then of `workspace_bytes`, then of `kept_bytes`.
 
-    def __init__(self, recorder: Recorder, given: Sequence[Buffer | None]) -> None:
-        self._recorder, self._gpu, self._lock = recorder, recorder.gpu, threading.Lock()
-        self._context, self._stream = int(recorder.gpu.context), bindings.CUstream(0)
+    `once` fills the kept memory from the inputs whose positions are `sources`, and `each` does the rest. Replays
+    with equal `preparation` can share that memory. Where nothing can be kept, `each` does it all.
+    """
+
+    def __init__(
+        self,
+        recorder: Recorder,
+        given: Sequence[Buffer | None],
+        constants: Collection[str],
+        stages: tuple[list[Step], list[Step], list[Step]],  # what comes before `prepare`, its own, and `compute`'s
+    ) -> None:
+        once, prepare, compute = stages
+        self._recorder = recorder
         self._places = {buffer.address: (index, 0) for index, buffer in enumerate(given) if buffer is not None}
-        self.workspace_bytes, zeroed_bytes = 0, 0
-        for buffer in sorted(recorder.buffers, key=lambda buffer: buffer.role != "prepared"):
-            if buffer.address not in self._places:
-                if buffer.role == "input":
-                    raise Unsupported(f"this variant cannot be an operator: {buffer.name!r} is none of the inputs")
-                self._places[buffer.address] = len(given), self.workspace_bytes
-                self.workspace_bytes += round_up(max(buffer.nbytes, 1), BUFFER_ALIGNMENT)
-                zeroed_bytes = self.workspace_bytes if buffer.role == "prepared" else zeroed_bytes
-        makers: dict[type, Any] = {
-            KernelStep: self._kernel,
-            SolveStep: self._solve,
-            FillStep: self._fill,
-            CopyStep: self._copy,
-        }
-        self._steps: list[Step] = [makers[type(step)](step) for step in recorder.steps]
-        if zeroed_bytes:
-            self._steps.insert(0, _filling((len(given), 0), 0, zeroed_bytes))
+        own = [buffer for buffer in recorder.buffers if buffer.address not in self._places]
+        if stray := [buffer.name for buffer in own if buffer.role == "input"]:
+            raise Unsupported(f"this variant cannot be an operator: {stray[0]!r} is none of the inputs")
 
-    def run(self, addresses: list[int], stream: int) -> None:
-        if int(bindings.cuCtxGetCurrent()[1]) != self._context:  # Another GPU's, or none in a new thread.
-            with self._gpu.current():
-                return self.run(addresses, stream)
-        with self._lock:  # The steps' arguments are rewritten in place. The driver copies them at each launch.
-            if int(self._stream) != stream:
-                self._stream = bindings.CUstream(stream)
-            for step in self._steps:
-                step(addresses, self._stream)
+        used = self._used_by(once)
+        read = [buffer for buffer in used if buffer.address in self._places]
+        kept = [buffer for buffer in used if buffer.role == "prepared"]
+        from_constants = read and all(buffer.role == "input" and buffer.name in constants for buffer in read)
+        # What `prepare` may write differs from call to call, and a build's own variables hold one set of constants.
+        if not (from_constants and kept) or {*kept} & {*self._used_by(prepare)} or recorder.processor.has_variables:
+            once, prepare, read, kept = [], once + prepare, [], []
+        self.sources = [self._places[buffer.address][0] for buffer in read]
+        self.preparation = self._identity(once)
 
-    def _place(self, stand_in: int) -> Place:
-        index, start = self._places[stand_in >> OFFSET_BITS << OFFSET_BITS]
-        return index, start + stand_in % (1 << OFFSET_BITS)
+        zeroed = [buffer for buffer in own if buffer.role == "prepared" and buffer not in kept]
+        scratch = [buffer for buffer in own if buffer.role != "prepared"]
+        zeroed_bytes = self._lay_out(zeroed, len(given))
+        self.workspace_bytes = self._lay_out(scratch, len(given), start=zeroed_bytes)
+        self.kept_bytes = self._lay_out(kept, len(given) + 1)
+        self.once = self._placed(self._zeroing(kept, self.kept_bytes) + once)
+        self.each = self._placed(self._zeroing(zeroed, zeroed_bytes) + prepare + compute)
 
-    def _kernel(self, step: KernelStep) -> Step:
-        packed = b"".join(value.ljust(round_up(len(value), ARGUMENT_ALIGNMENT), b"\0") for value in step.arguments)
-        room = np.zeros(len(packed) + ARGUMENT_ALIGNMENT, np.uint8)
-        memory = room[-room.ctypes.data % ARGUMENT_ALIGNMENT :][: len(packed)]
-        memory[:] = np.frombuffer(packed, np.uint8)
-        starts = np.cumsum([0, *(round_up(len(value), ARGUMENT_ALIGNMENT) for value in step.arguments)])
-        table = (starts + memory.ctypes.data).astype(np.uint64)
-        words, pointers, maps = memory.data.cast("Q"), [], []
-        for at, word in enumerate(words):
-            if packed.startswith(MAP_MARK, 8 * at + 8):
-                maps.append(self._tensor_map(memory[8 * at :][:128], *self._recorder.maps[word - STAND_IN]))
-            elif word >> OFFSET_BITS << OFFSET_BITS in self._places:
-                pointers.append((at, *self._place(word)))
-        function, config, arguments, launch = step.function, step.config, table.ctypes.data, bindings.cuLaunchKernelEx
+    def _pointers(self, step: Step) -> Mapping[int, Buffer]:
+        return {at: buffer for at, value in enumerate(step.values) if (buffer := self._recorder.buffer_at(value))}
 
-        def run(addresses: list[int], stream: Any, _keep: Any = table) -> None:
-            for at, index, offset in pointers:
-                words[at] = addresses[index] + offset
-            for move in maps:
-                move(addresses)
-            config.hStream = stream
-            (status,) = launch(config, function, arguments, 0)
-            if status:
-                raise VariantError(f"{step.name}: the driver refused the launch: {status.name}")
+    def _used_by(self, steps: list[Step]) -> list[Buffer]:
+        return list(dict.fromkeys(buffer for step in steps for buffer in self._pointers(step).values()))
 
-        return run
+    def _identity(self, steps: list[Step]) -> Hashable:
+        """All but the stand-in addresses, which depend on what else was allocated."""
+        used, described = self._used_by(steps), []
+        for step in steps:
+            values = list(step.values)
+            for at, buffer in self._pointers(step).items():
+                values[at] = used.index(buffer), values[at] - buffer.address
+            described.append((step.what, *values))
+        return *described, *((buffer.name, buffer.role, buffer.shape, buffer.dtype) for buffer in used)
 
-    def _tensor_map(self, memory: np.ndarray, buffer: Buffer, options: tuple[Any, ...]) -> Callable[[list[int]], None]:
-        """A function that points the map in `memory` at a call's address. The first call encodes it."""
-        (index, offset), start = self._place(buffer.address), options[4] * buffer.dtype.itemsize
-        in_place, slot = bindings.CUtensorMap(_ptr=memory.ctypes.data), memory.data
+    def _lay_out(self, buffers: list[Any], index: int, start: int = 0) -> int:
+        """Places them one after another, and returns where they end."""
+        for buffer in buffers:
+            self._places[buffer.address] = index, start
+            start += round_up(max(buffer.nbytes, 1), BUFFER_ALIGNMENT)
+        return start
 
-        @lru_cache(KEPT_MAPS)  # PyTorch's allocator hands out the same few addresses again and again.
-        def map_at(address: int) -> bytes:
-            if slot[8 : 8 + len(MAP_MARK)] == MAP_MARK:
-                real = copy(buffer)
-                real.address = address
-                return encode_tensor_map(real, *options)
-            checked(bindings.cuTensorMapReplaceAddress(in_place, address + start))
-            return bytes(slot)
+    def _zeroing(self, buffers: list[Any], nbytes: int) -> list[Step]:
+        recorder = self._recorder
+        if not buffers:
+            return []
+        return recorder.noted(lambda: recorder.note_call("fill", recorder.fill, buffers[0].address, 0, nbytes))
 
-        def move(addresses: list[int]) -> None:
-            slot[:] = map_at(addresses[index] + offset)
+    def _placed(self, steps: list[Step]) -> Placed:
+        def place(step: Step, at: int, buffer: Buffer) -> tuple[int, int, int]:
+            index, start = self._places[buffer.address]
+            return at, index, start + step.values[at] - buffer.address
 
-        return move
-
-    def _solve(self, step: SolveStep) -> Step:
-        """It launches on its thread's default stream, which is made to follow the call's stream, and to lead back."""
-        values, function = list(step.arguments), step.function
-        is_stand_in = [
-            one.pointer and value >= STAND_IN for one, value in zip(function.signature.parameters, values, strict=True)
-        ]
-        pointers = [(at, *self._place(value)) for at, value in enumerate(values) if is_stand_in[at]]
-        with self._gpu.current():
-            event = checked(bindings.cuEventCreate(int(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
-        own = bindings.CUstream(PER_THREAD_STREAM)
-
-        def follow(leader: Any, follower: Any) -> None:
-            checked(bindings.cuEventRecord(event, leader))
-            checked(bindings.cuStreamWaitEvent(follower, event, 0))
-
-        def run(addresses: list[int], stream: Any) -> None:
-            for at, index, offset in pointers:
-                values[at] = addresses[index] + offset
-            follow(stream, own)
-            function.raw(*values)
-            follow(own, stream)
-            function.raise_last_error()
-
-        return run
-
-    def _fill(self, step: FillStep) -> Step:
-        return _filling(self._place(step.address), step.byte, step.nbytes)
-
-    def _copy(self, step: CopyStep) -> Step:
-        (to, to_offset), (source, source_offset) = self._place(step.address), self._place(step.source)
-        return lambda addresses, stream: checked(
-            bindings.cuMemcpyDtoDAsync(
-                addresses[to] + to_offset, addresses[source] + source_offset, step.nbytes, stream
-            )
-        )
+        return [(step.values, [place(step, *one) for one in self._pointers(step).items()], step.run) for step in steps]
 
 
-def _filling(place: Place, byte: int, nbytes: int) -> Step:
-    index, offset = place
-    return lambda addresses, stream: checked(bindings.cuMemsetD8Async(addresses[index] + offset, byte, nbytes, stream))
+def run_steps(steps: Placed, addresses: list[int], stream: Any) -> None:
+    """The steps' values are rewritten in place, so calls must take turns. A launch copies them."""
+    for values, places, run in steps:
+        for at, index, offset in places:
+            values[at] = addresses[index] + offset
+        run(stream)

@@ -19,6 +19,7 @@ from kernel_ladder.workload import (
     field_values,
     make_inputs,
     stated,
+    stated_layout,
 )
 from kernel_ladder.workload.precision import is_floating, is_number_type
 
@@ -27,8 +28,10 @@ LARGEST_SETTING = 8
 # By the number of lengths: the boundary that check shapes fall around, so that they stay small.
 BOUNDARIES = {1: 1024, 2: 128, 3: 64}
 Shapes = Mapping[str, tuple[Any, ...]]
-# For each array, each dimension as a field's name, a fixed size, or None where it follows from the fields otherwise.
-Pattern = dict[str, tuple[str | int | None, ...]]
+# For each array, each dimension as a field's name, a fixed size, or the set of fields that it follows from otherwise.
+Dimension = str | int | frozenset[str]
+Pattern = dict[str, tuple[Dimension, ...]]
+FAR_SIZE = 1 << 17  # the most that one field is tried at, with the others small
 
 
 def awkward_instances(workload: Workload) -> Iterator[Workload]:
@@ -83,10 +86,13 @@ def resized(workload: Workload, sizes: Mapping[str, Any]) -> Workload | None:
 
 
 class Dimensions:
+    """How the shapes of a workload's arrays follow from its whole-number fields, as seen by changing each field."""
+
     def __init__(self, workload: Workload) -> None:
         self._workload = workload
         self._own = {name: size for name, size in as_plain(field_values(workload)).items() if type(size) is int}
         self._small_layouts: dict[Any, Layout] = {}
+        self._derived_inputs: dict[tuple[int, ...], Layout] = {}
 
     @cached_property
     def inputs(self) -> Pattern:
@@ -96,6 +102,11 @@ class Dimensions:
     def outputs(self) -> Pattern:
         return self._pattern(_output_layout)
 
+    @property
+    def read(self) -> set[str]:
+        """The fields that the inputs' shapes give."""
+        return {one for pattern in self.inputs.values() for one in pattern if isinstance(one, str)}
+
     def implied(self, shapes: Shapes) -> dict[str, Any]:
         """The fields that these shapes of some inputs give."""
         fitting = [name for name in shapes if name in self.inputs and len(shapes[name]) == len(self.inputs[name])]
@@ -103,18 +114,13 @@ class Dimensions:
         return {field: size for field, size in pairs if isinstance(field, str)}
 
     def sizes(self, shapes: Shapes) -> dict[str, Any]:
-        """As `implied`, for all inputs, which must agree."""
+        """As `implied`, for all inputs, which must agree. A size may be a symbol, so derived ones are not checked."""
         sizes = self.implied(shapes)
         for name, pattern in self.inputs.items():
-            wanted = [sizes.get(one) if isinstance(one, str) else one for one in pattern]
-            pairs = zip(wanted, shapes[name], strict=False)
-            if len(wanted) != len(shapes[name]) or any(want is not None and want != size for want, size in pairs):
+            pairs = ((one, size) for one, size in zip(pattern, shapes[name], strict=False) if not _is_derived(one))
+            if len(pattern) != len(shapes[name]) or any(sizes.get(one, one) != size for one, size in pairs):  # type: ignore[arg-type]
                 listed = " and ".join(f"{one} ({', '.join(map(_shown, own))})" for one, own in self.inputs.items())
                 raise InputError(f"the shapes must be {listed}, not {' and '.join(map(str, shapes.values()))}")
-        if any(None in pattern for pattern in self.inputs.values()):
-            for name, (shape, _) in self.layouts(sizes)[0].items():
-                if shape != shapes[name]:
-                    raise InputError(f"{name} must have the shape {shape}, not {shapes[name]}")
         return sizes
 
     def instance(self, sizes: Mapping[str, Any]) -> Workload:
@@ -122,19 +128,32 @@ class Dimensions:
         vars(instance)["_services"] = self._workload._services
         return instance
 
-    def layouts(self, sizes: Mapping[str, Any]) -> tuple[Layout, Layout]:
-        return self._layout(self.inputs, _input_layout, sizes), self._layout(self.outputs, _output_layout, sizes)
+    def layouts(self, sizes: Mapping[str, int]) -> tuple[Layout, Layout]:
+        """Inputs are made only where a derived dimension has not been seen at these sizes."""
+        values, instance = self._own | dict(sizes), self.instance(sizes)
+        key = tuple(values[name] for name in _derived_from(self.inputs))
+        if key and key not in self._derived_inputs:
+            self._derived_inputs[key] = _input_layout(instance)
+        inputs = self._filled(self.inputs, _input_layout, sizes, self._derived_inputs.get(key))
+        return inputs, stated_layout(instance) or self._outputs_at(sizes)
 
     def output_shapes(self, sizes: Mapping[str, Any]) -> Shapes:
-        return {name: shape for name, (shape, _) in self._layout(self.outputs, _output_layout, sizes).items()}
+        """A symbolic size stays so, unless a dimension is derived."""
+        return {name: shape for name, (shape, _) in self._outputs_at(sizes).items()}
 
-    def _layout(self, pattern: Pattern, find: Any, sizes: Mapping[str, Any]) -> Layout:
-        """From the pattern where it is whole, which makes no array and keeps a symbolic size so."""
-        if any(None in own for own in pattern.values()):
-            return dict(find(self.instance(sizes)))
+    def _outputs_at(self, sizes: Mapping[str, Any]) -> Layout:
+        if _derived_from(self.outputs):
+            return _output_layout(self.instance(sizes))
+        return self._filled(self.outputs, _output_layout, sizes)
+
+    def _filled(self, pattern: Pattern, find: Any, sizes: Mapping[str, Any], derived: Any = None) -> Layout:
         values: Any = self._own | dict(sizes)
+
+        def size(name: str, axis: int, one: Dimension) -> Any:
+            return derived[name][0][axis] if _is_derived(one) else values.get(one, one)
+
         return {
-            name: (tuple(values.get(one, one) for one in pattern[name]), dtype)
+            name: (tuple(size(name, *one) for one in enumerate(pattern[name])), dtype)
             for name, (_, dtype) in self._small_layouts[find].items()
         }
 
@@ -147,34 +166,45 @@ class Dimensions:
         return self._workload
 
     @cached_property
-    def _changed(self) -> dict[str, Workload]:
-        """For each field, the small instance with another value of it that the workload takes."""
-        found = {}
-        for name in self._own:
+    def _changed(self) -> list[tuple[str, Workload]]:
+        """The small instance with a near and a far value of each field, as the workload takes them.
+
+        A near one alone would miss `n // 2` and `ceil(n / 128)`.
+        """
+        found = []
+        for name, own in self._own.items():
             size = getattr(self._small, name)
-            tried = (
-                _resized(self._small, {name: other}) for other in (size + 1, size - 1, 2 * size, size // 2) if other
-            )
-            if changed := next(filter(None, tried), None):
-                found[name] = changed
+            most = max(FAR_SIZE, size + 1)
+            for others in ((size + 1, size - 1), (max(min(own, FAR_SIZE), 2 * size), 2 * size, size // 2)):
+                tried = (_resized(self._small, {name: other}) for other in others if 0 < other <= most)
+                if changed := next(filter(None, tried), None):
+                    found.append((name, changed))
         return found
 
     def _pattern(self, find: Any) -> Pattern:
         before = self._small_layouts[find] = find(self._small)
-        after = {field: find(changed) for field, changed in self._changed.items()}
+        after = [(field, changed, find(changed)) for field, changed in self._changed]
 
-        def dimension(name: str, axis: int, size: int) -> str | int | None:
-            seen = {field: layout.get(name, ((),))[0][axis : axis + 1] for field, layout in after.items()}
-            moved = [field for field in seen if tuple(seen[field]) != (size,)]
-            if not moved:
-                return size
-            values = getattr(self._small, moved[0]), getattr(self._changed[moved[0]], moved[0])
-            return moved[0] if len(moved) == 1 and values == (size, *seen[moved[0]]) else None
+        def dimension(name: str, axis: int, size: int) -> Dimension:
+            seen = [(field, at, tuple(layout.get(name, ((),))[0][axis : axis + 1])) for field, at, layout in after]
+            moved = frozenset(field for field, _, found in seen if found != (size,))
+            for field in moved:
+                if all(found == (getattr(at, field),) for _, at, found in [*seen, (field, self._small, (size,))]):
+                    return field
+            return moved or size
 
         return {
             name: tuple(dimension(name, axis, size) for axis, size in enumerate(shape))
             for name, (shape, _) in before.items()
         }
+
+
+def _is_derived(dimension: Dimension) -> bool:
+    return isinstance(dimension, frozenset)
+
+
+def _derived_from(pattern: Pattern) -> list[str]:
+    return sorted({name for own in pattern.values() for one in own if isinstance(one, frozenset) for name in one})
 
 
 def _resized(workload: Workload, sizes: Mapping[str, int]) -> Workload | None:
@@ -190,14 +220,14 @@ def _input_layout(workload: Workload) -> Layout:
 
 
 def _output_layout(workload: Workload) -> Layout:
-    if layout := stated(workload, "output_layout"):
-        return dict(layout)
+    if layout := stated_layout(workload):
+        return layout
     inputs = make_inputs(workload)
     return answer_layout(call_reference(workload, inputs, float), inputs)
 
 
-def _shown(dimension: str | int | None) -> str:
-    return "?" if dimension is None else str(dimension)
+def _shown(dimension: Dimension) -> str:
+    return "?" if _is_derived(dimension) else str(dimension)
 
 
 def is_array_file(value: Any) -> bool:

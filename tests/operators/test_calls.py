@@ -30,26 +30,31 @@ def assert_normalized(output, pixels):
     assert ((output - (pixels.double() * 2 / 255 - 1).clamp(-1, 1)).abs() <= 2**-22).all()
 
 
-def test_a_compiled_model_calls_past_the_dispatcher_with_contiguous_tensors(torch):
-    from kernel_ladder.operators.lowering import call_directly
-
-    def through_dispatcher(a, b):
-        raise AssertionError
-
-    def directly(a, b, out):
-        assert a.is_contiguous()
-        torch.mm(a, b, out=out)
-
-    library = torch.library.Library("lowering_test", "FRAGMENT")
-    library.define("product(Tensor a, Tensor b) -> Tensor")
-    library.impl("product", through_dispatcher, "CPU")
-    torch.library.register_fake("lowering_test::product", lambda a, b: a.new_empty(len(a), b.shape[1]), lib=library)
-    product = torch.ops.lowering_test.product.default
-    call_directly(product, "lowering_test", directly)
-    compiled = torch.compile(lambda a, b: product(product(a.T, b), b), fullgraph=True, dynamic=True)
+def test_a_compiled_model_calls_past_the_dispatcher_on_any_size(torch):
+    gemm = kl.operator("gemm", "cpu", config=CONFIG)
+    compiled = torch.compile(lambda a, b: gemm(gemm(a, b), b), fullgraph=True, dynamic=True)
+    compiled(torch.rand(2, 4, 3), torch.rand(3, 3))
     for rows in (5, 7):
-        a, b = torch.rand(3, rows), torch.rand(3, 3)
-        torch.testing.assert_close(compiled(a, b), a.T @ b @ b)
+        a, b = torch.rand(2, rows, 3), torch.rand(3, 3)
+        with torch.profiler.profile() as profile, torch._dynamo.config.patch(error_on_recompile=True):
+            torch.testing.assert_close(compiled(a, b), a @ b @ b)
+        assert not [event.name for event in profile.events() if event.name.startswith("kernel_ladder::")]
+
+
+def test_a_compiled_model_may_place_a_tensor_anywhere(torch):
+    gemm = kl.operator("gemm", "cpu", config=CONFIG)
+    compiled = torch.compile(lambda a, b: gemm(a, b[1:].clone()), fullgraph=True)  # The compiler drops the clone.
+    a, b = torch.rand(1, 2, 3), torch.rand(4, 5)
+    torch.testing.assert_close(compiled(a, b), a @ b[1:])
+
+
+def test_the_compiler_does_not_look_inside_a_call_that_it_left_to_python(torch):
+    gemm, graphs = kl.operator("gemm", "cpu", config=CONFIG), []
+    uncompiled = torch.compiler.disable(lambda a, b: gemm(a, b), recursive=False)
+    compiled = torch.compile(lambda a, b: uncompiled(a, b), backend=lambda graph, _: graphs.append(graph) or graph)
+    a, b = torch.rand(1, 11, 3), torch.rand(3, 13)
+    torch.testing.assert_close(compiled(a, b), a @ b)
+    assert not graphs
 
 
 def test_each_refusal_names_its_cause(torch, normalize):
@@ -141,8 +146,31 @@ def test_an_operator_refuses_what_it_cannot_take(torch):
         gemm(a.transpose(0, 1), b)
     with pytest.raises(ValueError, match="takes a CUDA tensor, but this one is on cpu"):
         gemm(a=a, b=b)
-    with pytest.raises(kl.InputError, match="only a CUDA variant can be an operator"):
-        kl.operator("gemm", "cpu")
+    with pytest.raises(kl.InputError, match="only a CUDA or C variant can be an operator"):
+        kl.operator("gemm", "numpy")
+
+
+@pytest.mark.parametrize("variant", ["cpu", "cpu_simd"])
+def test_a_c_variant_runs_on_any_shape_and_in_any_thread(torch, variant):
+    gemm, threads = kl.operator("gemm", variant, config={**CONFIG, "cpu_threads": 3}), torch.get_num_threads()
+    operands = [(torch.rand(batch, m, k), torch.rand(k, n)) for batch, m, n, k in [(2, 67, 35, 21), (1, 1, 300, 7)] * 8]
+    with ThreadPoolExecutor(4) as pool:
+        for (a, b), product in zip(operands, pool.map(lambda pair: gemm(*pair), operands), strict=True):
+            assert_close(product, a.double() @ b.double(), 1e-5)
+    assert_close(gemm(b=b, a=a), a.double() @ b.double(), 1e-5)
+    assert torch.get_num_threads() == threads
+    with pytest.raises(ValueError, match="needs b to start at a multiple of 64 bytes"):
+        gemm(a, b.new_zeros(b.numel() + 1)[1:].view_as(b))
+    with pytest.raises(ValueError, match="contiguous"):  # though its shape has been seen
+        gemm(a, b.T.contiguous().T)
+    assert_close(gemm(a, torch._neg_view(b)), -a.double() @ b.double(), 1e-5)
+
+
+def test_a_derived_dimension_of_an_input_is_checked(torch):
+    linear = kl.operator("linear", "cpu", config=CONFIG)
+    x, scales = torch.zeros(1, 256).bfloat16(), torch.zeros(4, 2).bfloat16()
+    with pytest.raises(ValueError, match=r"weights must have the shape \(4, 128\), not \(4, 64\)"):
+        linear(x, torch.zeros(4, 64).byte(), scales, scales.byte())
 
 
 @pytest.mark.gpu

@@ -1,0 +1,133 @@
+"""Keeping what was prepared from a workload's constants, for as long as their tensors are not written.
+
+A tensor's version misses a write through `.data`, and an inference tensor has none. So its storage is also marked
+copy-on-write, with no copy sharing it. PyTorch takes that mark off, and moves nothing, before it gives any code a
+pointer that could write there.
+"""
+
+import weakref
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial, wraps
+from typing import Any
+
+import torch
+
+is_marked, storage_address = torch._C._is_cow_tensor, torch._C._data_address
+
+
+def address_for_reading(tensor: torch.Tensor) -> int:
+    """`data_ptr()` would count as a write."""
+    return storage_address(tensor) + tensor.storage_offset() * tensor.itemsize
+
+
+class Turns:
+    """Makes calls on different streams that share memory follow one another."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self.stream: Any = None  # of the last call, as steps take it
+        self._last: Any = None
+
+    def take(self, stream: Any, *tensors: torch.Tensor) -> None:
+        """For a stream other than the last, which is about to use `tensors`."""
+        current = torch.cuda.current_stream(self._device)
+        if self._last is not None:
+            current.wait_stream(self._last)
+        for tensor in tensors:
+            tensor.record_stream(current)
+        self.stream, self._last = stream, current
+
+
+class Watch:
+    """Lives as long as one storage, and counts the times that it may have been written."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self.writes = 0
+        tensor.untyped_storage().kernel_ladder_watch = self
+
+    def mark(self, tensor: torch.Tensor) -> bool:
+        """Whether the next write will be seen. It would not in memory that NumPy or another process shares."""
+        storage = tensor.untyped_storage()
+        if not storage.resizable() or (storage.is_shared() and not tensor.is_cuda):
+            return False
+        self.writes += 1
+        if tensor.is_cuda:  # The allocator ignores this for a marked storage.
+            tensor.record_stream(torch.cuda.current_stream(tensor.device))
+        try:
+            tensor._lazy_clone()
+        except RuntimeError:  # It has an allocator of its own.
+            return False
+        storage.resize_ = partial(_resize, weakref.ref(storage))
+        return True
+
+
+def _resize(reference: Callable[[], Any], size: int) -> Any:
+    """PyTorch 2.13 cannot resize a marked storage, which is how FSDP frees a weight."""
+    storage = reference()
+    storage.data_ptr()
+    return torch.UntypedStorage.resize_(storage, size)
+
+
+@cache
+def _graph_replays() -> list[int]:
+    """A running count. A graph writes by pointers that it took long ago, and PyTorch has no hook for its replay."""
+    count, replay = [0], torch.cuda.CUDAGraph.replay
+
+    @wraps(replay)
+    def counted(graph: Any) -> Any:
+        count[0] += 1
+        return replay(graph)
+
+    torch.cuda.CUDAGraph.replay = counted
+    return count
+
+
+class Kept:
+    def __init__(self, memory: torch.Tensor, watches: list[Watch], forget: Callable[[Any], Any]) -> None:
+        self.memory, self.address, self.turns = memory, memory.data_ptr(), Turns(memory.device)
+        self.state: Any = None  # of the constants that it was prepared from
+        self._owners = [weakref.ref(watch, forget) for watch in watches]
+
+
+class Keeper:
+    """The kept memory of one preparation, for each set of constants that is alive."""
+
+    def __init__(self, device: torch.device, nbytes: int, is_frozen: bool) -> None:
+        self._device, self._nbytes, self._is_frozen = device, nbytes, is_frozen
+        self._kept: dict[tuple[Any, ...], Kept] = {}
+        self._replays = _graph_replays() if device.type == "cuda" and not is_frozen else [0]
+
+    def find(self, tensors: Sequence[torch.Tensor], stream: Any, is_capturing: bool) -> tuple[Kept | None, Any]:
+        """The memory for these constants, and their state if it must be prepared again. None if nothing is kept."""
+        if is_capturing and not self._is_frozen:  # A replay could not see a write.
+            return None, None
+        key: list[Any] = []
+        state: list[Any] = [self._replays[0]]
+        for tensor in tensors:
+            watch = getattr(tensor.untyped_storage(), "kernel_ladder_watch", None) or Watch(tensor)
+            key += id(watch), tensor.storage_offset()
+            if not self._is_frozen:
+                if not (watch.writes and is_marked(tensor)) and not watch.mark(tensor):
+                    return None, None
+                state += watch.writes, tensor.is_inference() or tensor._version
+        kept = self._kept.get(tuple(key))
+        if is_capturing:
+            return kept if kept and kept.state == state else None, None
+        kept = kept or self._add(tuple(key), tensors)
+        if stream is not kept.turns.stream:
+            kept.turns.take(stream, kept.memory)
+        return kept, None if kept.state == state else state
+
+    def _add(self, key: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Kept:
+        allocate = partial(torch.empty, self._nbytes, dtype=torch.uint8, device=self._device)
+        if self._device.type == "cuda" and (current := torch.cuda.current_stream(self._device)).cuda_stream:
+            # torch.compile warms a graph up on a side stream, and lets nothing that this thread allocates outlive that.
+            with ThreadPoolExecutor(1) as pool:
+                memory = pool.submit(allocate).result()
+            current.wait_stream(torch.cuda.default_stream(self._device))
+        else:
+            memory = allocate()
+        watches = [tensor.untyped_storage().kernel_ladder_watch for tensor in tensors]
+        kept = self._kept[key] = Kept(memory, watches, lambda _: self._kept.pop(key, None))
+        return kept
