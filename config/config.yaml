@@ -38,6 +38,12 @@ tolerated_load: null
 cache_dir: results/.cache
 tuning_dir: tuning
 
+# Many variants at once
+jobs: null
+gpus: []
+sandbox: null
+memory_limit_mb: 8000
+
 # Other cards and toolchains
 build_capability: null
 opencl_devices: []

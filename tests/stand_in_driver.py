@@ -4,6 +4,7 @@ import ctypes
 import sys
 from dataclasses import dataclass, field
 from itertools import count
+from types import SimpleNamespace
 
 import pynvml
 import pytest
@@ -44,6 +45,8 @@ def plug_in_nvml(monkeypatch, *cards):
         "nvmlDeviceGetHandleByIndex": lambda index: given(cards[index]),
         "nvmlDeviceGetHandleByPciBusId": lambda address: usable,
         "nvmlDeviceGetName": lambda card: given(card.name),
+        "nvmlDeviceGetUUID": lambda card: f"GPU-{[id(one) for one in cards].index(id(card))}-stand-in",
+        "nvmlDeviceGetMemoryInfo": lambda card: SimpleNamespace(total=card.free_bytes),
         "nvmlDeviceGetCudaComputeCapability": lambda card: card.capability,
         "nvmlDeviceGetComputeRunningProcesses": lambda card: [1, 2],
     }

@@ -61,9 +61,9 @@ def run_cli(*arguments, cwd=None, env=None, under=()):
     return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=env, timeout=280)
 
 
-def run_bench(*arguments, **keywords):
+def run_bench(*arguments, peers=False, **keywords):
     settings = [f"--config={key}={value}" for key, value in QUICK.items()]
-    return run_cli("bench", *settings, *arguments, **keywords)
+    return run_cli("bench", *settings, *["--no-peers"] * ("--json" in arguments and not peers), *arguments, **keywords)
 
 
 @cache

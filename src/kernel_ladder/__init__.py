@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kernel_ladder.api import BenchResult, bench, check
+    from kernel_ladder.api import BenchResult, Harness, bench, check
     from kernel_ladder.arrays import Arrays, Layout
     from kernel_ladder.data.opening import open_text
     from kernel_ladder.errors import InputError, Unsupported, WrongResult
@@ -18,6 +18,7 @@ __version__ = "0.3.0"
 __all__ = [
     "Arrays",
     "BenchResult",
+    "Harness",
     "InputError",
     "Layout",
     "Outcome",
@@ -44,7 +45,7 @@ _HOMES = {
     "workload.gradients": ("with_gradients",),
     "files": ("atomic_path",),
     "data.opening": ("open_text",),
-    "api": ("BenchResult", "bench", "check"),
+    "api": ("BenchResult", "Harness", "bench", "check"),
     "operators": ("operator",),
 }
 

@@ -1,28 +1,27 @@
-"""`bench` and `check`, for scripts, tests and notebooks. This is public: see docs/python.md."""
+"""`bench`, `check` and `Harness`, for scripts, tests and notebooks. This is public: see docs/python.md."""
 
 import html
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from unittest import SkipTest
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
-from kernel_ladder.measure.candidate import interactive
-from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.forks import retire_servers
+from kernel_ladder.measure.judging import AnyVariant, Bench, Judged, variant_for
+from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record, Result, Status
 from kernel_ladder.measure.verdict import Verdict, verdict
 from kernel_ladder.report.text import against_line, heading, result_lines
-from kernel_ladder.variant.finding import find_variant, function_variant, peers_for
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload import Workload
 from kernel_ladder.workload.cases import Case, find_case
 from kernel_ladder.workload.ladders import Ladder, ladder_at
 
 AnyWorkload = Workload | type[Workload] | str | Path
-AnyVariant = Callable[..., Any] | str | Path
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,9 +29,13 @@ class BenchResult:
     """What came of one variant on one case."""
 
     record: Record
-    peer: Record | None = None  # the fastest one, interleaved with it
+    peer: Record | None = None  # the fastest one, or the rival that was asked for
     outputs: Arrays = field(default_factory=dict)  # right or wrong
     expected: Arrays = field(default_factory=dict)  # beside a wrong result
+
+    @classmethod
+    def of(cls, judged: Judged) -> Self:
+        return cls(judged.record, judged.rival, judged.outputs, judged.expected)
 
     @property
     def status(self) -> Status:
@@ -77,35 +80,102 @@ class BenchResult:
         return [*lines, ("peer", against_line(self._result, self.peer))] if self.peer and self.kernel_ms else lines
 
 
+class Harness:
+    """For many variants of one case. Its inputs, its answers and its peers' times are made once.
+
+    `precision` and `backend` are for the variants that a call gives none for.
+    """
+
+    def __init__(
+        self,
+        workload: AnyWorkload,
+        *,
+        case: str | None = None,
+        precision: str | None = None,
+        backend: str | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._bench = _bench_for(workload, case, config)
+        self._keys = {"precision": precision, "backend": backend}
+
+    def bench(
+        self,
+        variant: AnyVariant,
+        *,
+        against: AnyVariant | None = None,
+        precision: str | None = None,
+        backend: str | None = None,
+        force: bool = False,
+    ) -> BenchResult:
+        """As the function `bench`, but only a rival that is given as `against` is timed again beside it."""
+        keys = self._chosen(precision, backend)
+        return BenchResult.of(self._bench.judge(variant, against, keys, force, with_arrays=True))
+
+    def bench_each(
+        self, variants: Iterable[AnyVariant], *, against: AnyVariant | None = None, force: bool = False
+    ) -> Iterator[tuple[AnyVariant, BenchResult]]:
+        """Side by side: each with its result, as soon as it has one. One that cannot be read has failed."""
+        for variant, judged in self._bench.judge_each(_many(variants), against, self._keys, force):
+            yield variant, BenchResult.of(judged)
+
+    def bench_all(
+        self, variants: Iterable[AnyVariant], *, against: AnyVariant | None = None, force: bool = False
+    ) -> list[BenchResult]:
+        """The results of `bench_each`, in the order of the variants."""
+        given = list(_many(variants))
+        judged = self._bench.judge_each(range(len(given)), against, self._keys, force, given.__getitem__)
+        return [BenchResult.of(one) for _, one in sorted(judged, key=lambda pair: pair[0])]
+
+    def check(
+        self, variant: AnyVariant, *, precision: str | None = None, backend: str | None = None, force: bool = False
+    ) -> None:
+        """As the function `check`."""
+        __tracebackhide__ = True
+        record = self._bench.check(variant, self._chosen(precision, backend), force)
+        message = f"{heading(record, record.worst)}: {record.worst.reason}"
+        if record.is_failure:
+            raise AssertionError(message)
+        if record.status == "skipped":
+            raise NotChecked(message)
+
+    def close(self) -> None:
+        """Free its arrays, and end the processes that keep workers warm."""
+        with running():
+            self._bench.engine.oracles.clear()
+            retire_servers()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def _chosen(self, precision: str | None, backend: str | None) -> dict[str, str | None]:
+        return {"precision": precision or self._keys["precision"], "backend": backend or self._keys["backend"]}
+
+
 def bench(
     workload: AnyWorkload,
     variant: AnyVariant,
     *,
+    case: str | None = None,
+    against: AnyVariant | None = None,
     precision: str | None = None,
     backend: str | None = None,
     config: Mapping[str, Any] | None = None,
     force: bool = False,
 ) -> BenchResult:
-    """Check and time a function, a file, a folder or a named rung, in a fresh process, beside the workload's peers."""
-    case, spec, settings = resolve(workload, variant, precision, backend, config)
-    arrays: tuple[Arrays, Arrays] = {}, {}
-
-    def keep(of: VariantSpec, outputs: Arrays, expected: Arrays) -> None:
-        if not of.peer or of.name == spec.name:
-            arrays[0].update(outputs)
-            arrays[1].update(expected)
-
-    engine = Engine(settings, interactive(force=force, on_outputs=keep))
-    engine.oracle(case)  # Bad input is bad even where the variant would be skipped.
-    own, *others = engine.measure([spec], [case], peers_for(spec, case, settings))
-    timed = [(record.worst.kernel.median_ms, record) for record in others if record.worst.kernel]
-    return BenchResult(own, min(timed, key=lambda pair: pair[0])[1] if timed else None, *arrays)
+    """Check and time a function, a file, a folder or a named rung, interleaved with `against`, or else the peers."""
+    keys = {"precision": precision, "backend": backend}
+    judge = _bench_for(workload, case, config).judge
+    return BenchResult.of(judge(variant, against, keys, force, with_arrays=True, peers="interleaved"))
 
 
 def check(
     workload: AnyWorkload,
     variant: AnyVariant,
     *,
+    case: str | None = None,
     precision: str | None = None,
     backend: str | None = None,
     config: Mapping[str, Any] | None = None,
@@ -116,13 +186,7 @@ def check(
     Under pytest, `Unsupported` skips the test.
     """
     __tracebackhide__ = True
-    case, spec, settings = resolve(workload, variant, precision, backend, config)
-    [record] = Engine(settings, interactive(timed=False, force=force)).measure([spec], [case])
-    message = f"{heading(record, record.worst)}: {record.worst.reason}"
-    if record.is_failure:
-        raise AssertionError(message)
-    if record.status == "skipped":
-        raise NotChecked(message)
+    Harness(workload, case=case, config=config).check(variant, precision=precision, backend=backend, force=force)
 
 
 class NotChecked(Unsupported, SkipTest):
@@ -136,15 +200,32 @@ def resolve(
     backend: str | None,
     changes: Mapping[str, Any] | None,
 ) -> tuple[Case, VariantSpec, Config]:
+    case, config = _case_and_config(workload, None, changes)
+    return case, variant_for(config, case, variant, {"precision": precision, "backend": backend}).for_case(case), config
+
+
+def _case_and_config(workload: AnyWorkload, case: str | None, changes: Mapping[str, Any] | None) -> tuple[Case, Config]:
     if isinstance(workload, Workload):
-        case = Case.of(workload)
-        config = load_config(changes or {}, workloads=[case.workload])
-    elif isinstance(workload, str | Path) or (isinstance(workload, type) and issubclass(workload, Workload)):
-        ladder = Ladder.of(workload) if isinstance(workload, type) else ladder_at(workload)
-        config = load_config(changes or {}, workloads=[ladder.name] if ladder else [])
-        case = find_case(config, ladder if isinstance(workload, type) and ladder else str(workload))
-    else:
+        own = Case.of(workload)
+        if case is None:
+            return own, load_config(changes or {}, workloads=[own.workload])
+        if any(getattr(type(workload), name, None) != value for name, value in own.parameters.items()):
+            raise InputError(f"{workload!r} has sizes of its own, so leave case={case!r} out, or give the class")
+    kind = type(workload) if isinstance(workload, Workload) else workload
+    if not (isinstance(kind, str | Path) or (isinstance(kind, type) and issubclass(kind, Workload))):
         raise InputError(f"a workload is a kernel_ladder.Workload, a name or a path, not {workload!r}")
-    if callable(variant):
-        return case, function_variant(case.workload, variant, precision or case.precision, backend), config
-    return case, find_variant(config, case.ladder, variant, precision, backend).for_case(case), config
+    ladder = Ladder.of(kind) if isinstance(kind, type) else ladder_at(kind)
+    config = load_config(changes or {}, workloads=[ladder.name] if ladder else [])
+    return find_case(config, ladder if isinstance(kind, type) and ladder else str(kind), case), config
+
+
+def _bench_for(workload: AnyWorkload, case: str | None, changes: Mapping[str, Any] | None) -> Bench:
+    with running():
+        found, config = _case_and_config(workload, case, changes)
+        return Bench(config, [found])
+
+
+def _many(variants: Iterable[AnyVariant]) -> Iterable[AnyVariant]:
+    if isinstance(variants, str | Path) or not isinstance(variants, Iterable):
+        raise InputError(f"expected a list of variants, not {variants!r}; `bench` takes one")
+    return variants

@@ -23,7 +23,7 @@ Folder = Annotated[Text, "a folder"]
 MaybeText = Annotated[str | None, "text or null"]
 Cases = Annotated[dict[str, dict[str, dict[str, Any] | None]], "nested as {workload: {case: {parameter: value}}}"]
 Variants = Annotated[dict[str, list[Text]], "nested as {workload: [variant, …]}"]
-CachePart = Literal["builds", "references", "results", "libraries", "bytecode"]
+CachePart = Literal["builds", "references", "results", "libraries"]
 BY_WORKLOAD = ("parameters", "sweeps", "sweep_variants", "shapes", "shape_variants")
 
 
@@ -72,6 +72,11 @@ class Config(DeviceConfig, Mapping[str, Any]):
     exclusive: Switch
     tolerated_load: Annotated[Annotated[float, Ge(0), Le(1e6)] | None, "a number of cores, or null"]
     tuning_dir: Folder
+
+    jobs: Annotated[Annotated[int, Ge(1), Le(4096)] | None, "a whole number from 1 to 4096, or null"]
+    gpus: Annotated[list[Annotated[int, Ge(0)]], "a list of GPUs' numbers, from 0"]
+    sandbox: Annotated[bool | None, "true, false or auto"]
+    memory_limit_mb: Annotated[float, Gt(0), Le(1e9), "a number of megabytes, above 0"]
 
     parameters: Cases
     sweeps: Cases

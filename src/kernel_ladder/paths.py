@@ -1,6 +1,10 @@
 """Where the shipped Snakefile, kernels, config and data are, and which code is the user's."""
 
+import os
+import sys
 import sysconfig
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -17,6 +21,18 @@ def is_library(file: str) -> bool:
         return False
     is_compiled = file.startswith(("<frozen", "<string")) or file.endswith((".pyx", ".c"))
     return is_compiled or file.startswith(LIBRARIES) or "/site-packages/" in file or "/dist-packages/" in file
+
+
+@cache
+def bytecode_variables() -> dict[str, str]:
+    """Some containers have libraries without bytecode, and write none. Each process would compile PyTorch anew."""
+    numpy = find_spec("numpy")
+    if not numpy or not numpy.origin or Path(numpy.cached or "").is_file():
+        return {}
+    if not sys.dont_write_bytecode and os.access(numpy.origin, os.W_OK):
+        return {}
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernel-ladder", "bytecode")  # noqa: PTH111
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": sys.pycache_prefix or str(usual)}
 
 
 def portable(path: str | Path) -> str:

@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, lru_cache
 from importlib.util import source_from_cache
 from itertools import accumulate
 from pathlib import Path
@@ -136,7 +136,7 @@ def note_earlier_imports(reads: Reads) -> None:
                         files += [] if is_library(found) or not found.endswith(".py") else [found]
 
 
-@cache
+@lru_cache(512)
 def imported_modules(code: bytes) -> list[tuple[int, str]]:
     """Each name that may be a module, after the number of dots that it starts with."""
     try:

@@ -7,7 +7,8 @@ then read is kept in each entry, and the entry is used only while all of that is
 import json
 import sys
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from kernel_ladder.reads import ABSENT, WRITTEN, Reads, is_machines, is_up_to_da
 
 # The rest of the package is the harness, so a new module counts unless it is listed here.
 NOT_HARNESS = ("bundle", "cli", "grading", "pipeline", "profile", "report", "__pycache__")
+MAKING_PATIENCE_S = 20
 
 
 class StoreEntry(NamedTuple):
@@ -50,6 +52,16 @@ class Store:
         entry = next(iter(self.find(asked)), None)
         note_all(entry.reads if entry else {})
         return entry
+
+    @contextmanager
+    def making(self, asked: object) -> Iterator[None]:
+        """Wait a while for any other process that is making this entry. Making it twice would only cost time."""
+        from filelock import FileLock
+
+        with ExitStack() as held:
+            with unwatched(), suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError.
+                held.enter_context(FileLock(self.folder / "locks" / self._name(asked)[:3], MAKING_PATIENCE_S))
+            yield
 
     def put(
         self,

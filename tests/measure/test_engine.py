@@ -22,7 +22,6 @@ from support import (
     write_gemm_variant,
 )
 
-from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.measure.checks import Checker
@@ -57,10 +56,10 @@ def test_a_bad_variant_gets_a_record_with_the_cause_and_no_times(tmp_path, befor
 
 
 def test_a_hang_is_ended_with_its_worker(tmp_path):
-    before = set(psutil.Process().children())
-    (result,) = run(write_gemm_variant(tmp_path, "pause()"), time_limit_s=4).results
+    note = f'FILE* f = fopen("{tmp_path}/pid", "w"); fprintf(f, "%d", getpid()); fclose(f)'
+    (result,) = run(write_gemm_variant(tmp_path / "mine", f"{note}; pause()"), time_limit_s=4).results
     assert (result.status, "hung" in result.reason) == ("failed", True)
-    assert set(psutil.Process().children()) <= before
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 
 def test_a_crash_in_one_case_spares_the_next(tmp_path):
@@ -88,7 +87,7 @@ def test_a_jit_variant_is_set_up_once_for_every_shape_as_it_is_built(tmp_path, j
     with (folder / "host.py").open("a") as host:
         host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
     cases = [make_case("gemm", **SMALL_GEMM | {"k": k}) for k in (16, 17)]
-    assert Engine(quick_config()).compile(read_variant(folder), cases, workers) == cpu_name()
+    Engine(quick_config()).compile(read_variant(folder), cases, workers)
     assert sorted(map(int, log.read_text().split())) == shapes
 
 

@@ -27,26 +27,21 @@ def made(monkeypatch):
     return names
 
 
-def test_a_run_finds_its_inputs_ready(tmp_path, made):
-    write_gemm_variant(tmp_path)
-    spec, config = read_variant(tmp_path, "gemm"), quick_config()
-    cases = [make_case("gemm", name, **SMALL_GEMM) for name in ("square", "ragged")]
-    with Engine(config) as engine:
-        engine.prefetch([spec], cases, threads=2)
-        assert sorted(made) == ["ragged", "square"]
-        [record] = engine.measure([spec], cases)
-    assert [result.status for result in record.results] == ["ok", "ok"]
-    assert len(made) == 2
-
-
-def test_nothing_is_made_for_a_case_over_its_budget_or_without_memory_to_spare(made, monkeypatch):
+def test_nothing_is_made_for_a_case_over_its_budget(made):
     config = quick_config()
-    specs = [find_variant(config, "gemm", "cpu")]
-    with Engine(config) as engine:
-        engine.prefetch(specs, [make_case("gemm", "square", m=4096, n=4096, k=4096)])
-        monkeypatch.setattr("kernel_ladder.measure.engine.MEMORY_SHARE", 0)
-        engine.prefetch(specs, [make_case("gemm", "ragged", **SMALL_GEMM)])
-    assert made == []
+    case = make_case("gemm", "square", m=4096, n=4096, k=4096)
+    [record] = Engine(config).measure([find_variant(config, "gemm", "cpu")], [case])
+    assert (record.worst.cause, made) == ("over_budget", [])
+
+
+def test_a_source_that_does_not_compile_is_compiled_once(tmp_path, monkeypatch):
+    (tmp_path / "cc").write_text(f'#!/bin/sh\necho "$@" >> {tmp_path}/calls\nexec cc "$@"')
+    (tmp_path / "cc").chmod(0o755)
+    monkeypatch.setenv("CC", str(tmp_path / "cc"))
+    spec = read_variant(write_gemm_variant(tmp_path / "mine", "not C", 'flags = ["-DITS_OWN"]'))
+    [record] = Engine(quick_config()).measure([spec], [make_case("gemm", **SMALL_GEMM)])
+    assert (record.worst.fault["file"], record.worst.fault["line"]) == ("kernel.c", 6)
+    assert (tmp_path / "calls").read_text().count("-DITS_OWN") == 1
 
 
 def test_an_array_is_received_into_the_room_that_it_is_given():

@@ -23,7 +23,7 @@ def run(monkeypatch):
 
         monkeypatch.setattr(Engine, "_round", one_round)
         names = "abc"[: len(planned[0])]
-        records = Engine(quick_config())._in_rounds(names, None, 1 if first_decides else len(names), 1)
+        records = Engine(quick_config())._in_rounds(names, None, 1 if first_decides else len(names), 1, None)
         assert not left
         return [Record.from_json(each.to_json(), "").worst for each in records]
 

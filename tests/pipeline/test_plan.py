@@ -18,6 +18,7 @@ from kernel_ladder.backends import c
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
+from kernel_ladder.measure import engine
 from kernel_ladder.measure.engine import Engine
 from kernel_ladder.paths import PACKAGE, ROOT
 from kernel_ladder.pipeline import jobs, launch
@@ -49,7 +50,7 @@ def due(*targets, **changes):
 def carry_out(plan):
     """As the rules `benchmark` and `record` do."""
     for job, paths in missing_files(plan).items():
-        jobs.benchmark(plan.config, plan.request.place, paths["batch"], paths["record"], "2", *plan.arguments(job.id))
+        jobs.benchmark(plan.config, plan.request.place, paths["batch"], paths["record"], *plan.arguments(job.id))
         job.record.parent.mkdir(parents=True, exist_ok=True)
         shutil.move(paths["record"], job.record)
 
@@ -208,25 +209,26 @@ def test_an_edit_while_a_job_waits_or_times_is_followed(monkeypatch):
     assert statuses(HERE, "first") == {"small": "incorrect"}
 
 
-def test_only_a_gpus_jobs_start_early_and_only_with_cores_to_spare(monkeypatch):
-    monkeypatch.setattr("kernel_ladder.pipeline.plan.missing_gpu", lambda spec: None)
-    assert make_plan().threads("gemm/naive", 16) == 16  # With no lock to wait on, it needs every core.
+def test_timed_jobs_share_the_machine_only_with_cores_and_memory_to_spare(monkeypatch):
+    monkeypatch.setattr("kernel_ladder.pipeline.plan.least_memory_bytes", lambda: 80e9)
+    monkeypatch.setattr("kernel_ladder.pipeline.plan.memory_cap", lambda: (128e9, ""))
+    assert make_plan().threads("gemm/cpu", 16) == 16  # With no lock to wait on, it needs every core.
     plan = make_plan(exclusive=True)
-    assert [plan.threads("gemm/naive", cores) for cores in (2, 8, 17, 64)] == [2, 4, 4, 16]
-    assert [plan.threads("gemm/cpu", cores) for cores in (2, 16)] == [2, 16]
-    assert [plan.helpers(f"gemm/{name}", cores) for name in ("naive", "cpu") for cores in (4, 16)] == [0, 1, 0, 4]
+    assert [plan.threads("gemm/cpu", cores) for cores in (2, 8, 16, 64)] == [2, 1, 1, 4]
+    monkeypatch.setattr("kernel_ladder.pipeline.plan.memory_cap", lambda: (16e9, ""))
+    assert plan.threads("gemm/cpu", 16) == 8
 
 
 def test_timing_waits_for_builds_and_references(monkeypatch, tmp_path):
-    def probe(*arguments, real=Engine._round):
+    def probe(*arguments, real=engine.sample_together):
         with (tmp_path / "locks/timing").open() as lock, pytest.raises(BlockingIOError):
             flock(lock, LOCK_SH | LOCK_NB)
         probed.append(True)
         return real(*arguments)
 
     probed = []
-    monkeypatch.setattr("kernel_ladder.measure.machine.LOCKS", tmp_path / "locks")
-    monkeypatch.setattr(Engine, "_round", probe)
+    monkeypatch.setattr("kernel_ladder.measure.locks.LOCKS", tmp_path / "locks")
+    monkeypatch.setattr(engine, "sample_together", probe)
     run("first", forced=["first"], cases="small", exclusive=True)
     assert probed
 
@@ -375,7 +377,10 @@ def test_a_suites_problem_that_cannot_be_read_stops_no_other(capsys):
 
 @pytest.mark.parametrize("has_bytecode", [True, False])
 def test_jobs_keep_bytecode_in_the_cache_where_the_libraries_have_none(monkeypatch, has_bytecode):
-    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", "/cache")
+    monkeypatch.setattr("sys.pycache_prefix", None)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
     monkeypatch.setattr(numpy.__spec__, "cached", __file__ if has_bytecode else "absent.pyc")
-    command = launch.python_command(load_config({"cache_dir": "/cache"}), in_conda=False)
-    assert ("PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=/cache/bytecode" in command) != has_bytecode
+    monkeypatch.setattr(launch, "bytecode_variables", launch.bytecode_variables.__wrapped__)
+    command = launch.python_command(in_conda=False)
+    assert ("PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=/cache/kernel-ladder/bytecode" in command) != has_bytecode

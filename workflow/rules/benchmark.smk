@@ -11,7 +11,7 @@ rule benchmark:
         record=temp("results/.state/records/{variant}/{key}.json"),
     log:
         "results/logs/benchmark/{variant}/{key}.log",
-    priority: -4
+    priority: lambda wildcards: -4 if plan.gpus(wildcards.variant) else -5
     conda:
         ENVIRONMENT
     threads: lambda wildcards: plan.threads(wildcards.variant, cores())
@@ -20,9 +20,8 @@ rule benchmark:
     params:
         job=ladder_job,
         variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
-        helpers=lambda wildcards, threads: plan.helpers(wildcards.variant, cores()),
     shell:
-        "{params.job} benchmark {output.batch:q} {output.record:q} {params.helpers} {params.variant:q} > {log:q}"
+        "{params.job} benchmark {output.batch:q} {output.record:q} {params.variant:q} > {log:q}"
 
 
 # A variant that lacks its GPU only writes that down. Counted as timed jobs, these would make the time left seem seconds.

@@ -18,7 +18,7 @@ wildcard_constraints:
 
 # Snakemake does not track a parameter that takes `threads`. All that matters in these is in the keys.
 def python(wildcards, threads):
-    return launch.python_command(settings, plan.request.in_conda)
+    return launch.python_command(plan.request.in_conda)
 
 
 def ladder_job(wildcards, threads):

@@ -102,6 +102,21 @@ properties:
     - {maximum: 1000000.0, minimum: 0, type: number}
     - {type: 'null'}
   tuning_dir: {description: a folder, minLength: 1, type: string}
+  jobs:
+    description: a whole number from 1 to 4096, or null
+    anyOf:
+    - {maximum: 4096, minimum: 1, type: integer}
+    - {type: 'null'}
+  gpus:
+    description: a list of GPUs' numbers, from 0
+    items: {minimum: 0, type: integer}
+    type: array
+  sandbox:
+    description: true, false or auto
+    anyOf:
+    - {type: boolean}
+    - {type: 'null'}
+  memory_limit_mb: {description: 'a number of megabytes, above 0', exclusiveMinimum: 0, maximum: 1000000000.0, type: number}
   parameters:
     description: 'nested as {workload: {case: {parameter: value}}}'
     additionalProperties:

@@ -5,6 +5,7 @@ A back end is a line in `BACKENDS`, and a module with the first two of these fun
     fingerprint(backend, config) -> dict   what a result depends on here; cheap, and starts no device
     open_device(spec, config)              a `Device`, or raises `Unsupported`; called only in a worker
     prefetch(spec, config)                 its slow imports and builds, ahead of `open_device`; starts no device
+    wake()                                 the slow part of `open_device`, on a thread beside `prefetch`
     device_keys(config) -> list            the devices to run on, if it can offer several
 """
 
@@ -85,6 +86,18 @@ def is_on_gpu(spec: "VariantSpec") -> bool:
     from kernel_ladder.backends.cuda.cards import inventory
 
     return BACKENDS[spec.backend].gpu == "needed" and (bool(inventory()["gpus"]) or not takes_cpu_too(spec))
+
+
+def warm_imports(spec: "VariantSpec") -> list[str]:
+    """Slow imports that its workers can share. JAX reads its settings as it is imported, so each imports its own."""
+    backend = BACKENDS[spec.backend]
+    names = [backend_module(spec.backend).__name__]
+    if backend.library == "torch":
+        names += ["torch"]
+    if is_on_gpu(spec) and not missing_gpu(spec):
+        own = {"cuda": [f"{__name__}.cuda.pycuda_device"], "torch": ["torch._inductor.compile_fx", "triton"]}
+        names += [f"{__name__}.cuda.gpu", *own.get(spec.backend, ())]
+    return names
 
 
 def missing_gpu(spec: "VariantSpec") -> Unsupported | None:

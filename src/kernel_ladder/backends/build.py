@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -38,6 +38,13 @@ COMPILER_VARIABLES = (
 LIST_READS = ["-MD", "-MF", "/dev/stdout", "-Wl,-t"]
 NVCC_LIST_READS = ["-Xcompiler", "-MD,-MF,/dev/stdout", "-Xlinker", "-t"]
 NO_COMPILE = "does not compile: "
+ERROR_PLACE = re.compile(r"^(.+?)[:(](\d+)(?::\d+|\))?: (?:fatal |catastrophic )?error", re.MULTILINE)
+# The tools' own lines when the system has no memory or processes for them. A source's line has a number before it.
+STARVED = re.compile(
+    r"^(?:[\w+.-]+ *: )*(?:fatal error: )?(?:Killed signal terminated program|virtual memory exhausted|"
+    r"out of memory allocating|v?fork: Resource temporarily|(?:error +: )?'\w+' died due to signal 9)",
+    re.MULTILINE,
+)
 
 
 class Built(NamedTuple):
@@ -116,12 +123,16 @@ def build(
     # A header that is new to `files` hides an older one of its name, which no list of reads could tell.
     sources = {portable(path): file_digest(path) for path in files}
     asked = sources, list(map(portable, folders)), compiler, tool_version(*compiler), all_flags, target, epilogue
-    if not (entry := store.get(asked)):
-        require_utf8(files)
-        remedy = f"fix or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"
-        with scratch_folder() as scratch, fairly_blamed(compile_nothing, remedy):
+    with ExitStack() as making:
+        if not (entry := store.get(asked)):
+            making.enter_context(store.making(asked))
+            entry = store.get(asked)
+        if not entry:
+            require_utf8(files)
+            remedy = f"fix or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"
+            scratch = making.enter_context(scratch_folder())
             built = scratch / f"built{suffix}"
-            with watching() as reads:
+            with fairly_blamed(compile_nothing, remedy), watching() as reads:
                 note(*files, *(f"${name}" for name in COMPILER_VARIABLES))
                 log = _compile(files[0], epilogue, compiler, all_flags, folders, built)
             with unwatched():
@@ -172,7 +183,10 @@ def _compile(
     if done.returncode != 0 or not built.is_file():
         if os.strerror(errno.ENOSPC) in printed and is_disk_full(scratch):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), scratch.parent)
-        raise VariantError(compiler_message(printed), "killed" if done.returncode == -signal.SIGKILL else "build")
+        is_starved = done.returncode == -signal.SIGKILL or STARVED.search(printed)
+        error = VariantError(compiler_message(printed), "killed" if is_starved else "build")
+        place = ERROR_PLACE.search(printed)
+        raise error.at(file=place[1], line=int(place[2])) if place else error
     places = dict(zip(map(str, links), folders, strict=True))
     for name in _listed_files(os.fsdecode(done.stdout)):
         linked = re.match(rf"({re.escape(str(scratch))}/folder\d+)/(.*)", name)

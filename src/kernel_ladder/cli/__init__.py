@@ -10,6 +10,7 @@ import typer
 
 from kernel_ladder import __version__
 from kernel_ladder.errors import LadderError
+from kernel_ladder.paths import bytecode_variables
 
 
 def make_app() -> typer.Typer:
@@ -44,6 +45,9 @@ def _common(
 
 def main() -> None:
     os.environ.pop("MPLBACKEND", None)  # A notebook's names a package that this Python may lack.
+    if variables := bytecode_variables():
+        os.environ.update(variables)
+        sys.pycache_prefix, sys.dont_write_bytecode = variables["PYTHONPYCACHEPREFIX"], False
     try:
         make_app()(prog_name="kernel-ladder")
     except (LadderError, OSError) as error:

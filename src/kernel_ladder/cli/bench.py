@@ -1,35 +1,40 @@
 """kernel-ladder bench"""
 
+import json
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import closing, redirect_stdout
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import numpy as np
 import typer
 
-from kernel_ladder.arrays import Arrays
 from kernel_ladder.cli import options
-from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
-from kernel_ladder.measure.candidate import interactive, over_budget
+from kernel_ladder.measure.candidate import over_budget
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.measure.record import Record, document_text
+from kernel_ladder.measure.judging import Bench, Judged, Peers
+from kernel_ladder.measure.record import document_text
 from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.report.text import against_line, print_record
-from kernel_ladder.variant.finding import find_variant, peers_for
-from kernel_ladder.variant.keys import read_keys
+from kernel_ladder.report.text import against_line, duration, print_record
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload.cases import Case, list_cases
 from kernel_ladder.workload.ladders import Ladder
 
+STANDARD_INPUT = "-"
+
 
 def command(
     workload: options.WorkloadName,
-    variant: options.VariantName,
+    variants: Annotated[
+        list[str],
+        typer.Argument(metavar="VARIANT...", help="Names, files or folders; - reads their paths from standard input."),
+    ],
     case_name: options.CaseName = None,
     settings: options.Settings = None,
     precision: options.PrecisionName = None,
@@ -38,59 +43,78 @@ def command(
     backward: Annotated[bool, typer.Option("--backward", help="Check and time the gradients too.")] = False,
     eval_mode: Annotated[bool, typer.Option("--eval", help="Run a KernelBench model in eval mode.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the record and nothing else.")] = False,
+    as_lines: Annotated[bool, typer.Option("--jsonl", help="Print one record a line, as each variant ends.")] = False,
+    no_peers: Annotated[bool, typer.Option("--no-peers", help="Time no peer.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Write the result arrays.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Forget that an earlier run found it wrong.")] = False,
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
-    """Check and time one variant on one case."""
+    """Check and time one variant on one case, or many side by side."""
     config = options.command_config(changes, configfile, workload)
+    if STANDARD_INPUT in variants and config.sandbox is None:
+        config = replace(config, sandbox=True)
     settings = [*(settings or []), *["backward=true"] * backward, *["eval=true"] * eval_mode]
     cases = options.command_cases(config, workload, case_name, settings)
-    ladder = cases[0].ladder
-    spec = find_variant(config, ladder, variant, precision, backend)
+    is_batch = as_lines or len(variants) > 1 or STANDARD_INPUT in variants
+    if is_batch and (as_json or save):
+        raise InputError("--json and --save take one variant; for the records of several, use --jsonl alone")
     if save and save.is_dir():
         raise InputError(f"--save needs a file's name, and {save} is a folder")
     if len(cases) > 1 and (save or against):
         raise InputError(f"--save and --against take one case, and the config's `cases` names {len(cases)}; add --case")
-    arrays: dict[str, Any] = {}
 
-    def keep(of: VariantSpec, got: Arrays, want: Arrays) -> None:
-        if (of.path, of.name) == (spec.path, spec.name):
-            arrays.update({**got, **{f"expected_{name}": want[name] for name in got if want}})
-
-    engine = Engine(config, interactive(force=force, on_outputs=keep if save else None))
-    is_users = not spec.path.is_relative_to(KERNELS)
+    keys, ladder, output = {"precision": precision, "backend": backend}, cases[0].ladder, sys.stdout
     with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
+        bench = Bench(config, cases)
+        if is_batch:
+            each = bench.judge_each(_paths(variants), against, keys, force, peers="none" if no_peers else "once")
+            raise typer.Exit(_print_each(each, as_lines, output))
+        spec = bench.find(variants[0], keys)
+        is_users = not spec.path.is_relative_to(KERNELS)
         if is_users and not (case_name or settings or config.cases):
-            cases = [_first_within_budget(spec, list_cases(config, ladder), engine)]
-        for case in cases:
-            engine.oracle(case)  # Bad input is bad even where the variant would be skipped.
-        rivals = [_rival(config, ladder, against, spec, precision, backend)] if against else []
-        peers = [] if rivals or as_json or len(cases) > 1 else peers_for(spec, cases[0], config)
-        # The ladder's own peers have stored results to stand on, and a built-in one has none.
-        records = engine.measure([spec, *rivals], cases, [peer for peer in peers if peer.function or peer.problem])
-    if against and records[0].variant == records[1].variant:  # mine.cu against mine.c
-        records[0].variant, records[1].variant = variant, against
+            bench.cases = [_first_within_budget(spec, list_cases(config, ladder), bench.engine)]
+        # In a table, the ladder's own peers have a run's results to stand on. A built-in one has none.
+        peers: Peers = "none" if no_peers else "built in, or once" if as_json else "built in"
+        judged = bench.judge(spec, against, keys, force, bool(save), peers)
 
     if save:
-        _save(save, arrays, records[0])
+        _save(save, judged)
     if as_json:
-        print(_comparison_json(*records) if against else records[0].to_json(), end="")
+        print(document_text(_document(judged)), end="")
     else:
-        _print(records, ladder, is_users, bool(against))
-    raise typer.Exit(1 if any(record.is_failure for record in records[: 2 if against else 1]) else 0)
+        _print(judged, ladder, is_users, bool(against))
+    raise typer.Exit(1 if judged.record.is_failure or (judged.rival and judged.rival.is_failure) else 0)
 
 
-def _rival(
-    config: Config, ladder: Ladder, name: str, own: VariantSpec, precision: str | None, backend: str | None
-) -> VariantSpec:
-    """Another file of the same kind gets the options too, where its own keys are silent."""
-    rival = find_variant(config, ladder, name)
-    if rival.peer or not (rival.file and own.file and rival.file.suffix == own.file.suffix):
-        return rival
-    keys = read_keys(rival.file)
-    return find_variant(config, ladder, name, keys.get("precision", precision), keys.get("backend", backend))
+def _paths(variants: list[str]) -> Iterator[str]:
+    for variant in variants:
+        if variant == STANDARD_INPUT:
+            # Not sys.stdin, which Python cannot close at its exit while a thread waits on it.
+            with open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False) as lines:
+                yield from filter(None, map(str.strip, lines))
+        else:
+            yield variant
+
+
+def _print_each(each: Any, as_lines: bool, output: TextIO) -> int:
+    """Returns the exit status."""
+    status = 0
+    with closing(each):
+        for path, judged in each:
+            line = json.dumps({"path": path, **_document(judged)}) if as_lines else f"{path}: {_summary(judged)}"
+            shown = line if line.isprintable() else "".join(one if one.isprintable() else " " for one in line)
+            print(shown, file=output, flush=True)
+            status = max(status, 2 if judged.is_unread else int(judged.record.is_failure))
+    return status
+
+
+def _summary(judged: Judged) -> str:
+    result = judged.record.worst
+    if not result.kernel:
+        return ", ".join([result.status, *result.reason.splitlines()[:1]])
+    rival = [against_line(result, judged.rival)] if judged.rival else []
+    return ", ".join([result.status, duration(result.kernel.median_ms), *rival])
 
 
 def _first_within_budget(spec: VariantSpec, cases: list[Case], engine: Engine) -> Case:
@@ -104,35 +128,39 @@ def _first_within_budget(spec: VariantSpec, cases: list[Case], engine: Engine) -
     return cases[0]
 
 
-def _save(path: Path, arrays: dict[str, Any], record: Record) -> None:
+def _save(path: Path, judged: Judged) -> None:
+    expected = {f"expected_{name}": judged.expected[name] for name in judged.outputs if judged.expected}
+    arrays: dict[str, Any] = {**judged.outputs, **expected}
     if not arrays:
         print(f"{path} was not written: there is no checked result.", file=sys.stderr)
         return
     # .npz would keep the types of ml_dtypes as bare bytes, and float32 holds each of their values.
-    plain = {name: array if array.dtype.kind in "biuf" else array.astype(np.float32) for name, array in arrays.items()}
+    plain = {name: one if one.dtype.kind in "biufc" else one.astype(np.float32) for name, one in arrays.items()}
     with atomic_path(path) as partial, partial.open("wb") as file:
         np.savez(file, **plain)
-    if record.is_failure:
+    if judged.record.is_failure:
         print(f"{path} has the wrong result beside the expected one: {', '.join(arrays)}.", file=sys.stderr)
 
 
-def _comparison_json(own: Record, rival: Record) -> str:
-    is_timed = own.worst.kernel and rival.worst.kernel
-    comparison = {
+def _document(judged: Judged) -> dict[str, Any]:
+    own, rival = judged.record, judged.rival
+    if rival is None:
+        return own.to_document()
+    ratio = time_ratio(own.worst, rival.worst) if own.worst.kernel and rival.worst.kernel else None
+    return own.to_document() | {
         "verdict": verdict(own.worst, rival.worst),
-        "time_ratio": time_ratio(own.worst, rival.worst)._asdict() if is_timed else None,
+        "time_ratio": ratio and ratio._asdict(),
+        "speedup_vs_peer": ratio and 1 / ratio.value,
         "against": rival.to_document(),
     }
-    return document_text(own.to_document() | comparison)
 
 
-def _print(records: list[Record], ladder: Ladder, is_users: bool, was_asked: bool) -> None:
-    own = records[0]
-    for record in records if was_asked else records[:1]:
+def _print(judged: Judged, ladder: Ladder, is_users: bool, was_asked: bool) -> None:
+    own, asked = judged.record, [judged.rival] if was_asked and judged.rival else []
+    for record in (own, *asked):
         print_record(record)
-    for rival in records[1:]:
-        if was_asked or (own.worst.kernel and rival.worst.kernel):
-            print(f"{own.variant}: {against_line(own.worst, rival)}.")
+    for rival in asked or (judged.peers if own.worst.kernel else ()):
+        print(f"{own.variant}: {against_line(own.worst, rival)}.")
     if is_users and own.status == "ok" and not was_asked:
         from kernel_ladder.cli.ranking import print_ranking
 

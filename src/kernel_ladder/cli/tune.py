@@ -14,6 +14,7 @@ from kernel_ladder.cli import options
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.strangers import confined
 from kernel_ladder.measure.verdict import is_evidence, verdict
 from kernel_ladder.variant.finding import find_variant
 from kernel_ladder.variant.spec import VariantSpec, source_hash
@@ -37,12 +38,13 @@ def command(
     """Check and time the values in a variant's tune table, and store the fastest for this device."""
     config = options.command_config(changes, configfile, workload)
     case = options.command_case(config, workload, case_name, settings)
-    spec = find_variant(config, case.ladder, variant)
+    spec = confined(find_variant(config, case.ladder, variant), config)
     if not spec.tune:
         raise InputError(f"{spec.name} has nothing to tune: list values for its defines under [tune] in its keys")
     engine, is_any_timed = Engine(config), False
     for on_device in on_each_device(spec, config):
-        entries = list(_timed_alone(engine, on_device, case, candidates(spec, most, config.seed)))
+        space = candidates(spec, most, config.seed)
+        entries = sorted(_timed_alone(engine, on_device, case, space), key=lambda entry: space.index(entry[0]))
         if entries:
             is_any_timed = True
             _store_winner(engine, on_device, case, entries)
@@ -56,9 +58,11 @@ def _with_values(spec: VariantSpec, defines: Defines) -> VariantSpec:
 
 
 def _timed_alone(engine: Engine, spec: VariantSpec, case: Case, space: list[Defines]) -> Iterator[Tried]:
-    for defines in space:
-        result = engine.measure([_with_values(spec, defines)], [case])[0].worst
-        if not result.device:  # No value of any define would bring one.
+    def measure(defines: Defines) -> Result:
+        return engine.measure([_with_values(spec, defines)], [case])[0].worst
+
+    for defines, result in engine.side_by_side(measure, space, [case]):
+        if result.cause in ("no_gpu", "not_installed", "broken_compiler"):  # No value of any define would help.
             raise LadderError(result.reason)
         outcome = f"{_ms(result):.4g} ms" if result.kernel else f"{result.status}: {result.reason}"
         print(f"{_spelt(defines)}: {outcome.splitlines()[0]}", flush=True)

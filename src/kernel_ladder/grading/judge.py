@@ -25,9 +25,9 @@ from kernel_ladder.variant.spec import VariantSpec
 
 class Judge:
     def __init__(self, assignment: Assignment, config: Config, private: Path, sandbox: Sandbox, jobs: int) -> None:
-        self._assignment, self._rules, self._private, self._jobs = assignment, assignment.rules, private, jobs
+        self._assignment, self._rules, self._private = assignment, assignment.rules, private
         self._cases, self._sandbox = assignment.cases, sandbox
-        self._config = replace(config, opencl_devices=config.opencl_devices[:1])  # A grade is for one device.
+        self._config = replace(config, jobs=jobs, opencl_devices=config.opencl_devices[:1])  # One device for a grade
         self._engine = Engine(self._config, Policy(results=private / "results", sandbox=sandbox))
         oracles = {name: self._engine.oracle(case) for name, case in self._cases.items()}
         self._older = OlderGrades(private, assignment, self._config, oracles, sandbox.hidden is not None)
@@ -41,9 +41,7 @@ class Judge:
                 yield known, True
             else:
                 group.append(entry)
-            if len(group) == self._jobs or (group and entry is entries[-1]):
-                yield from ((grade, False) for grade in self._run_group(group))
-                group = []
+        yield from ((grade, False) for grade in (self._run_group(group) if group else ()))
 
     def sanitize(self, entry: Entry) -> str | None:
         """CLEAN, or the first finding on a public case's shapes, so that it can be shown. None if no tool can run."""
@@ -111,12 +109,10 @@ class Judge:
         return older
 
     def _run_group(self, group: list[Entry]) -> Iterator[Grade]:
-        with self._engine:
-            with machine_to_itself(self._config, shared=True):
-                self._engine.prefetch([entry.spec for entry in group])
-            for entry in group:
-                [record] = self._engine.measure([entry.spec], list(self._cases.values()))
-                yield Grade.of(entry.name, [self._vetted(result, entry) for result in record.results])
+        cases = list(self._cases.values())
+        measured = self._engine.side_by_side(lambda entry: self._engine.measure([entry.spec], cases), group, cases)
+        for entry, [record] in measured:
+            yield Grade.of(entry.name, [self._vetted(result, entry) for result in record.results])
 
     def _vetted(self, result: Result, entry: Entry) -> Result:
         """Held to the assignment's rules on declining, and with its texts fit to show."""

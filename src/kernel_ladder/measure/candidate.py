@@ -1,10 +1,11 @@
 """One variant on its way from its source to a record, and the policy that it is measured under."""
 
+import math
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -20,10 +21,12 @@ from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
 from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes
-from kernel_ladder.measure.executor import Opened
+from kernel_ladder.measure.executor import Executor, Opened
+from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.sampling import Sampler
 from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.reads import Reads, merge, watching
 from kernel_ladder.variant.spec import VariantSpec, source_hash, source_texts
@@ -34,6 +37,8 @@ from kernel_ladder.workload.oracle import Oracle
 if TYPE_CHECKING:
     from kernel_ladder.measure.engine import Engine
 
+COPIES = 3  # of a case's arrays, at most, that a worker's memory holds
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -43,7 +48,7 @@ class Policy:
     force: bool = False  # to forget what is stored, even a wrong result
     results: Path | None = None  # a folder that keeps every result, for a caller that must not measure twice
     batch: str = ""  # the part of that folder which new results go to
-    sandbox: Sandbox | None = None  # for the variants that are not trusted
+    sandbox: Sandbox | None = None  # for the variants that are not trusted, in place of the config's
     ceilings: bool = False  # also measure the device's ceilings
     staged: bool = False  # Datasets come from the pipeline's arrays, and a case's memory is freed once it is done.
     compiles_without_gpu: bool = False  # so that a CUDA variant's mistakes show on any machine with nvcc
@@ -57,8 +62,10 @@ class Candidate:
     Its cases share a worker until one of them fails, which may have broken it.
     """
 
-    def __init__(self, variant: VariantSpec, engine: "Engine") -> None:
+    def __init__(self, variant: VariantSpec, engine: "Engine", turns: Turns, sandbox: Sandbox | None) -> None:
         self.variant, self._engine, self._config, self._policy = variant, engine, engine.config, engine.policy
+        self._turns, self._sandbox = turns, sandbox
+        self.sampler: Sampler | None = None  # from `warm_up` until `finish`
         self.device = Opened("", "cpu")
         self._worker: Worker | None = None
         self._facts: dict[str, Any] = {}
@@ -73,13 +80,40 @@ class Candidate:
         oracle = self._oracle.reads if self._oracle else self._case.ladder.reads
         return merge({}, self._reads, oracle, self._worker.reads if self._worker else {})
 
-    def open(self, spec: VariantSpec) -> None:
+    def new_worker(self, spec: VariantSpec, tool: Sequence[str] = ()) -> Worker:
+        return Worker(spec, self._config, self._sandbox, tool, self._turns)
+
+    def start(self, spec: VariantSpec, meanwhile: Callable[[], object] = lambda: None) -> None:
+        """Start a worker and compile, with no need of the device."""
         if absence := missing_gpu(spec):
-            if self._policy.compiles_without_gpu and spec.backend == "cuda" and nvcc_version():
-                absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
+            if self._policy.compiles_without_gpu and spec.trusted and spec.backend == "cuda" and nvcc_version():
+                with waiting():
+                    absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
             raise absence
-        self._worker = self._engine.new_worker(spec)
-        self.device = self._worker.open(spec)
+        worker = self._worker = self.new_worker(spec)
+        # Where someone waits for this one variant, opening the GPU as it compiles is worth keeping others off it.
+        wakes_device = spec.backend == "cuda" and not (self._turns.in_batch or self._policy.staged)
+        self._turns.work(on_gpu=wakes_device)
+        with ThreadPoolExecutor(1) as beside:
+            # The defines that were tuned for a device are not known until it is open.
+            compiled = beside.submit(lambda: None if spec.tune else worker.prefetch(wakes_device))
+            try:
+                meanwhile()
+                with waiting():
+                    wait([compiled])
+            except BaseException:
+                worker.kill()
+                with waiting():
+                    wait([compiled])
+                raise
+        compiled.result()
+
+    def open(self) -> None:
+        """Take the device's shared lock, and open the device if this worker has not."""
+        assert self._worker is not None
+        self._turns.work(on_gpu=self._may_use_gpu)
+        if not self._worker.is_open:
+            self.device = self._worker.open()
 
     def build(self, oracle: Oracle | None) -> Worker:
         """With the defines that were tuned for the oracle's shape, in a new worker if this one has others."""
@@ -89,14 +123,15 @@ class Candidate:
             defines = tuned(spec, self.device.name, self._config, oracle.shape if oracle else None).defines
         if self._defines not in (None, defines):
             self.close()
-            self.open(spec)
+            self.start(spec)
+            self.open()
         if self._defines is None:
-            self._facts = self._worker.build(defines, self._policy.ceilings) | {"kind": self.device.kind}
+            self._facts = self._worker.build(defines) | {"kind": self.device.kind}
             self._defines, self._small_shapes = defines, {}
         return self._worker
 
-    def check(self, case: Case) -> Sampler | None:
-        """Take it as far as the timing. None if its result is known already."""
+    def check(self, case: Case) -> bool:
+        """All that can run beside others' work. Returns whether it is then to be timed."""
         spec, self._case = self.variant.for_case(case), case
         self._oracle: Oracle | None = None
         self._result = Result(case.name, case.parameters, sweep=case.sweep, unit=case.ladder.kind.unit)
@@ -104,26 +139,43 @@ class Candidate:
         result.precision = spec.precision
         with watching(self._reads if spec.trusted else {}):
             self._record = new_record(spec, self._config, case.ladder.suite)
-        try:
+        with self._attempt():
             worker, oracle = self._start(spec, case)
             result.sizes, result.data_sha256 = oracle.shape, oracle.data_sha256
             self._require_fit(spec, oracle)
+            worker.allow_bytes(COPIES * array_bytes(oracle))
             check_small_shapes(worker, oracle, result, self._small_shapes)
-            checker = Checker(worker, oracle) if self._policy.timed else check_once(worker, oracle)
-            result.memory_bytes = checker.memory_bytes
-            if self._policy.timed:
-                return Sampler(checker, self._config, self.device.kind, self._facts)
-            result.error = max(result.error or 0, checker.error)
-        except NoResult as error:
-            self._give_up(error)
-        except InputError as error:
-            if not (self._policy.staged and case.ladder.suite):  # One problem of many must not stop the others.
-                raise
-            self.close()
-            self._give_up(Unsupported(f"refused: {error}", "refused"))
-        return None
+            if not self._policy.timed:
+                checker = check_once(worker, oracle)
+                result.error, result.memory_bytes = max(result.error or 0, checker.error), checker.memory_bytes
+            elif not self._first_call_needs_device:
+                self.warm_up()
+        return self._policy.timed and self._result.status == "ok"
 
-    def finish(self, sampler: Sampler | None, group: str) -> Record:
+    def warm_up(self) -> None:
+        """Set the case up, and check its first pass."""
+        assert self._worker is not None
+        assert self._oracle is not None
+        with self._attempt():
+            checker = Checker(self._worker, self._oracle)
+            self._result.memory_bytes = checker.memory_bytes
+            sampler = Sampler(checker, self._config, self.device.kind, self._facts)
+            sampler.attempt(Sampler.begin)
+            if sampler.failure:
+                raise sampler.failure
+            self.sampler = sampler
+
+    def take_device(self) -> None:
+        """What is left to do before the samples, once it has the device to itself."""
+        assert self._worker is not None
+        with self._attempt():
+            if self._policy.ceilings and "ceilings" not in self._facts:
+                self._facts |= self._worker.ask(Executor.ceilings)
+            if not self.sampler:
+                self.warm_up()
+
+    def finish(self, group: str) -> Record:
+        sampler, self.sampler = self.sampler, None
         if sampler:
             sampler.attempt(lambda one: one.fill_in(self._result))
             sampler.attempt(lambda one: one.checker.worker.enforce_limits())
@@ -152,29 +204,51 @@ class Candidate:
     def __exit__(self, kind: type | None, *details: object) -> None:
         self.close(patient=kind is None)
 
-    def _start(self, spec: VariantSpec, case: Case) -> tuple[Worker, Oracle]:
-        """The inputs are made while the worker starts, and are ready before `build` measures anything."""
+    @property
+    def _may_use_gpu(self) -> bool:
+        return BACKENDS[self.variant.backend].gpu != "never" and (not self.device.name or self.device.kind == "gpu")
 
-        def make_inputs() -> None:
-            oracle = self._oracle = self._engine.oracle(case)
-            if not over_budget(spec, oracle, self._config):
-                oracle.inputs(0)
+    @property
+    def _first_call_needs_device(self) -> bool:
+        """A library chooses among its kernels by timing them then, and threads that spin need their cores."""
+        return self.variant.parallel or BACKENDS[self.variant.backend].library != "numpy"
+
+    def _start(self, spec: VariantSpec, case: Case) -> tuple[Worker, Oracle]:
+        """The inputs and answers are made while the worker starts and compiles."""
+
+        def prepare() -> None:
+            with suppress(NoResult):  # It is met again below, where it stops only this case.
+                self._oracle = self._engine.oracle(case)
+                self._engine.prepare([spec], case)
 
         if self._worker and self._worker.spec != spec:
             self.close()
         if self._start_error:
             raise self._start_error
-        with ThreadPoolExecutor(1) as beside:
-            inputs = None if missing_gpu(spec) else beside.submit(make_inputs)
+        self._turns.work()
+        if self._worker:
+            prepare()
+        else:
             with self._starting():
-                if not self._worker:
-                    self.open(spec)
-        assert inputs is not None
-        inputs.result()
+                self.start(spec, prepare)
+        self._turns.count_this_process()
         with self._starting():
+            self.open()
             worker = self.build(self._oracle)
         worker.restart_clock()
         return worker, self._engine.oracle(case)
+
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except NoResult as error:
+            self._give_up(error)
+        except InputError as error:
+            if not (self._policy.staged and self._case.ladder.suite):  # One problem of many must not stop the others.
+                raise
+            self.close()
+            self._give_up(Unsupported(f"refused: {error}", "refused"))
 
     @contextmanager
     def _starting(self) -> Iterator[None]:
@@ -204,6 +278,7 @@ class Candidate:
             )
 
     def _give_up(self, error: NoResult) -> None:
+        self.sampler = None
         begun, status, reason = self._result, CAUSES[error.cause][0], str(error)
         if isinstance(error, WrongOutputs) and self._policy.on_outputs:
             self._policy.on_outputs(self.variant, error.outputs, error.find_expected())
@@ -221,6 +296,11 @@ class Candidate:
         self._result.checks = begun.checks
         if status != "skipped":
             self._result.fault = {"kind": error.cause, "sizes": begun.sizes, "inputs": "plain"} | error.fault
+
+
+def array_bytes(oracle: Oracle) -> int:
+    layouts = [*oracle.input_layout.values(), *oracle.outputs.values()]
+    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts)
 
 
 def over_budget(spec: VariantSpec, oracle: Oracle, config: Config, threads: int | None = None) -> bool:

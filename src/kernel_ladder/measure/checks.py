@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.executor import Executor, SetUp
+from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.workload.oracle import Oracle
@@ -156,7 +157,8 @@ class Checker:
         self._passed |= {(number, round_, known) for known in digests}
 
     def _explained(self, wrong: WrongResult, digest: str, from_device: bool) -> str:
-        sleep(SETTLING_S)
+        with waiting():
+            sleep(SETTLING_S)
         again, doubt = self.worker.ask(Executor.look_again, from_device=from_device)
         if again != digest:
             return LEFT_RUNNING

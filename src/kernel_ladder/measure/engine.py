@@ -1,27 +1,30 @@
 """The one measuring loop. `bench`, `kl.bench`, `tune`, `grade` and the pipeline choose variants, cases and a policy."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from dataclasses import replace
-from functools import cache
 from itertools import combinations
 from pathlib import Path
 from secrets import token_hex
 from typing import Any, Self
 
-import psutil
-
-from kernel_ladder.backends import missing_gpu, on_each_device
+from kernel_ladder.backends import BACKENDS, backend_module, on_each_device
+from kernel_ladder.backends.cpu import usable_cores
+from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes, visible_gpus
 from kernel_ladder.config import Config
-from kernel_ladder.errors import LadderError, NoResult, Unsupported
-from kernel_ladder.measure.candidate import Candidate, Policy, over_budget
+from kernel_ladder.errors import NoResult, Unsupported
+from kernel_ladder.files import scratch_folder
+from kernel_ladder.measure.candidate import COPIES, Candidate, Policy, array_bytes, over_budget
 from kernel_ladder.measure.checks import set_up
-from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.measure.executor import Executor
+from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore, combined, stands_against
 from kernel_ladder.measure.sampling import sample_together
+from kernel_ladder.measure.strangers import require_sandbox, usual_sandbox
+from kernel_ladder.measure.turns import Item, Turns, Value, side_by_side
 from kernel_ladder.measure.verdict import in_doubt, pooled, slowed
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.reads import merge, unwatched
@@ -30,18 +33,32 @@ from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.memory import memory_cap
 from kernel_ladder.workload.oracle import Oracle
 
-MEMORY_SHARE = 1 / 16  # past which no further case is prefetched, since several jobs may be waiting
 STANDS = "it passed this time, but an earlier run of the same code found this; force a rerun to forget it"
+# The causes that work beside a variant can bring about. Such a result is measured again, with the machine to itself.
+FROM_CROWDING = ("out_of_memory", "killed", "wrong_time")
+WORKER_BYTES = 0.8e9  # of the host's memory and of a GPU's, that a compiler, PyTorch or a context may take
+MOST_JOBS = 24  # for each GPU, or without one. Timings come one at a time, so more would only wait.
+
+
+class _Crowded(Exception):
+    pass
 
 
 class Engine:
-    """It keeps what measurements can share: each case's oracle, and workers that are waiting for their turn."""
+    """It keeps what measurements can share: each case's oracle."""
 
     def __init__(self, config: Config, policy: Policy | None = None) -> None:
         self.config, self.policy = config, policy or Policy()
         self.results = ResultStore(config, self.policy.results, self.policy.batch, self.policy.sandbox)
         self.oracles: dict[str, Oracle] = {}
-        self._waiting: list[Worker] = []
+
+    def under(self, **changes: Any) -> Self:
+        """One with the same oracles, and these changes to its policy."""
+        other = copy(self)
+        other.policy = policy = replace(self.policy, **changes)
+        if "results" in changes:
+            other.results = ResultStore(self.config, policy.results, policy.batch, policy.sandbox)
+        return other
 
     def oracle(self, case: Case) -> Oracle:
         """Raises `InputError` for a bad case. No answer may lie on a disk where there are strangers' variants."""
@@ -62,58 +79,22 @@ class Engine:
         against the variants, whose times are multiplied by `factor` for that. Raises only `InputError`, for a case
         or a file that is bad whatever the variant, and `MachineError`.
         """
-        on_devices = [on_each_device(spec, self.config) for spec in (*variants, *peers)]
-        lineups = [[one] for one in on_devices[0]] if len(on_devices) == 1 else [[own[0] for own in on_devices]]
-        found: list[list[Record]] = [[] for _ in on_devices]
-        with unwatched(), ExitStack() as machine:
-            take_machine = cache(lambda: machine.enter_context(machine_to_itself(self.config)))
-            for lineup in lineups:
-                with ExitStack() as workers:  # One variant's cases share a worker.
-                    candidates = [workers.enter_context(Candidate(spec, self)) for spec in lineup]
-                    for case in cases:
-                        records = self._stored_or_new(candidates, case, len(variants), factor, take_machine)
-                        for own, record in zip(found, records, strict=False):
-                            own.append(record)
-                        if self.policy.staged:
-                            self.oracles.pop(case.key, None)
-        return [combined(records) for records in found if records]
+        try:
+            return self._measure(variants, cases, peers, factor, is_alone=False)
+        except _Crowded:
+            return self._measure(variants, cases, peers, factor, is_alone=True)
+
+    def side_by_side(
+        self, work: Callable[[Item], Value], items: Iterable[Item], cases: Sequence[Case]
+    ) -> Iterator[tuple[Item, Value]]:
+        """Each item with what `work` gave for it, as each ends. `work` may call `measure`, on these cases."""
+        return side_by_side(work, items, self.config.jobs or self._jobs_that_fit(cases))
 
     def stored(self, variant: VariantSpec, case: Case) -> Record | None:
         """What `measure` would give with no work."""
         found = [self.results.find([spec.for_case(case)], case) for spec in on_each_device(variant, self.config)]
         records = [one.records[0] for one in found if one and one.is_final]
         return combined(records) if len(records) == len(found) and not self.policy.force else None
-
-    def prefetch(self, variants: Sequence[VariantSpec], cases: Sequence[Case] = (), threads: int = 1) -> None:
-        """Start and compile these side by side, and load `threads` cases at a time. It uses no device.
-
-        A fault is left for `measure` to meet again and record.
-        """
-
-        def start(worker: Worker) -> None:
-            with unwatched(), suppress(NoResult):
-                worker.prefetch()
-                self._waiting.append(worker)
-                started.remove(worker)
-
-        def load(case: Case) -> None:
-            has_room = psutil.Process().memory_info().rss < MEMORY_SHARE * memory_cap()[0]
-            if has_room and case.ladder.kind.reference_backend == "numpy":  # PyTorch's would use the GPU.
-                with unwatched(), suppress(LadderError):
-                    self.prepare(variants, case)
-
-        # Started by this thread, because a worker dies with the thread that started it.
-        started = [self.new_worker(spec) for spec in variants if not missing_gpu(spec)]
-        with ThreadPoolExecutor(len(started) + threads) as pool, ThreadPoolExecutor(threads) as loaders:
-            try:
-                for job in [
-                    *(pool.submit(start, one) for one in started[:]),
-                    *(loaders.submit(load, one) for one in cases),
-                ]:
-                    job.result()
-            finally:
-                for worker in started:
-                    worker.close(patient=False)
 
     def prepare(self, variants: Sequence[VariantSpec], case: Case) -> bool:
         """Work out the answers that these variants will be checked against. False if each is over its time budget."""
@@ -123,74 +104,111 @@ class Engine:
             oracle.prefetch(precision)
         return bool(precisions or not variants)
 
-    def compile(self, variant: VariantSpec, cases: Sequence[Case], workers: int = 1) -> str:
-        """Fill the cache with its builds, for every shape of these cases if it is `jit`. Returns the device's name."""
+    def compile(self, variant: VariantSpec, cases: Sequence[Case], workers: int = 1) -> None:
+        """Fill the cache with its builds, for every shape of these cases if it is `jit`."""
         waiting: deque[list[Oracle]] = deque()
         seen: set[str] = set()
-        for case in cases if variant.jit else ():
-            with suppress(Unsupported):  # Its check shapes follow a case, as a library may reuse what it tuned there.
-                oracle = self.oracle(case)
-                waiting.append(
-                    [one for one in (oracle, *oracle.check_shapes(variant.precision)) if one.key not in seen]
-                )
-                seen.update(one.key for one in waiting[-1])
+        with self.turns([], cases):
+            for case in cases if variant.jit else ():
+                with suppress(Unsupported):  # Its check shapes follow a case, as a library may reuse what it tuned.
+                    oracle = self.oracle(case)
+                    parts = (oracle, *oracle.check_shapes(variant.precision))
+                    waiting.append([one for one in parts if one.key not in seen])
+                    seen.update(one.key for one in waiting[-1])
         self.oracles.clear()
 
-        def work() -> str:
-            with unwatched(), Candidate(variant, self) as candidate:
-                candidate.open(variant)
+        def work(_: int) -> None:
+            with self._candidates([variant], cases) as (_turns, [candidate]):
+                candidate.start(variant)
+                if not (variant.jit or variant.tune) and hasattr(backend_module(variant.backend), "prefetch"):
+                    return
+                candidate.open()
                 candidate.build(None)
-                with suppress(IndexError):
-                    while True:
-                        for part in (parts := waiting.popleft()):
-                            with suppress(Unsupported):
-                                set_up(candidate.build(parts[0]), part)
-                return candidate.device.name
+                while waiting:
+                    for part in (parts := waiting.popleft()):
+                        with suppress(Unsupported):
+                            set_up(candidate.build(parts[0]), part)
 
-        with ThreadPoolExecutor(workers) as pool:
-            others = [pool.submit(work) for _ in range(min(workers, len(waiting)) - 1)]
-            try:
-                device = work()
-            finally:
-                waiting.clear()
-        for other in others:
-            other.result()
-        return device
+        count = max(1, min(workers, len(waiting)))
+        deque(side_by_side(work, range(count), count), maxlen=0)
 
     def describe_device(
         self, backend: str, device: str | None = None, parallel: bool = True
     ) -> tuple[str, dict[str, Any]]:
         """Its name, and its facts with its ceilings, from a worker that holds no variant."""
         spec = VariantSpec("", "device", Path.cwd(), backend, "fp32", parallel=parallel, function=print, device=device)
-        with machine_to_itself(self.config), Worker(spec, self.config) as worker:
-            name, kind = worker.open()
-            return name, worker.build({}, ceilings=True) | {"kind": kind}
+        with self.turns([spec], []) as turns:
+            turns.time(on_gpu=False)
+            with Worker(spec, self.config, turns=turns) as worker:
+                name, kind = worker.open()
+                return name, worker.build({}) | worker.ask(Executor.ceilings) | {"kind": kind}
 
-    def new_worker(self, spec: VariantSpec) -> Worker:
-        for worker in self._waiting:
-            if (worker.spec.path, worker.spec.name) == (spec.path, spec.name):
-                self._waiting.remove(worker)
-                return worker
-        return Worker(spec, self.config, self.policy.sandbox)
+    def _jobs_that_fit(self, cases: Sequence[Case]) -> int:
+        """One for each core, within half of the host's memory and of each GPU's."""
+        nbytes = 0
+        with self.turns([], cases):
+            for case in cases:
+                with suppress(NoResult):
+                    nbytes = max(nbytes, array_bytes(self.oracle(case)))
+        gpus, each = len(chosen_gpus(self.config.gpus)) or 1, WORKER_BYTES + COPIES * nbytes
+        room = min(memory_cap()[0], gpus * least_memory_bytes()) / 2
+        return max(1, min(usable_cores(), gpus * MOST_JOBS, int(room / each)))
 
-    def __enter__(self) -> Self:
-        return self
+    @contextmanager
+    def turns(self, lineup: Sequence[VariantSpec], cases: Sequence[Case], is_alone: bool = False) -> Iterator[Turns]:
+        """The locks for work on these, outside `measure`, which takes its own."""
+        # OpenCL and OpenACC keep to the first GPU, since they may be running on one that CUDA does not list.
+        needs = {BACKENDS[spec.backend].gpu for spec in lineup} - {"never"}
+        gpus = chosen_gpus(self.config.gpus)[: 1 if "if any" in needs else None] if needs else []
+        has_torch = any(case.ladder.kind.reference_backend != "numpy" for case in cases)
+        references_gpu = next(iter(visible_gpus()), None) if has_torch else None
+        with running(), unwatched(), Turns(self.config.exclusive, gpus, references_gpu, is_alone) as turns:
+            yield turns
 
-    def __exit__(self, *details: object) -> None:
-        while self._waiting:
-            self._waiting.pop().close(patient=False)
+    @contextmanager
+    def _candidates(
+        self, lineup: Sequence[VariantSpec], cases: Sequence[Case], is_alone: bool = False
+    ) -> Iterator[tuple[Turns, list[Candidate]]]:
+        with self.turns(lineup, cases, is_alone) as turns, ExitStack() as made:
+            sandbox = self.policy.sandbox
+            if not sandbox and not all(spec.trusted for spec in lineup):
+                require_sandbox()
+                sandbox = usual_sandbox(self.config, made.enter_context(scratch_folder()))
+            yield turns, [made.enter_context(Candidate(spec, self, turns, sandbox)) for spec in lineup]
+
+    def _measure(
+        self,
+        variants: Sequence[VariantSpec],
+        cases: Sequence[Case],
+        peers: Sequence[VariantSpec],
+        factor: float,
+        is_alone: bool,
+    ) -> list[Record]:
+        on_devices = [on_each_device(spec, self.config) for spec in (*variants, *peers)]
+        lineups = [[one] for one in on_devices[0]] if len(on_devices) == 1 else [[own[0] for own in on_devices]]
+        found: list[list[Record]] = [[] for _ in on_devices]
+        for lineup in lineups:
+            with self._candidates(lineup, cases, is_alone) as (turns, candidates):  # One's cases share a worker.
+                for case in cases:
+                    records = self._stored_or_new(candidates, case, len(variants), factor, turns)
+                    for own, record in zip(found, records, strict=False):
+                        own.append(record)
+                    if self.policy.staged:
+                        self.oracles.pop(case.key, None)
+        return [combined(records) for records in found if records]
 
     def _stored_or_new(
-        self, candidates: list[Candidate], case: Case, variants: int, factor: float, take_machine: Callable[[], None]
+        self, candidates: list[Candidate], case: Case, variants: int, factor: float, turns: Turns
     ) -> list[Record]:
         lineup = [candidate.variant.for_case(case) for candidate in candidates]
         label = (variants, factor) if len(lineup) > 1 else None
         known = self.results.find(lineup, case, label) if self.policy.results and not self.policy.force else None
         if known and known.is_final:
             return known.records
-        if self.policy.timed and not all(map(missing_gpu, lineup)):
-            take_machine()
-        records = self._in_rounds(candidates, case, variants, factor)
+        had_neighbours = turns.has_neighbours
+        records = self._in_rounds(candidates, case, variants, factor, turns)
+        if any(record.worst.cause in FROM_CROWDING for record in records) and (had_neighbours or turns.has_neighbours):
+            raise _Crowded
         for place, record in enumerate(records):
             alone = lineup[place : place + 1]
             earlier = None if self.policy.force else self.results.find(alone, case)
@@ -203,9 +221,11 @@ class Engine:
             self.results.keep(lineup, case, records, merge({}, *(one.reads for one in candidates)), label)
         return records
 
-    def _in_rounds(self, candidates: list[Candidate], case: Case, variants: int, factor: float) -> list[Record]:
+    def _in_rounds(
+        self, candidates: list[Candidate], case: Case, variants: int, factor: float, turns: Turns
+    ) -> list[Record]:
         """Rivals on a CPU are timed again in new processes, until a small difference has shown in each, or has gone."""
-        records = self._round(candidates, case, variants)
+        records = self._round(candidates, case, variants, turns)
         timed = [place for place, record in enumerate(records) if record.worst.kernel]
 
         def is_unsettled(one: int, other: int) -> bool:
@@ -213,20 +233,40 @@ class Engine:
             return one < variants and in_doubt(own, records[other].worst)
 
         while any(is_unsettled(*pair) for pair in combinations(timed, 2)):
-            again = dict(zip(timed, self._round([candidates[place] for place in timed], case, len(timed)), strict=True))
+            rivals = [candidates[place] for place in timed]
+            again = dict(zip(timed, self._round(rivals, case, len(timed), turns), strict=True))
             if failed := {place: record for place, record in again.items() if not record.worst.kernel}:
                 return [failed.get(place, record) for place, record in enumerate(records)]
             for place, record in again.items():
                 records[place].results = [pooled(records[place].worst, record.worst)]
         return records
 
-    def _round(self, candidates: list[Candidate], case: Case, variants: int) -> list[Record]:
-        samplers = [candidate.check(case) for candidate in candidates[:variants]]
-        samplers += [candidate.check(case) for candidate in candidates[variants:] if any(samplers)]
-        if ready := [sampler for sampler in samplers if sampler]:
-            sample_together(ready, self.config)
-        group = token_hex(4) if len(ready) > 1 else ""
-        records = [candidate.finish(sampler, group) for candidate, sampler in zip(candidates, samplers, strict=False)]
+    def _round(self, candidates: list[Candidate], case: Case, variants: int, turns: Turns) -> list[Record]:
+        def check(group: list[Candidate]) -> list[Candidate]:
+            passed = []
+            for candidate in group:
+                turns.rest()
+                passed += [candidate] if candidate.check(case) else []
+            return passed
+
+        ready = check(candidates[:variants])
+        checked = candidates if ready else candidates[:variants]
+        ready += check(checked[variants:])
+        if ready:
+            self._time(ready, case, turns)
+        group = token_hex(4) if sum(bool(candidate.sampler) for candidate in ready) > 1 else ""
+        records = [candidate.finish(group) for candidate in checked]
         for candidate in candidates if len(candidates) > 1 else ():
             candidate.close()
         return records
+
+    def _time(self, ready: list[Candidate], case: Case, turns: Turns) -> None:
+        turns.time(on_gpu=all(candidate.device.kind == "gpu" for candidate in ready))
+        if len(ready) == 1 and ready[0].variant.trusted and not turns.in_batch:  # A batch compares one at a time.
+            turns.lend_gpu()
+        for candidate in ready:
+            candidate.take_device()
+        if samplers := [candidate.sampler for candidate in ready if candidate.sampler]:
+            sample_together(samplers, self.config, turns)
+        turns.rest()
+        turns.work()

@@ -6,6 +6,7 @@ Each request is a method of `Executor`, and the parent checks its answer against
 import gc
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from inspect import isfunction
 from time import perf_counter
 from typing import Annotated, Any, NamedTuple
@@ -14,7 +15,7 @@ import numpy as np
 from annotated_types import Interval
 
 from kernel_ladder.arrays import Arrays, Layout, Strides, copy_values, fill_bytes, host_digest, strided_view
-from kernel_ladder.backends import backend_module
+from kernel_ladder.backends import BACKENDS, backend_module
 from kernel_ladder.backends.device import POISON, Buffer, Device, DeviceKind
 from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import VariantError, WrongResult, is_machines_fault
@@ -68,32 +69,42 @@ class Executor:
     device: Device
     variant: Variant
 
-    def prefetch(self, pickled: bytes, config: DeviceConfig) -> None:
-        """The slow parts of `open` and `build` that touch no device. What fails here fails again there."""
+    def prefetch(self, pickled: bytes, config: DeviceConfig, wakes_device: bool) -> None:
+        """The slow parts of `open` and `build` that need no device. Other faults than a build's show again there."""
         spec = unpickled_variant(pickled)
-        try:
-            if start := getattr(backend_module(spec.backend), "prefetch", None):
-                start(spec, config)
-        except Exception as error:
-            if is_machines_fault(error):
-                raise
+        backend = backend_module(spec.backend)
+        with ThreadPoolExecutor(1) as beside:
+            if wakes_device and hasattr(backend, "wake"):
+                beside.submit(backend.wake)
+            try:
+                if hasattr(backend, "prefetch"):
+                    backend.prefetch(spec, config)
+            except Exception as error:
+                is_final = isinstance(error, VariantError) and not spec.tune  # Its tuned defines may compile.
+                if is_final and BACKENDS[spec.backend].gpu == "never":
+                    backend.open_device(spec, config)  # which says so if the compiler lacks what it needs
+                if is_final or is_machines_fault(error):
+                    raise
 
     def open(self, pickled: bytes, config: DeviceConfig) -> Opened:
         spec = unpickled_variant(pickled)
         self.device = backend_module(spec.backend).open_device(spec, config)
         return Opened(self.device.name, self.device.kind)
 
-    def build(self, defines: dict[str, Any], ceilings: bool) -> dict[str, Any]:
+    def build(self, defines: dict[str, Any]) -> dict[str, Any]:
         """Compile and load the variant. Returns the device's facts."""
         device = self.device
         device.spec = device.spec.with_defines(defines)
         device.build()
-        measured = {"ceilings": device.ceilings()} if ceilings else {}  # First, since no limit may be below one.
-        facts = {**device.facts(), "defines": device.spec.defines, **measured}
+        facts = {**device.facts(), "defines": device.spec.defines}
         self._harness = HarnessFunctions()
         self._host = load_host(device.spec)
         gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
         return facts
+
+    def ceilings(self) -> dict[str, Any]:
+        """The device's facts again, with its measured rates. Those come first, since no limit may be below one."""
+        return {"ceilings": self.device.ceilings(), **self.device.facts()}
 
     def setup(self, shape: dict[str, Any], inputs: Layout, outputs: Layout, strides: Strides) -> SetUp:
         self._inputs: Arrays = {}

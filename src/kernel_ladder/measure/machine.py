@@ -1,10 +1,10 @@
-"""Giving a timed job the machine to itself, noticing when it did not have it, and a worker's processes."""
+"""Having the machine for work outside the engine, noticing when a timing did not have it, and a worker's processes."""
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from fcntl import LOCK_EX, LOCK_NB, LOCK_SH, flock
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, suppress
+from glob import glob
 from pathlib import Path
 from signal import SIGKILL
 from time import monotonic, sleep
@@ -13,11 +13,8 @@ from typing import Any
 import psutil
 
 from kernel_ladder.config import Config
-from kernel_ladder.files import content_key
+from kernel_ladder.measure.locks import CORES, IN_PIPELINE, Lock
 
-# Not under TMPDIR, which may differ for each user. A folder, since Linux guards others' files directly in /tmp.
-LOCKS = Path("/tmp/kernel-ladder-lock")
-IN_PIPELINE = "KERNEL_LADDER_JOB"  # an environment variable
 # The kernel counts CPU time in ticks of about 10 ms, which says little of a shorter span than this.
 SHORTEST_SPAN_S = 0.25
 LEAST_BUSY_CORES = 0.5
@@ -27,37 +24,12 @@ TOLERATED_SHARE = {"gpu": 0.5, "other": 0.1}
 OWN_THROTTLING = {"power cap"}
 
 
-@contextmanager
-def machine_to_itself(config: Config, shared: bool = False) -> Iterator[None]:
-    """Wait for any other timed job on this machine, whoever started it. A lock dies with its process.
+def machine_to_itself(config: Config, shared: bool = False) -> AbstractContextManager[None]:
+    """Wait for all other runs' work on this machine, or if `shared`, for their timings on the CPU.
 
-    Builds and references take it `shared`. filelock has that mode only through SQLite, which polls.
+    The engine takes its own locks, so it cannot be used inside this.
     """
-    if not config.exclusive:
-        yield
-        return
-    with suppress(FileExistsError):
-        LOCKS.mkdir()
-        LOCKS.chmod(0o777)
-    run = content_key(Path.cwd()).encode()
-    with open(LOCKS / "timing", "rb+", buffering=0, opener=_open_for_all) as lock:
-        mode = LOCK_SH if shared else LOCK_EX
-        try:
-            flock(lock, mode | LOCK_NB)
-        except BlockingIOError:
-            if lock.read() != run or not os.environ.get(IN_PIPELINE):  # A run's own jobs wait without a word.
-                print("Waiting: another kernel-ladder run is timing on this machine.", file=sys.stderr, flush=True)
-            flock(lock, mode)
-        os.pwrite(lock.fileno(), run if os.environ.get(IN_PIPELINE) else bytes(len(run)), 0)
-        yield
-
-
-def _open_for_all(path: str, flags: int) -> int:
-    file = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW)
-    with suppress(PermissionError):  # It is another user's, who did this.
-        if os.fstat(file).st_nlink == 1:
-            os.fchmod(file, 0o666)
-    return file
+    return Lock(CORES, config.exclusive).held("shared" if shared else "exclusive")
 
 
 def present_core() -> int:
@@ -68,21 +40,30 @@ class ProcessFamily:
     """A worker and all that it started, even what has left its group of processes."""
 
     def __init__(self, pid: int) -> None:
-        self._root = psutil.Process(pid)
-        self.members = [self._root]  # as they were last seen
-        self._starved_s: dict[int, float] = {}
+        self._pid = pid
+        self.members: list[psutil.Process] = []  # as they were last seen, with the worker first
+        with suppress(psutil.Error):
+            self.members = [psutil.Process(pid)]
+        self._cpu_s: dict[str, float] = {}  # by thread
 
     def look(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            self.members = [self._root, *self._root.children(recursive=True)]
+        with suppress(psutil.Error, IndexError):
+            self.members = [self.members[0], *self.members[0].children(recursive=True)]
         return self.members
 
-    def starved_s(self) -> float:
-        """How long they have been ready to run with no core to run on, where the system says."""
-        for process in self.members:
-            with suppress(OSError, IndexError, ValueError):
-                self._starved_s[process.pid] = int(Path(f"/proc/{process.pid}/schedstat").read_bytes().split()[1]) / 1e9
-        return sum(self._starved_s.values())
+    def time_used_s(self, waited_s: float) -> float:
+        """Since the last call: the busiest thread's CPU time, or `waited_s` if all are asleep, as in a deadlock.
+
+        So the time that they lose to other programs, a CPU quota or a slow disk does not count.
+        """
+        used_s, is_asleep = 0.0, True
+        for thread in (thread for process in self.look() for thread in glob(f"/proc/{process.pid}/task/*")):  # noqa: PTH207
+            with suppress(OSError, ValueError):
+                state, *fields = Path(thread, "stat").read_bytes().rpartition(b")")[2].split()
+                cpu_s = sum(map(int, fields[10:12])) / os.sysconf("SC_CLK_TCK")
+                used_s, self._cpu_s[thread] = max(used_s, cpu_s - self._cpu_s.get(thread, 0)), cpu_s
+                is_asleep &= state in b"SZ"
+        return max(used_s, waited_s * is_asleep)
 
     def resident_bytes(self) -> int:
         total = 0
@@ -96,10 +77,10 @@ class ProcessFamily:
             with suppress(psutil.Error):
                 process.cpu_affinity([core])
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, with_children: bool = True) -> None:
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._root.pid, number)
-        for process in self.members[1:]:
+            os.killpg(self._pid, number if with_children else 0)
+        for process in self.members[: None if with_children else 1]:
             with suppress(psutil.Error):
                 process.send_signal(number)
 
@@ -118,10 +99,12 @@ def _is_alive(process: psutil.Process) -> bool:
 
 
 class OtherLoad:
-    """The CPU time that everything but this process and its workers takes, from now on."""
+    """The CPU time that other programs take, from now on. A child of the user's script is another program too."""
 
-    def __init__(self) -> None:
-        self._ours = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    def __init__(self, workers: Iterable[int] = ()) -> None:
+        """Ours are this process, and these with all that they start. In a pipeline, the whole run is."""
+        run = [one.pid for one in psutil.Process().parents() if str(one.pid) == os.environ.get(IN_PIPELINE)]
+        self._families = [ProcessFamily(pid) for pid in run or workers]
         self._begun, self._used_s = monotonic(), self._others_s()
 
     def wait_for_ticks(self) -> None:
@@ -132,9 +115,11 @@ class OtherLoad:
         return round(max(0.0, self._others_s() - self._used_s) / span_s, 2)
 
     def _others_s(self) -> float:
+        """The time of a process that has ended is added to its parent's. A virtual machine's host may steal time."""
+        ours = {psutil.Process(), *(process for family in self._families for process in family.look())}
         machine = psutil.cpu_times()
-        busy_s = machine.user + machine.nice + machine.system
-        for process in self._ours:
+        busy_s = machine.user + machine.nice + machine.system + getattr(machine, "steal", 0)
+        for process in ours:
             with suppress(psutil.Error):
                 busy_s -= sum(process.cpu_times()[:4])
         return float(busy_s)

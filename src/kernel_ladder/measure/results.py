@@ -14,6 +14,7 @@ from kernel_ladder.errors import CAUSES, InputError
 from kernel_ladder.files import file_digest
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.measure.strangers import usual_sandbox
 from kernel_ladder.paths import portable
 from kernel_ladder.reads import Reads, merge, settings
 from kernel_ladder.store import Store, StoreEntry
@@ -48,7 +49,8 @@ class ResultStore:
         machine: Callable[[str], str | None] | None = None,
         sees_machine: bool = True,
     ) -> None:
-        self._config, self._folder, self._batch, self._sandbox = config, folder, batch, sandbox
+        self._config, self._folder, self._batch = config, folder, batch
+        self._sandbox, self._is_graders = sandbox or usual_sandbox(config), sandbox is not None
         self._machine, self._is_here = cache(machine or partial(machine_key, config=config)), sees_machine
 
     def find(self, lineup: Sequence[VariantSpec], case: Case, label: object = None) -> StoredResult | None:
@@ -73,6 +75,7 @@ class ResultStore:
         keys += ["time_limit_s"] * (result.cause == "time_limit" and lineup[0].trusted)
         keys += ["tuning_dir"] * any(spec.tune for spec in lineup)
         keys += ["require_gpu"] * (not is_wrong and any(BACKENDS[spec.backend].gpu != "never" for spec in lineup))
+        keys += ["gpus"] * any(BACKENDS[spec.backend].gpu != "never" for spec in lineup)
         reads = merge({}, reads, settings(known, *keys))
         for store in self._stores(lineup):
             older = {entry.path for entry in store.find(asked)}
@@ -84,7 +87,8 @@ class ResultStore:
     def _stores(self, lineup: Sequence[VariantSpec]) -> list[Store]:
         known = self._settings(lineup)
         own = [Store(self._folder, known, self._batch, self._is_here)] if self._folder else []
-        is_private = not all(spec.trusted for spec in lineup)  # A submission's result may speak of a hidden case.
+        # A submission's result may speak of a hidden case.
+        is_private = self._is_graders and not all(spec.trusted for spec in lineup)
         return own if is_private else [*own, Store(self._config.cache("results"), known, sees_machine=self._is_here)]
 
     def _settings(self, lineup: Sequence[VariantSpec]) -> dict[str, Any]:
@@ -102,9 +106,9 @@ class ResultStore:
         if spec.trusted:
             return keys | {name: portable(path) for name, path in places.items()}
         inside = {name: str(path).removeprefix(str(spec.folder)) for name, path in places.items()}
-        files = (path for path in spec.folder.rglob("*") if path.is_file())
-        digests = {str(path.relative_to(spec.folder)): file_digest(path) for path in files}
-        return keys | inside, digests, self._sandbox and self._sandbox.rules
+        files = (path for own in self._sandbox.shown(spec) for path in (own, *own.rglob("*")) if path.is_file())
+        digests = {str(path).removeprefix(f"{spec.folder}/"): file_digest(path) for path in files}
+        return keys | inside, digests, self._sandbox.rules
 
 
 def stands_against(result: Result) -> bool:

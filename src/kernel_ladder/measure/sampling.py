@@ -1,6 +1,5 @@
 """How often checked variants are timed. Rivals are sampled interleaved."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import median
@@ -15,6 +14,8 @@ from kernel_ladder.measure.machine import OtherLoad, disturbance, present_core
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sanity import check_clock, check_fresh_inputs, check_physical_limit
 from kernel_ladder.measure.statistics import ENOUGH_SAMPLES, Timing
+from kernel_ladder.measure.turns import Turns
+from kernel_ladder.measure.worker import worker_pids
 
 # From this length on, the launch gap is under 0.1% of a compute, so one from a whole pass counts as a sample.
 LONG_MS = 25.0
@@ -56,10 +57,14 @@ class Sampler:
         return median(one.compute.ms for one in self.passes) >= LONG_MS
 
     def begin(self) -> None:
-        """The first pass, which is not timed, and an iterated job's later rounds."""
+        """The first pass, which is not timed."""
         checker, oracle = self.checker, self.checker.oracle
         self.first_call_ms = checker.first_pass().total_ms
         self.curve = [{"round": 1, **oracle.score(checker.outputs)}]
+
+    def take_rounds(self) -> None:
+        """An iterated job's later ones."""
+        checker, oracle = self.checker, self.checker.oracle
         for round_ in oracle.checkpoints[1:]:
             checker.advance_to(round_)
             self.passes.append(checker.run_pass())
@@ -163,7 +168,7 @@ class Sampler:
             take()
 
 
-def sample_together(rivals: Sequence[Sampler], config: Config) -> None:
+def sample_together(rivals: Sequence[Sampler], config: Config, turns: Turns) -> None:
     """Disturbed samples are taken again, unless the user has said that the machine is shared."""
 
     def each(step: Callable[[Sampler], None]) -> None:
@@ -181,11 +186,12 @@ def sample_together(rivals: Sequence[Sampler], config: Config) -> None:
         core = present_core()  # A process tends to keep its core, and cores differ in speed.
         for one in rivals:
             one.checker.worker.keep_to(core)
-    load = OtherLoad()
-    each(Sampler.begin)
+    lends_gpu = turns.stop_lending()
+    load = OtherLoad(worker_pids())
+    each(Sampler.take_rounds)
     for attempt in range(ATTEMPTS if config.exclusive else 1):
         if attempt:
-            load = OtherLoad()
+            load = OtherLoad(worker_pids())
             for one in rivals:
                 one.passes, one.timed_ms = [], []
         each(Sampler.take_passes)
@@ -203,7 +209,7 @@ def sample_together(rivals: Sequence[Sampler], config: Config) -> None:
         each(Sampler.read_conditions)
         if config.exclusive and any(one.kind != "gpu" for one in well()):
             load.wait_for_ticks()
-        cores, idle_on_gpu = load.cores(), sum(one.kind == "gpu" for one in rivals) - 1 + _holds_gpu()
+        cores, idle_on_gpu = load.cores(), max(turns.own_contexts(), sum(one.kind == "gpu" for one in rivals)) - 1
         for one in well():
             one.conditions["other_cpu_cores"] = cores
             if one.conditions.get("other_processes"):
@@ -211,12 +217,8 @@ def sample_together(rivals: Sequence[Sampler], config: Config) -> None:
             one.disturbed = disturbance(one.conditions, one.kind, config)
         if not any(one.disturbed for one in well()):
             break
+    turns.lends_gpu = lends_gpu and not rivals[0].checker.overlaps  # Its samples' budget would go on waiting.
     each(lambda one: one.finish(is_alone, load))
-
-
-def _holds_gpu() -> bool:
-    """Whether this process has a context too, from a PyTorch reference or from the user's notebook."""
-    return "torch" in sys.modules and bool(sys.modules["torch"].cuda.is_initialized())
 
 
 def wants_more(

@@ -29,7 +29,7 @@ from kernel_ladder.measure.channel import Channel
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.reads import watching
 
-PR_SET_PDEATHSIG = 1
+PR_SET_PDEATHSIG, PR_SET_CHILD_SUBREAPER = 1, 36
 LAST_WORDS_S = 2  # for a worker that is well to end by itself
 
 
@@ -66,7 +66,7 @@ def serve(channel: Channel) -> None:
             cause = (
                 error.cause if isinstance(error, NoResult) else "input" if isinstance(error, InputError) else "machine"
             )
-            channel.send(json.dumps([cause, str(error)]).encode())
+            channel.send(json.dumps([cause, [str(error), getattr(error, "fault", {})]], default=str).encode())
             if not isinstance(error, Unsupported):
                 return
         else:
@@ -84,13 +84,14 @@ def end_with_parent(link: socket.socket) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
-def main() -> None:
+def main(link_file: int, reads_file: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # A daemon that it starts stays in its family.
     faulthandler.enable()
-    link = socket.socket(fileno=int(sys.argv[1]))
+    link = socket.socket(fileno=link_file)
     threading.Thread(target=end_with_parent, args=(link,), daemon=True).start()
-    with watching(_ReadsOnFile(int(sys.argv[2]))):
+    with watching(_ReadsOnFile(reads_file)):
         serve(Channel(link))
     sys.stdout.flush()
     sys.stderr.flush()
@@ -99,4 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

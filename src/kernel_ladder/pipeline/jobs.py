@@ -1,7 +1,4 @@
-"""The work of the rules: python -m kernel_ladder.pipeline.jobs CONFIG PLACE JOB ARGUMENT…, with the config as JSON.
-
-Standard output is a job's log, and standard error is the user's terminal.
-"""
+"""The work of the rules. Standard output is a job's log, and standard error is the user's terminal."""
 
 import json
 import os
@@ -9,13 +6,12 @@ import shutil
 import signal
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, redirect_stdout, suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import replace
 from functools import partial
 from io import StringIO
 from pathlib import Path
 from time import monotonic
-from typing import Any
 
 from kernel_ladder.backends import device_keys, machine_key, missing_gpu
 from kernel_ladder.config import Config
@@ -26,6 +22,7 @@ from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import combined
+from kernel_ladder.measure.strangers import confined
 from kernel_ladder.pipeline.selection import (
     AGAIN,
     RECORD_DIGEST,
@@ -47,8 +44,8 @@ USERS_OUTPUT = 3  # the descriptor on which the rule `verdict` passes Snakemake'
 def reference(config: Config, place: str, section: str, workload: str, case_name: str, *variants: str) -> None:
     """Refuse a bad case before anything is timed, and store the answers that the variants are checked against."""
     case = next(case for case in list_cases(_by_path(config), workload, section) if case.name == case_name)
-    engine = Engine(config, Policy(staged=True))
-    with suppress(Unsupported), _beside_others(config, place):  # Each variant's record will give the reason.
+    engine = Engine(_for_preparing(config, place), Policy(staged=True))
+    with suppress(Unsupported), engine.turns([], [case]):  # Each variant's record will give the reason.
         print(engine.oracle(case).describe())
         if not engine.prepare([find_variant(_by_path(config), workload, variant) for variant in variants], case):
             print("not computed: this case is over the time budget of every variant that would use it")
@@ -57,25 +54,22 @@ def reference(config: Config, place: str, section: str, workload: str, case_name
 def build(config: Config, place: str, workers: str, *names: str) -> None:
     """A failure is left for the timed job to meet again and record."""
     job, cases = _find(config, names)
-    engine = Engine(config, Policy(results=job.store, batch="*", staged=True))
+    engine = Engine(_for_preparing(config, place), Policy(results=job.store, batch="*", staged=True))
     due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
-    with _beside_others(config, place):
-        try:  # As for references, a problem of a suite is left to its timed job.
-            if due:
-                print(
-                    f"built for {engine.compile(job.spec, [one for one in due if not one.ladder.suite], int(workers))}"
-                )
-        except (NoResult, InputError) as error:
-            print(error)
+    try:  # As for references, a problem of a suite is left to its timed job.
+        if due and job.spec.trusted:  # A stranger's builds stay in its own sandbox.
+            engine.compile(job.spec, [one for one in due if not one.ladder.suite], int(workers))
+    except (NoResult, InputError) as error:
+        print(error)
 
 
-def benchmark(config: Config, place: str, batch: str, output: str, helpers: str, *names: str) -> None:
+def benchmark(config: Config, place: str, batch: str, output: str, *names: str) -> None:
     """Time the selected cases that the store lacks, into its folder `batch`, and write a record of all that it has."""
     is_forced = Path(batch).name.endswith(AGAIN) and not (Path(batch) / RECORD_DIGEST).exists()
     begun = monotonic()
-    job, record, is_stale = _measure(config, names, Path(batch).name, is_forced, int(helpers))
+    job, record, is_stale = _measure(config, names, Path(batch).name, is_forced)
     if is_stale:  # A file changed meanwhile, so those results are not of the present code.
-        job, record, _ = _measure(config, names, Path(batch).name, False, 0)
+        job, record, _ = _measure(config, names, Path(batch).name, False)
     _account_for_old_record(job, record)
     if place:
         note_machine(job, place, config, machine_key(job.spec.backend, config))
@@ -134,21 +128,18 @@ def _find(config: Config, names: Sequence[str]) -> tuple[Benchmark, list[Case]]:
     """As things are now, since files may have changed since the plan."""
     section, workload, address, name = names
     spec = replace(find_variant(_by_path(config), workload, address), name=name)
-    return Benchmark(section, spec), list_cases(_by_path(config), workload, section)
+    return Benchmark(section, confined(spec, config)), list_cases(_by_path(config), workload, section)
 
 
-def _measure(
-    config: Config, names: Sequence[str], batch: str, force: bool, helpers: int
-) -> tuple[Benchmark, Record, bool]:
+def _measure(config: Config, names: Sequence[str], batch: str, force: bool) -> tuple[Benchmark, Record, bool]:
     """Also says whether anything that the new results depend on has changed since it was read."""
-    job, cases = _find(config, names)
-    printing = partial(print, end="")
-    policy = Policy(force=force, results=job.store, batch=batch, ceilings=True, staged=True, on_printed=printing)
-    with Engine(config, policy) as engine:
+    with machine_to_itself(config, shared=True):
+        job, cases = _find(config, names)
+        printing = partial(print, end="")
+        policy = Policy(force=force, results=job.store, batch=batch, ceilings=True, staged=True, on_printed=printing)
+        engine = Engine(config, policy)
         due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
-        if due and helpers:
-            engine.prefetch([job.spec], due, helpers)
-        timed = engine.measure([job.spec], due)[0] if due else None
+    timed = engine.measure([job.spec], due)[0] if due else None
     devices = device_keys(job.spec.backend, config)
     stored = {case.name: stored_records(engine.results, job.spec, case, devices) for case in cases}
     unstored = [case.name for case in due if not stored[case.name]]
@@ -159,9 +150,9 @@ def _measure(
     return job, combined([record for records in stored.values() for record in records]), is_stale
 
 
-def _beside_others(config: Config, place: str) -> Any:
-    """Snakemake may start a GPU's next timed job early, which must wait for builds and references."""
-    return nullcontext() if "cluster" in place else machine_to_itself(config, shared=True)
+def _for_preparing(config: Config, place: str) -> Config:
+    """On a cluster, Slurm keeps this work away from the timed jobs."""
+    return replace(config, exclusive=False) if "cluster" in place else config
 
 
 def _by_path(config: Config) -> Config:
@@ -198,7 +189,3 @@ def main(config: str, place: str, job: str, *arguments: str) -> int:
     except (LadderError, OSError) as error:
         return leave_cause(getattr(error, "exit_status", 1), str(error))
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

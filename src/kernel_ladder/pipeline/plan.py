@@ -7,7 +7,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from kernel_ladder.backends import device_keys, is_on_gpu, machine_key, missing_gpu
+from kernel_ladder.arrays import ceil_div
+from kernel_ladder.backends import device_keys, machine_key, missing_gpu
+from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes
 from kernel_ladder.config import Config
 from kernel_ladder.data import arrays_path, check_dataset
 from kernel_ladder.data.dataset import folder_name, known_name, source_path
@@ -15,6 +17,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key, file_digest
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore, combined, is_final
+from kernel_ladder.measure.strangers import require_sandbox
 from kernel_ladder.paths import PACKAGE, ROOT
 from kernel_ladder.pipeline.selection import (
     AGAIN,
@@ -36,8 +39,10 @@ from kernel_ladder.store import harness_key
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload import files_read
 from kernel_ladder.workload.cases import Case, selected_cases
+from kernel_ladder.workload.memory import memory_cap
 
-CORES_TO_SPARE, GPU_JOBS, HELPER_CORES = 8, 4, 4
+CORES_TO_SPARE, BUILDERS = 8, 4
+MOST_JOBS, JOB_BYTES, JOB_GPU_BYTES = 16, 6e9, 4e9  # of the timed jobs that are under way at once, for each GPU
 SKIPPED = "-skipped"  # follows the key of a job that has no GPU to run on
 
 
@@ -92,6 +97,8 @@ class Plan:
         job = self._by_id[variant]
         if not self._runs(job):
             return []
+        if not job.spec.trusted and not self.request.place:
+            require_sandbox()
         folder = f"{STATE}/references/{job.section}/{plain(job.spec.workload)}"
         # A suite's problem may crash or take all the memory, which must stop no other. Its timed jobs meet that alone.
         cases = [] if self.selection.ladders[job.spec.workload].suite else self._held(job)
@@ -129,22 +136,19 @@ class Plan:
     def threads(self, variant: str, cores: int) -> int:
         """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that.
 
-        With cores to spare, a GPU's job takes a share, so that the next ones get ready while they wait their turn.
+        With cores to spare it takes a share, so that jobs check side by side, and the locks keep their timings apart.
         """
-        job = self._by_id[variant]
-        if self.request.on_cluster or not self._runs(job):
+        if self.request.on_cluster or not self._runs(self._by_id[variant]):
             return 1
-        starts_early = is_on_gpu(job.spec) and self.config.exclusive and cores >= CORES_TO_SPARE
-        return max(HELPER_CORES, cores // GPU_JOBS) if starts_early else cores
-
-    def helpers(self, variant: str, cores: int) -> int:
-        """How many of its cases a job gets ready at a time before its turn; none, without cores to spare."""
-        return self.threads(variant, cores) // HELPER_CORES if cores >= CORES_TO_SPARE else 0
+        if not self.config.exclusive or cores < CORES_TO_SPARE:
+            return cores
+        on_gpus = max(1, len(chosen_gpus(self.config.gpus))) * min(MOST_JOBS, least_memory_bytes() / JOB_GPU_BYTES)
+        return ceil_div(cores, max(1, int(min(on_gpus, memory_cap()[0] / JOB_BYTES))))
 
     def builders(self, variant: str, cores: int) -> int:
         """How many of its cases a variant compiles at a time. PyTorch's code depends on the shapes that came before."""
         spec = self._by_id[variant].spec
-        return HELPER_CORES if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
+        return BUILDERS if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
 
     def gpus(self, variant: str) -> int:
         return int(asks_for_gpu(self._by_id[variant].spec, self.config))

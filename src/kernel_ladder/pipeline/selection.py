@@ -16,6 +16,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key, write_text
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore
+from kernel_ladder.measure.strangers import confined
 from kernel_ladder.variant.finding import list_variants
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload.cases import SECTIONS, Case, list_cases, section_variants, selected_cases
@@ -127,7 +128,7 @@ class Selection:
     def __init__(self, config: Config) -> None:
         self.config = config
         self.ladders: dict[str, Ladder] = list_ladders(config)
-        self.specs = list_variants(config)
+        self.specs = [confined(spec, config) for spec in list_variants(config)]
         self.benchmarks = [Benchmark(section, spec) for section in SECTIONS for spec in self.specs]
         self._cases: dict[tuple[str, str], list[Case]] = {}
 

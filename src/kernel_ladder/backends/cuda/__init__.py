@@ -1,5 +1,6 @@
 """CUDA kernels, compiled by nvcc and run through PyCUDA."""
 
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -42,8 +43,15 @@ def require_card() -> None:
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
     import_module("kernel_ladder.backends.cuda.pycuda_device")
     card, driver = first_capability(), drivers_cuda()
-    if card and driver and spec.source:
+    if card and driver and spec.source and len(set(inventory()["gpus"])) == 1:  # Otherwise only CUDA knows the card.
         compile_variant(spec, choose_target(card, config.build_capability, driver), config)
+
+
+def wake() -> None:
+    from kernel_ladder.backends.cuda.driver import open_card
+
+    with suppress(Unsupported):
+        open_card()
 
 
 def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:

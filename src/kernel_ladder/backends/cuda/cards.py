@@ -1,11 +1,14 @@
 """What is known of the GPUs without starting CUDA: what NVML says of them, and their physical limits."""
 
+import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 import pynvml
+
+from kernel_ladder.errors import InputError
 
 # Bits of nvmlDeviceGetCurrentClocksThrottleReasons. Being idle, or set slower by the owner, is no throttling.
 THROTTLE_REASONS = {
@@ -24,6 +27,40 @@ def inventory() -> dict[str, Any]:
         return {"gpus": [], "driver": None}
     names = [_ask(pynvml.nvmlDeviceGetName, gpu) or "NVIDIA GPU" for gpu in _usable_gpus()]
     return {"gpus": names, "driver": driver, "visible": os.environ.get("CUDA_VISIBLE_DEVICES")}
+
+
+class Gpu(NamedTuple):
+    visible: str  # the value of CUDA_VISIBLE_DEVICES that shows it alone
+    name: str  # the same for every process on the machine, for its locks
+
+
+def visible_gpus() -> list[Gpu]:
+    """By CUDA's numbers. NVML's order is the same where all cards are of one model."""
+    names = [_ask(pynvml.nvmlDeviceGetUUID, gpu) or str(place) for place, gpu in enumerate(_usable_gpus())]
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(names)))))
+    found = []
+    for word in map(str.strip, listed.split(",") if names else ()):
+        if not word.startswith(("GPU-", "MIG-")) and word not in map(str, range(len(names))):
+            break  # as CUDA does
+        name = names[int(word)] if word.isdigit() else next((one for one in names if one.startswith(word)), word)
+        found.append(Gpu(word, name.replace("/", "-")))
+    return found
+
+
+def chosen_gpus(numbers: Sequence[int]) -> list[Gpu]:
+    """Those of the config key `gpus`. By default all, unless their models differ, whose times would too."""
+    visible = visible_gpus()
+    if visible and max(numbers, default=0) >= len(visible):
+        raise InputError(f"gpus names GPU {max(numbers)}, but the visible ones are numbered 0 to {len(visible) - 1}")
+    if numbers and visible:
+        return [visible[number] for number in dict.fromkeys(numbers)]
+    return visible if len(set(inventory()["gpus"])) == 1 else visible[:1]
+
+
+def least_memory_bytes() -> float:
+    """Of any GPU here. Infinite where that is unknown."""
+    memories = (_ask(pynvml.nvmlDeviceGetMemoryInfo, gpu) for gpu in _usable_gpus())
+    return min((memory.total for memory in memories if memory), default=math.inf)
 
 
 def drivers_cuda() -> tuple[int, int] | None:
@@ -120,6 +157,7 @@ def class_rates(rates: Rates) -> dict[str, float]:
         "tf32": narrow,
         "fp16": narrow,
         "bf16": narrow,
+        "fp8": max(narrow, rates.int8),
         "exact": max(narrow, rates.int8),
     }
 
