@@ -28,7 +28,7 @@ from kernel_ladder.measure.sampling import Sampler
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.reads import Reads, merge, watching
+from kernel_ladder.reads import Reads, merge, unwatched, watching
 from kernel_ladder.variant.spec import VariantSpec, source_hash, source_texts
 from kernel_ladder.variant.tuning import tuned
 from kernel_ladder.workload.cases import Case
@@ -96,7 +96,7 @@ class Candidate:
         self._turns.work(on_gpu=wakes_device)
         with ThreadPoolExecutor(1) as beside:
             # The defines that were tuned for a device are not known until it is open.
-            compiled = beside.submit(lambda: None if spec.tune else worker.prefetch(wakes_device))
+            compiled = beside.submit(unwatched()(lambda: None if spec.tune else worker.prefetch(wakes_device)))
             try:
                 meanwhile()
                 with waiting():
