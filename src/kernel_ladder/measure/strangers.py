@@ -8,6 +8,7 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.measure.sandbox import Sandbox, bubblewrap_absence
 from kernel_ladder.paths import KERNELS
+from kernel_ladder.problems import problem_files
 from kernel_ladder.variant.spec import HEADERS, VariantSpec, source_files
 
 CODE = (*HEADERS, ".c", ".cc", ".cpp", ".cxx", ".cu", ".cl", ".py")
@@ -17,7 +18,8 @@ _absence = cache(bubblewrap_absence)
 def confined(spec: VariantSpec, config: Config) -> VariantSpec:
     """As a stranger's, if the config says so. The shipped variants and the built-in peers are never that."""
     is_ours = spec.path.is_relative_to(KERNELS) or (spec.peer and (spec.function or spec.path == spec.problem))
-    return replace(spec, trusted=False) if config.sandbox and not is_ours else spec
+    is_wanted = spec.in_set if config.sandbox is None else config.sandbox
+    return replace(spec, trusted=False) if is_wanted and not is_ours else spec
 
 
 def require_sandbox() -> None:
@@ -41,7 +43,7 @@ def require_own_code(spec: VariantSpec) -> None:
 
 def _own_code(spec: VariantSpec) -> list[Path]:
     """One file lies among others that are none of its business, so it is shown with only the code that it names."""
-    problem = [spec.problem] if spec.problem else []
+    problem = problem_files(spec.problem) if spec.problem else []
     if not spec.file:
         return [spec.folder, *problem]
     named = (path for path in source_files(spec) if path.is_relative_to(spec.folder) and path.suffix.lower() in CODE)

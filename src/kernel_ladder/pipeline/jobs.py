@@ -25,6 +25,7 @@ from kernel_ladder.measure.results import combined
 from kernel_ladder.measure.strangers import confined
 from kernel_ladder.pipeline.selection import (
     AGAIN,
+    IN_SET,
     RECORD_DIGEST,
     STORE,
     Benchmark,
@@ -126,8 +127,8 @@ def verdict(config: Config, place: str, page: str, *records: str) -> None:
 
 def _find(config: Config, names: Sequence[str]) -> tuple[Benchmark, list[Case]]:
     """As things are now, since files may have changed since the plan."""
-    section, workload, address, name = names
-    spec = replace(find_variant(_by_path(config), workload, address), name=name)
+    section, workload, address, name, origin = names
+    spec = replace(find_variant(_by_path(config), workload, address), name=name, in_set=origin == IN_SET)
     return Benchmark(section, confined(spec, config)), list_cases(_by_path(config), workload, section)
 
 

@@ -21,6 +21,7 @@ from kernel_ladder.measure.strangers import require_sandbox
 from kernel_ladder.paths import PACKAGE, ROOT
 from kernel_ladder.pipeline.selection import (
     AGAIN,
+    IN_SET,
     MAIN,
     OPTIONAL,
     RECORD_DIGEST,
@@ -89,7 +90,8 @@ class Plan:
 
     def arguments(self, variant: str) -> list[str]:
         job = self._by_id[variant]
-        return [job.section, str(self.selection.ladders[job.spec.workload].path), _address(job.spec), job.spec.name]
+        workload, origin = str(self.selection.ladders[job.spec.workload].path), IN_SET if job.spec.in_set else "alone"
+        return [job.section, workload, _address(job.spec), job.spec.name, origin]
 
     @one_line_errors()
     def preparations(self, variant: str) -> list[str]:

@@ -26,6 +26,7 @@ STORE = Path("results/.store")  # every result so far, in a folder for each job 
 STATE = Path("results/.state")  # the rules' other files, which can all be made again
 RECORD_DIGEST = "record.sha256"  # in a job's folder: of the record that it wrote, once it is done
 AGAIN = "-again"  # ends the name of a job's folder if it is to time its cases even where they are stored
+IN_SET = "in-set"  # tells a job that its variant came from a folder of solutions
 MACHINE_KEYS = (
     "cpu_threads",
     "build_capability",
