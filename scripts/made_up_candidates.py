@@ -59,9 +59,15 @@ void solve(const float* x, float* output, int rows, int columns) {{
 }}
 """
 ONE_THREAD = "#define EACH(i) for (int i = 0; i < columns; ++i)\n#define SUM(value) value\n#define MAX(value) value\n"
-IN_TORCH = (
-    '# backend = "torch"\nimport torch\n\n\ndef solve(x):\n    output = {torch}\n    {after}\n    return output\n'
-)
+IN_TORCH = """# backend = "torch"
+import torch
+
+
+def solve(x):
+    output = {torch}
+    {after}
+    return output
+"""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 import xxhash
 
-from kernel_ladder.files import file_digest
+from kernel_ladder.files import SCRATCH_PREFIX, file_digest
 from kernel_ladder.paths import PACKAGE, is_library
 
 # By name, a fingerprint. A name is a file's absolute path, a folder's with a slash after it, $VARIABLE or @config_key.
@@ -217,7 +217,8 @@ def _on_read(path: Any) -> None:
         if file.endswith(".pyc"):
             with suppress(ValueError):
                 file = source_from_cache(file)
-        if not (file.startswith(NO_FILES) or _is_fixed(file)):
+        is_scratch_lock = file.endswith("/held") and SCRATCH_PREFIX in file  # Making a scratch folder tries them all.
+        if not (file.startswith(NO_FILES) or _is_fixed(file) or is_scratch_lock):
             note(file)
 
 

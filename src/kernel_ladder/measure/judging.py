@@ -48,7 +48,7 @@ class Bench:
 
     def __init__(self, config: Config, cases: Sequence[Case]) -> None:
         self.config, self.cases, self.engine = config, cases, Engine(config, interactive())
-        self._peer_times: dict[tuple[str, bool], tuple[float, list[Record]]] = {}  # with when they run out
+        self._peer_times: dict[object, tuple[float, list[Record]]] = {}  # after the time when they run out
         self._timing_peers = threading.Lock()
         if config.sandbox:
             require_sandbox()
@@ -129,7 +129,7 @@ class Bench:
 
     def peer_times(self, spec: VariantSpec) -> list[Record]:
         """Each is timed by itself, once for all variants, and kept in the cache for other runs."""
-        key = spec.for_case(self.cases[0]).precision, is_on_gpu(spec)
+        key = spec.for_case(self.cases[0]).precision, spec.follows_case, is_on_gpu(spec)
 
         def time(peer: VariantSpec) -> Record:
             known = stored.stored(peer, self.cases[0])
