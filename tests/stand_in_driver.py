@@ -1,9 +1,12 @@
 """Stand-ins for NVIDIA's driver, so that cards and drivers that we do not have can be opened. No kernel runs."""
 
 import ctypes
+import os
 import sys
+import zlib
 from dataclasses import dataclass, field
 from itertools import count
+from pathlib import Path
 from types import SimpleNamespace
 
 import pynvml
@@ -73,6 +76,37 @@ def plug_in(monkeypatch, card):
     return driver
 
 
+def plug_in_everywhere(folder, count):
+    """The variables under which every process sees `count` cards, and a CuPy that does nothing.
+
+    Opening card N adds a line to `folder`/N, and NVML lists the processes that did so and still live.
+    """
+    (folder / "sitecustomize.py").write_text(
+        f"import stand_in_driver\nstand_in_driver._plug_in_this_process({str(folder)!r}, {count})"
+    )
+    (folder / "cupy.py").write_text(
+        "from types import SimpleNamespace\n__version__ = '0'\n"
+        "def get_default_memory_pool(): return SimpleNamespace(free_all_blocks=lambda: None)"
+    )
+    return {**os.environ, "PYTHONPATH": os.pathsep.join([str(folder), str(Path(__file__).parent)])}
+
+
+def _plug_in_this_process(folder, count):
+    def log():
+        return Path(folder, os.environ["CUDA_VISIBLE_DEVICES"])
+
+    def open_context(gpu):
+        with log().open("a") as file:
+            print(os.getpid(), file=file)
+
+    patches, cards = pytest.MonkeyPatch(), [Card(cache_bytes=4096, free_bytes=16 << 30) for _ in range(count)]
+    plug_in(patches, cards[0]).cuDevicePrimaryCtxRetain = open_context
+    plug_in_nvml(patches, *cards)
+    pynvml.nvmlDeviceGetComputeRunningProcesses = lambda card: [
+        pid for pid in set(log().read_text().split()) if Path("/proc", pid).exists()
+    ]
+
+
 class _Driver:
     def __init__(self, card, results):
         self.card, self.results = card, results
@@ -139,6 +173,9 @@ class _Driver:
 
     def cuLaunchKernel(self, name, *launch):
         self.card.queued.append(name)
+        if name == "harness_digest":
+            address, nbytes, total = launch[-2][0]
+            ctypes.c_uint64.from_address(total).value = zlib.crc32(ctypes.string_at(address, nbytes))
         read = 16 * launch[-2][0][1] if name == "harness_flush" else 0
         self.now_ms += read / self.card.true_gb_s / 1e6 or 10.0
 

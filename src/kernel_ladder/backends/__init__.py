@@ -89,15 +89,17 @@ def is_on_gpu(spec: "VariantSpec") -> bool:
 
 
 def warm_imports(spec: "VariantSpec") -> list[str]:
-    """Slow imports that its workers can share. JAX reads its settings as it is imported, so each imports its own."""
+    """The modules that its workers can share, each with its `warm_up()` done, if it has one.
+
+    JAX reads its settings as it is imported, so each worker imports its own.
+    """
     backend = BACKENDS[spec.backend]
     names = [backend_module(spec.backend).__name__]
-    if backend.library == "torch":
-        names += ["torch"]
+    names += [f"{__name__}.build"] * bool(backend.source) + ["torch"] * (backend.library == "torch")
     if is_on_gpu(spec) and not missing_gpu(spec):
         own = {"cuda": [f"{__name__}.cuda.pycuda_device"], "torch": ["torch._inductor.compile_fx", "triton"]}
         names += [f"{__name__}.cuda.gpu", *own.get(spec.backend, ())]
-    return names
+    return names if is_on_gpu(spec) else [*names, f"{__name__}.cpu"]
 
 
 def missing_gpu(spec: "VariantSpec") -> Unsupported | None:

@@ -23,7 +23,7 @@ from kernel_ladder.files import (
 )
 from kernel_ladder.paths import portable
 from kernel_ladder.reads import note, note_read_since, unwatched, watching
-from kernel_ladder.store import Store
+from kernel_ladder.store import Store, harness_key
 from kernel_ladder.variant.spec import VariantSpec, kernel_files, macro_flags
 
 COMPILER_VARIABLES = (
@@ -61,6 +61,15 @@ def tool_version(*command: str) -> str | None:
     except (OSError, subprocess.CalledProcessError):
         return None
     return next((line.strip() for line in printed.splitlines() if re.search(r"\d\.\d", line)), printed.strip())
+
+
+def warm_up() -> None:
+    """pyelftools builds its parsers on first use, which takes longer than a small file's compiler does."""
+    from elftools.dwarf.structs import DWARFStructs
+
+    for version in (2, 4, 5):
+        DWARFStructs(little_endian=True, dwarf_format=32, address_size=8, dwarf_version=version)
+    harness_key()
 
 
 def define_flags(spec: VariantSpec) -> list[str]:

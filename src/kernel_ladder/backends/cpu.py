@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,15 @@ def thread_count(config: DeviceConfig) -> int:
 
 def cpu_fingerprint(config: DeviceConfig) -> dict[str, Any]:
     return {"cpu": cpu_name(), "threads": thread_count(config)}
+
+
+def warm_up() -> None:
+    cpu_name(), _eviction()
+
+
+@cache
+def _eviction() -> np.ndarray:
+    return np.ones(FLUSH_BYTES, np.uint8)
 
 
 class CpuBuffer(Buffer):
@@ -94,10 +103,6 @@ class CpuDevice(Device):
         self.name = cpu_name()
         self.threads = thread_count(config) if spec.parallel else 1
 
-    @cached_property
-    def _eviction(self) -> np.ndarray:
-        return np.ones(FLUSH_BYTES, np.uint8)
-
     def facts(self) -> dict[str, Any]:
         return {
             "threads": self.threads,
@@ -115,7 +120,7 @@ class CpuDevice(Device):
         self.library.wait()
 
     def flush_cache(self) -> None:
-        self._eviction[::ALIGNMENT].max()
+        _eviction().max()
 
     def ceilings(self) -> dict[str, float]:
         """A large copy and a BLAS product, on as many threads as this variant has."""
@@ -123,7 +128,7 @@ class CpuDevice(Device):
         def best_ms(work: Callable[[], Any]) -> float:
             return min(self.time(work) for _ in range(3))
 
-        sources = np.array_split(self._eviction, self.threads)
+        sources = np.array_split(_eviction(), self.threads)
         targets = [np.ones_like(source) for source in sources]
         with ThreadPoolExecutor(self.threads) as pool:
             copy_ms = best_ms(lambda: list(pool.map(np.copyto, targets, sources)))

@@ -128,7 +128,7 @@ def _serve_forks(link: socket.socket, modules: Sequence[str]) -> NoReturn:
 
     for name in (*USUAL_IMPORTS, *modules):
         with suppress(Exception):  # The worker meets it again, and reports it.
-            import_module(name)
+            getattr(import_module(name), "warm_up", lambda: None)()
     can_fork = not _has_started_cuda()
     gc.freeze()  # A collection would write to every object, and so copy every page.
     for stream in (sys.stdout, sys.stderr):
