@@ -6,7 +6,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 # NVIDIA's installer leaves nvcc off PATH, and PyCUDA's build looks for it nowhere else.
 TOOLKIT_BIN := $(or $(CUDA_HOME),/usr/local/cuda)/bin
 HAS_CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && PATH="$$PATH:$(TOOLKIT_BIN)" command -v nvcc)
-SETUP := .venv/has-base $(if $(HAS_CUDA),.venv/has-cuda) $(if $(EXTRAS),.venv/has-$(EXTRAS))
+# With no toolkit, the emulator gets its compiler from pip.
+LACKS_NVCC := $(shell [ "$$(uname)" = Linux ] && ! PATH="$$PATH:$(TOOLKIT_BIN)" command -v nvcc >/dev/null && echo yes)
+SETUP := .venv/has-base $(if $(HAS_CUDA),.venv/has-cuda) $(if $(LACKS_NVCC),.venv/has-nvcc) $(if $(EXTRAS),.venv/has-$(EXTRAS))
 # The project with these extras, each in the form that suits the driver.
 fitting = .[$$($(BIN)/python -c 'from kernel_ladder.backends.extras import fitting_extra; \
 	print(*map(fitting_extra, "$(1)".split(",")), sep=",")')]
@@ -35,7 +37,7 @@ lock: setup
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate --custom-compile-command "make lock" \
 		--no-emit-package cuda-bindings --no-emit-package cuda-pathfinder \
-		--extra dev --extra cuda --extra opencl --extra slurm --output-file requirements.lock pyproject.toml
+		--extra dev --extra cuda --extra nvcc --extra opencl --extra slurm --output-file requirements.lock pyproject.toml
 
 # Colab and Debian lack the part of venv that installs pip, so their own pip does that.
 # Compiled here because a run starts Python hundreds of times, perhaps with PYTHONDONTWRITEBYTECODE set.

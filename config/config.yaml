@@ -6,6 +6,7 @@ variants: []
 cases: []
 kernel_dirs: []
 require_gpu: false
+emulate: auto
 
 # Data
 dataset: mnist

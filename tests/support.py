@@ -9,15 +9,14 @@ from pathlib import Path
 import pytest
 
 from kernel_ladder.backends import BACKENDS, cuda
-from kernel_ladder.backends.cuda.nvcc import nvcc_version
+from kernel_ladder.backends.cuda.nvcc import cuda_tool, nvcc_version
 from kernel_ladder.config import load_config
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.checks import check_once
 from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.sanitizing import Sanitizing
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.profile import MissingTool
-from kernel_ladder.profile.sanitizers import CLEAN, sanitize
 from kernel_ladder.variant.finding import list_variants
 from kernel_ladder.variant.tuning import tuned
 from kernel_ladder.workload.cases import find_case
@@ -108,11 +107,10 @@ def assert_correct(spec, oracles, config=None, declines=lambda oracle: False):
 
 
 def assert_sanitizer_clean(spec, oracles, tool):
-    try:
-        finding = sanitize(spec, oracles, quick_config(), tool)
-    except MissingTool as error:
-        pytest.skip(str(error))
-    assert finding == CLEAN, finding
+    if not cuda_tool("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    found = Sanitizing(quick_config()).run(spec, [oracles], [tool])
+    assert (found.checks, found.reason) == ({tool: "ran"}, "")
 
 
 SMALL_GEMM = {"m": 24, "n": 20, "k": 16}

@@ -35,6 +35,7 @@ class DeviceConfig:
     guard_bytes: Annotated[int, Ge(0), Le(1 << 24), MultipleOf(256), "a multiple of 256, from 0 to 16777216"]
     cpu_threads: Annotated[Annotated[int, Ge(1), Le(4096)] | None, "a whole number from 1 to 4096, or null"]
     build_capability: Annotated[str | None, "a capability such as 7.5, or null"]
+    emulate: Annotated[bool | Literal["auto"], "auto, true or false"]
     opencl_devices: Names
     openacc_builds: MaybeText
     fpga_board: MaybeText

@@ -20,6 +20,7 @@ Cause = Literal[
     "out_of_memory",
     "wrong_answer",
     "wrong_time",
+    "sanitizer",
     "build",
     "error",
     "crash",
@@ -38,6 +39,7 @@ CAUSES: dict[str, tuple[Literal["skipped", "incorrect", "failed"], bool]] = {
     "out_of_memory": ("skipped", False),
     "wrong_answer": ("incorrect", True),
     "wrong_time": ("incorrect", True),
+    "sanitizer": ("incorrect", True),  # a race or a bad access, whatever the answer
     "build": ("failed", False),  # a compiler that fails does not list what it looked for
     "error": ("failed", False),  # an exception, or a misuse of the device
     "crash": ("failed", True),

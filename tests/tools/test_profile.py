@@ -8,7 +8,6 @@ from kernel_ladder.backends.cuda.nvcc import cuda_tool
 from kernel_ladder.profile import MissingTool, require_tool
 from kernel_ladder.profile.counters import METRICS, KernelProfile, read_launches, summarise
 from kernel_ladder.profile.cpu import vectorisation
-from kernel_ladder.profile.sanitizers import CLEAN, first_finding
 from kernel_ladder.variant.finding import read_variant
 
 SETTINGS = [f"--config={key}={value}" for key, value in QUICK.items()]
@@ -75,13 +74,6 @@ def test_a_lack_of_permission_or_of_the_tool_says_what_to_do():
         read_launches("==ERROR== ERR_NVGPUCTRPERM - The user does not have permission")
     with pytest.raises(MissingTool, match="put `no-such-tool` on PATH"):
         require_tool("no-such-tool", "It")
-
-
-def test_only_a_summary_of_zero_is_clean():
-    assert first_finding("========= ERROR SUMMARY: 0 errors") == CLEAN
-    assert first_finding("========= ERROR SUMMARY: 0 errors", "wrong") == "wrong"
-    assert first_finding("========= ERROR SUMMARY: 10 errors") != CLEAN
-    assert first_finding("") != CLEAN
 
 
 def test_a_template_instance_gets_its_name_and_its_own_spills():

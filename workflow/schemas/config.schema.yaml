@@ -15,6 +15,11 @@ properties:
     anyOf:
     - {type: string}
     - {type: 'null'}
+  emulate:
+    description: auto, true or false
+    anyOf:
+    - {type: boolean}
+    - {const: auto, type: string}
   opencl_devices:
     description: a list of names
     items: {minLength: 1, type: string}

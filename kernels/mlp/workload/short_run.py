@@ -81,6 +81,9 @@ class ShortRun(kl.Workload):
         # That bias's own rounding would hide the rest.
         return 0.0 if self._has_large_logit(outcome.input_set) else error
 
+    def flops(self) -> float:
+        return float(self.whole.flops() * self.variant_shape()["samples"] / self.whole.variant_shape()["samples"])
+
     def output_layout(self) -> kl.Layout:
         return self.whole.output_layout()
 

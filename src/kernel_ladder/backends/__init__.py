@@ -7,6 +7,7 @@ A back end is a line in `BACKENDS`, and a module with the first two of these fun
     prefetch(spec, config)                 its slow imports and builds, ahead of `open_device`; starts no device
     wake()                                 the slow part of `open_device`, on a thread beside `prefetch`
     device_keys(config) -> list            the devices to run on, if it can offer several
+    device_variables(spec) -> dict         the variables that a worker for the spec's `device` needs
 """
 
 from dataclasses import replace
@@ -15,12 +16,14 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kernel_ladder.backends.extras import package_versions
-from kernel_ladder.config import DeviceConfig
+from kernel_ladder.config import Config, DeviceConfig
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.files import content_key
 
 if TYPE_CHECKING:
     from kernel_ladder.variant.spec import VariantSpec
+
+EMULATOR = "emulator"  # as a spec's `device`: that of CUDA, or Triton's interpreter
 
 
 class Backend(NamedTuple):
@@ -71,8 +74,28 @@ def device_keys(name: str, config: DeviceConfig) -> list[str | None]:
     return module.device_keys(config) if hasattr(module, "device_keys") else [None]
 
 
-def on_each_device(spec: "VariantSpec", config: DeviceConfig) -> list["VariantSpec"]:
-    return [spec] if spec.device else [replace(spec, device=key) for key in device_keys(spec.backend, config)]
+def on_each_device(spec: "VariantSpec", config: Config) -> list["VariantSpec"]:
+    from kernel_ladder.backends.cuda.cards import inventory
+
+    if spec.device:
+        return [spec]
+    is_wanted = config.emulate is True or (config.emulate == "auto" and not config.require_gpu)
+    if is_wanted and is_emulable(spec) and (config.emulate is True or not inventory()["gpus"]):
+        return [replace(spec, device=EMULATOR)]
+    return [replace(spec, device=key) for key in device_keys(spec.backend, config)]
+
+
+def is_emulable(spec: "VariantSpec") -> bool:
+    """Whether it has CUDA or Triton kernels of its own."""
+    from kernel_ladder.variant.spec import imports_package
+
+    return bool(spec.source) if spec.backend == "cuda" else spec.backend == "torch" and imports_package(spec, "triton")
+
+
+def device_variables(spec: "VariantSpec") -> dict[str, str]:
+    """What its worker must have from its very start."""
+    module = backend_module(spec.backend)
+    return module.device_variables(spec) if spec.device and hasattr(module, "device_variables") else {}
 
 
 def takes_cpu_too(spec: "VariantSpec") -> bool:
@@ -85,7 +108,8 @@ def is_on_gpu(spec: "VariantSpec") -> bool:
     """Whether it is one for an NVIDIA GPU that will not take the CPU here."""
     from kernel_ladder.backends.cuda.cards import inventory
 
-    return BACKENDS[spec.backend].gpu == "needed" and (bool(inventory()["gpus"]) or not takes_cpu_too(spec))
+    is_for_gpu = BACKENDS[spec.backend].gpu == "needed" and spec.device != EMULATOR
+    return is_for_gpu and (bool(inventory()["gpus"]) or not takes_cpu_too(spec))
 
 
 def warm_imports(spec: "VariantSpec") -> list[str]:
@@ -96,6 +120,8 @@ def warm_imports(spec: "VariantSpec") -> list[str]:
     backend = BACKENDS[spec.backend]
     names = [backend_module(spec.backend).__name__]
     names += [f"{__name__}.build"] * bool(backend.source) + ["torch"] * (backend.library == "torch")
+    if spec.device == EMULATOR:
+        names += [f"{__name__}.{'cuda.emulated' if spec.backend == 'cuda' else 'triton_interpreter'}"]
     if is_on_gpu(spec) and not missing_gpu(spec):
         own = {"cuda": [f"{__name__}.cuda.pycuda_device"], "torch": ["torch._inductor.compile_fx", "triton"]}
         names += [f"{__name__}.cuda.gpu", *own.get(spec.backend, ())]

@@ -113,12 +113,13 @@ def build(
     read: Callable[[Path], list[Signature]] = lambda _: [],
     own_flags: Sequence[str] = (),
     own_dirs: Sequence[Path] = (),
+    linked_c: str = "",
 ) -> Built:
     """Compile the first of `files`, unless the store has that build.
 
     `target` names whatever else the result depends on, and `epilogue` is added to the source. `read` gets the
     result among the compiler's other files. The source answers for `own_flags` and `own_dirs`, and the machine for
-    the others.
+    the others. `linked_c` is the text of a second source.
     """
 
     def compile_nothing() -> None:
@@ -131,7 +132,8 @@ def build(
     folders = [files[0].parent, *own_dirs, *include_dirs]
     # A header that is new to `files` hides an older one of its name, which no list of reads could tell.
     sources = {portable(path): file_digest(path) for path in files}
-    asked = sources, list(map(portable, folders)), compiler, tool_version(*compiler), all_flags, target, epilogue
+    texts = sources, epilogue, linked_c
+    asked = texts, list(map(portable, folders)), compiler, tool_version(*compiler), all_flags, target
     with ExitStack() as making:
         if not (entry := store.get(asked)):
             making.enter_context(store.making(asked))
@@ -141,6 +143,9 @@ def build(
             remedy = f"fix or replace {shlex.join([Path(compiler[0]).name, *compiler[1:]])}"
             scratch = making.enter_context(scratch_folder())
             built = scratch / f"built{suffix}"
+            if linked_c:
+                (scratch / "linked.c").write_text(linked_c)
+                all_flags = [str(scratch / "linked.c"), *all_flags]
             with fairly_blamed(compile_nothing, remedy), watching() as reads:
                 note(*files, *(f"${name}" for name in COMPILER_VARIABLES))
                 log = _compile(files[0], epilogue, compiler, all_flags, folders, built)

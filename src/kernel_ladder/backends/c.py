@@ -57,11 +57,21 @@ def open_device(spec: VariantSpec, config: DeviceConfig) -> "CDevice":
             f"install {gcc} (on macOS: brew install gcc) and set {variable} to it",
             "not_installed",
         )
+    if spec.device:
+        from kernel_ladder.backends.c_sanitizers import SanitizedDevice
+
+        return SanitizedDevice(spec, config)
     return CDevice(spec, config)
 
 
+def device_variables(spec: VariantSpec) -> dict[str, str]:
+    from kernel_ladder.backends.c_sanitizers import sanitizer_environment
+
+    return sanitizer_environment(str(spec.device))
+
+
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
-    compile_library(spec, c_flags(spec), config)
+    compile_library(spec, open_device(spec, config).flags, config)
 
 
 def _is_cpp(spec: VariantSpec) -> bool:
@@ -156,7 +166,7 @@ def compile_library(spec: VariantSpec, flags: list[str], config: DeviceConfig) -
 
 class CDevice(CpuDevice):
     @property
-    def _flags(self) -> list[str]:
+    def flags(self) -> list[str]:
         return c_flags(self.spec)
 
     def build(self) -> None:
@@ -169,15 +179,18 @@ class CDevice(CpuDevice):
         return Function(library, find_signature(signatures, name))
 
     def facts(self) -> dict[str, Any]:
-        used = " ".join([*self._flags, *define_flags(self.spec)])
+        used = " ".join([*self.flags, *define_flags(self.spec)])
         return {**super().facts(), "compiler": tool_version(*host_compiler(self.spec)), "flags": used}
 
     def _load(self, defines: Mapping[str, Any]) -> tuple[ctypes.CDLL, list[Signature]]:
         spec = self.spec.with_defines(defines)
         if str(spec.defines) not in self._builds:
-            built = compile_library(spec, self._flags, self.config)
-            self._builds[str(spec.defines)] = load_library(built.path), built.signatures
+            built = compile_library(spec, self.flags, self.config)
+            self._builds[str(spec.defines)] = self._open(built.path), built.signatures
         return self._builds[str(spec.defines)]
+
+    def _open(self, built: Path) -> ctypes.CDLL:
+        return load_library(built)
 
 
 def c_compiler() -> list[str]:

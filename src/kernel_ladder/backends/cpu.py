@@ -14,7 +14,7 @@ import numpy as np
 import psutil
 
 from kernel_ladder.arrays import fill_bytes, host_digest
-from kernel_ladder.backends.device import Buffer, Device, Role
+from kernel_ladder.backends.device import Buffer, Device, DeviceKind, Role
 from kernel_ladder.config import DeviceConfig
 from kernel_ladder.variant.spec import VariantSpec
 
@@ -94,7 +94,7 @@ class CpuBuffer(Buffer):
 
 
 class CpuDevice(Device):
-    kind = "cpu"
+    kind: DeviceKind = "cpu"
     in_place = True
     buffer_class = CpuBuffer
 

@@ -36,6 +36,8 @@ def with_cause(error: BaseException) -> LadderError:
         return Unsupported(
             f"the device ran out of memory{wanted}; try a smaller case, or a freer device", "out_of_memory"
         )
+    if isinstance(error, ImportError) and "libcuda" in words:
+        return Unsupported("it imports a library that needs NVIDIA's driver, which is not here", "no_gpu")
     if "no kernel image is available" in words:
         return Unsupported(
             "the library was not built for this GPU; `kernel-ladder devices` names the right build", "not_installed"
@@ -44,7 +46,7 @@ def with_cause(error: BaseException) -> LadderError:
     place = f" ({line})" if (line := users_line(error)) else ""
     message = f"{said(error)}{place}".replace(f"{PACKAGE}/", "")
     if any(fault in words for fault in CUDA_FAULTS):
-        return VariantError(f"{message}; `kernel-ladder profile` finds the line with compute-sanitizer", "crash")
+        return VariantError(message, "crash")
     return VariantError(message).at(**users_place(error))
 
 
@@ -143,6 +145,10 @@ class Buffer(ABC):
     def fill(self, byte: int) -> None:
         """Set every byte on the device."""
 
+    def poison(self) -> None:
+        """Make it as memory that nothing has set."""
+        self.fill(POISON)
+
     @abstractmethod
     def digest(self) -> str:
         """A quick hash of the bytes on the device."""
@@ -186,7 +192,10 @@ class Device(ABC):
                 "out_of_memory",
             )
         buffer = self.buffer_class(self, name, role, shape, dtype)
-        buffer.fill(0 if role == "prepared" else POISON)
+        if role == "prepared":
+            buffer.fill(0)
+        else:
+            buffer.poison()
         self.buffers.append(buffer)
         return buffer
 
@@ -222,6 +231,13 @@ class Device(ABC):
     def compiler_log(self) -> str:
         """What the compiler said of the builds that are in use."""
         return ""
+
+    def limit_launches(self, seconds: float) -> None:  # noqa: B027
+        """On an emulator, stop any launch that takes more CPU time than this."""
+
+    def line_counts(self) -> list[dict[str, Any]]:
+        """On an emulator, what each source line did in the last sample."""
+        return []
 
     def start_profiler(self) -> None:  # noqa: B027
         """Tell a profiler that this process runs under, if any, to count from here on."""

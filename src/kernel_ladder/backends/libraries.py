@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.arrays import as_bytes, host_digest, plain_type, strided_view
-from kernel_ladder.backends import BACKENDS, is_on_gpu
+from kernel_ladder.backends import BACKENDS, EMULATOR, is_on_gpu
 from kernel_ladder.backends.cpu import CpuDevice, cpu_fingerprint
 from kernel_ladder.backends.cuda import require_library
 from kernel_ladder.backends.cuda.cards import inventory
@@ -321,6 +321,12 @@ def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
     return {**cpu, **gpus, **package_versions(*ADAPTERS[BACKENDS[backend].library].packages)}
 
 
+def device_variables(spec: VariantSpec) -> dict[str, str]:
+    if spec.device == EMULATOR:
+        return {"TRITON_INTERPRET": "1"}
+    return {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if spec.device == "memcheck" else {}  # so that tensors have ends
+
+
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
     name, on_gpu = BACKENDS[spec.backend].library, is_on_gpu(spec)
     if on_gpu:
@@ -333,6 +339,11 @@ def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
 
 def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:
     prefetch(spec, config)
+    if spec.device == EMULATOR:
+        require_extra("triton", "Triton", "triton")
+        with unwatched():
+            from kernel_ladder.backends.triton_interpreter import InterpretedDevice
+        return InterpretedDevice(spec, config)
     if not is_on_gpu(spec):
         return CpuDevice(spec, config)
     from kernel_ladder.backends.cuda.gpu import GpuDevice

@@ -8,15 +8,20 @@ from typing import Annotated, Any
 
 import typer
 
-from kernel_ladder.backends import cuda
+from kernel_ladder.backends import EMULATOR, cuda, on_each_device
+from kernel_ladder.backends.cuda.compute_sanitizer import TOOLS
 from kernel_ladder.cli import options
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import write_text
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.measure.sanitizing import RAN, Sanitizing
+from kernel_ladder.profile import CLEAN, MissingTool
 from kernel_ladder.profile.counters import METRICS, profile_launches, summarise
 from kernel_ladder.profile.cpu import against_ceilings, vectorisation
-from kernel_ladder.profile.sanitizers import CLEAN, SANITIZERS, sanitize_small
+from kernel_ladder.report.counts import counts_table
+from kernel_ladder.report.text import print_table, settings_text
 from kernel_ladder.variant.finding import find_variant
 from kernel_ladder.variant.spec import VariantSpec, source_hash
 from kernel_ladder.workload.oracle import Oracle
@@ -34,11 +39,13 @@ def command(
     changes: options.ConfigChanges = None,
     configfile: options.ConfigFile = None,
 ) -> None:
-    """Say what limits a CUDA or C variant. Look for bad accesses and races in CUDA, and scalar loops in C."""
+    """Say what limits a CUDA or C variant. With no GPU, count a CUDA variant's memory traffic by source line."""
     config = options.command_config(changes, configfile, workload)
     case = options.command_case(config, workload, case_name, settings)
     spec = find_variant(config, case.ladder, variant, precision).for_case(case)
-    if spec.backend == "cuda":
+    if spec.backend == "cuda" and on_each_device(spec, config)[0].device == EMULATOR:
+        stages = [_add_counts]
+    elif spec.backend == "cuda":
         cuda.require_gpu()
         stages = [_add_findings, _add_counters] if sanitize else [_add_counters]
     elif spec.backend == "c":
@@ -65,11 +72,25 @@ def command(
 
 
 def _add_findings(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
-    for tool in SANITIZERS[spec.backend]:
+    for tool in TOOLS:
         with machine_to_itself(config):
-            finding = sanitize_small(spec, oracle, config, tool)
-        profile["sanitizer"][tool] = finding
-        print(f"{tool}: {finding}")
+            found = Sanitizing(config).run(spec, [oracle.check_shapes(spec.precision), [oracle]], [tool])
+        if found.checks[tool] != RAN:
+            raise MissingTool(f"{tool} did not run: {found.checks[tool]}")
+        profile["sanitizer"][tool] = found.reason or CLEAN
+        print(f"{tool}: {found.reason or CLEAN}")
+
+
+def _add_counts(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    [record] = Engine(config).measure([spec], [oracle.case])
+    result = record.worst
+    if result.status != "checked":
+        raise LadderError(f"{spec.name} is {result.status}: {result.reason}")
+    profile |= {"device": result.device, "sanitizer": {EMULATOR: CLEAN}, "counted": result.counted}
+    print(f"{EMULATOR}: {CLEAN}")
+    if result.counted:
+        print(f"One pass with {settings_text(result.counted['sizes'])}. These are counts, not times.")
+        print_table(counts_table(result.counted, record.sources))
 
 
 def _add_counters(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:

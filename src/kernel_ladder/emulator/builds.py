@@ -12,6 +12,8 @@ RUNTIME_SOURCE = RUNTIME_FOLDER / "runtime.c"
 NVCC_FLAGS = ["-O3", "-std=c++17", "-lineinfo", "-gencode", "arch=compute_80,code=compute_80"]
 # Kernels' integers wrap, their floats are never fused but by an fma, and some of them round in other modes.
 C_FLAGS = ["-O2", "-ftree-vectorize", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w"]
+# -Bsymbolic keeps the calls from going to a real runtime that the process has loaded.
+PROGRAM_FLAGS = ["-shared", "-Xcompiler", "-fPIC", "-cudart", "none", "-Xlinker", "-Bsymbolic", "-ldl"]
 LIBRARY = r"cu(?:blas|dnn|fft|rand|sparse|solver|tensor)|nccl|npp|nvrtc|nvml"
 
 
@@ -25,7 +27,7 @@ def compile_command(source: Path, output: Path, compiler: Sequence[str] = ("cc",
 
 def ptx_command(source: Path, output: Path, flags: Sequence[str] = (), nvcc: str = "nvcc") -> list[str]:
     """Makes the PTX of a file of kernels. `flags` are the variant's defines, include folders and the like."""
-    return [nvcc, "-ptx", *NVCC_FLAGS, *_kept(flags), str(source), "-o", str(output)]
+    return [nvcc, "-ptx", *NVCC_FLAGS, *kept_flags(flags), str(source), "-o", str(output)]
 
 
 def cudart_source() -> str:
@@ -37,12 +39,20 @@ def program_command(
     source: Path, cudart: Path, output: Path, flags: Sequence[str] = (), nvcc: str = "nvcc"
 ) -> list[str]:
     """Builds a .cu file, host code and all. NVIDIA's libraries are left out, so that `Program` names their calls."""
-    # -Bsymbolic keeps the calls from going to a real runtime that the process has loaded.
-    linking = ["-shared", "-Xcompiler", "-fPIC", "-cudart", "none", "-Xlinker", "-Bsymbolic", "-ldl", "--no-compress"]
-    return [nvcc, *NVCC_FLAGS, *linking, str(source), str(cudart), *_kept(flags), "-o", str(output)]
+    return [
+        nvcc,
+        *NVCC_FLAGS,
+        *PROGRAM_FLAGS,
+        "--no-compress",
+        str(source),
+        str(cudart),
+        *kept_flags(flags),
+        "-o",
+        str(output),
+    ]
 
 
-def _kept(flags: Sequence[str]) -> list[str]:
+def kept_flags(flags: Sequence[str]) -> list[str]:
     """Without NVIDIA's libraries and other targets."""
     dropped = rf"-l({LIBRARY}|cuda)|--?(arch|gencode|code)=|arch=|(sm|compute)_\d+[af]?$|--?(arch|gencode|code)$"
     return [flag for flag in flags if not re.match(dropped, flag)]

@@ -1,13 +1,13 @@
 """Running the submissions through the engine. A few start and compile side by side; then each has the machine."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernel_ladder.backends import machine_key
+from kernel_ladder.backends.sanitizers import sanitizers_for
 from kernel_ladder.config import Config
-from kernel_ladder.errors import NoResult, Unsupported
+from kernel_ladder.errors import NoResult
 from kernel_ladder.files import is_disk_full
 from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.grading.grades import Grade, OlderGrades
@@ -17,8 +17,8 @@ from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
-from kernel_ladder.profile import MissingTool
-from kernel_ladder.profile.sanitizers import CLEAN, SANITIZERS, sanitize_small
+from kernel_ladder.measure.sanitizing import RAN, Sanitizing
+from kernel_ladder.profile import CLEAN
 from kernel_ladder.store import Store
 from kernel_ladder.variant.spec import VariantSpec
 
@@ -51,18 +51,12 @@ class Judge:
             return str(known.value)
         if (older := self._older.find(entry.name, entry.files)) and older.sanitizer:
             return older.sanitizer
-        tools = SANITIZERS[entry.spec.backend]
-        try:
-            with machine_to_itself(self._config):
-                findings = (sanitize_small(entry.spec, oracle, self._config, tool, self._sandbox) for tool in tools)
-                finding = next((finding for finding in findings if finding != CLEAN), CLEAN)
-        except Unsupported as error:
-            if error.cause != "declined":
-                return None
-            finding = "it declined every shape"
-        except MissingTool as error:
-            print(f"No sanitizer mark for {tidy(entry.name, entry.place)}: {error}", file=sys.stderr)
+        with machine_to_itself(self._config):
+            shapes, plan = oracle.check_shapes(entry.spec.precision), sanitizers_for(entry.spec, self._config)
+            found = Sanitizing(self._config, self._sandbox).run(entry.spec, [shapes, [oracle]], *plan)
+        if RAN not in found.checks.values():
             return None
+        finding = found.reason or next(iter(found.flags), CLEAN)
         return str(store.put(asked, oracle.reads, tidy(finding, entry.place)).value)
 
     def time_variant(self, spec: VariantSpec, case: str) -> Result:

@@ -33,7 +33,7 @@ from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.results import stands_against
 from kernel_ladder.measure.verdict import Verdict, is_evidence, slowed, verdict
-from kernel_ladder.profile.sanitizers import CLEAN
+from kernel_ladder.profile import CLEAN
 from kernel_ladder.report.text import duration, times
 from kernel_ladder.variant.spec import VariantSpec
 

@@ -3,7 +3,7 @@
 import math
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,17 +15,19 @@ import numpy as np
 
 from kernel_ladder import __version__
 from kernel_ladder.arrays import Arrays
-from kernel_ladder.backends import BACKENDS, missing_gpu
+from kernel_ladder.backends import BACKENDS, EMULATOR, missing_gpu
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
 from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes
+from kernel_ladder.measure.emulation import check_emulated
 from kernel_ladder.measure.executor import Executor, Opened
 from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.sampling import Sampler
 from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.measure.sanitizing import Sanitizing
 from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.reads import Reads, merge, unwatched, watching
@@ -72,16 +74,14 @@ class Candidate:
         self._defines: Mapping[str, Any] | None = None  # of the worker's build
         self._start_error: NoResult | None = None
         self._small_shapes: dict[str, Any] = {}
+        self._sanitizing = Sanitizing(engine.config, sandbox, turns)
         self._reads: Reads = {}
 
     @property
     def reads(self) -> Reads:
         """All that its last result depends on."""
         oracle = self._oracle.reads if self._oracle else self._case.ladder.reads
-        return merge({}, self._reads, oracle, self._worker.reads if self._worker else {})
-
-    def new_worker(self, spec: VariantSpec, tool: Sequence[str] = ()) -> Worker:
-        return Worker(spec, self._config, self._sandbox, tool, self._turns)
+        return merge({}, self._reads, oracle, self._sanitizing.reads, self._worker.reads if self._worker else {})
 
     def start(self, spec: VariantSpec, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Start a worker and compile, with no need of the device."""
@@ -90,21 +90,24 @@ class Candidate:
                 with waiting():
                     absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
             raise absence
-        worker = self._worker = self.new_worker(spec)
+        worker = self._worker = Worker(spec, self._config, self._sandbox, turns=self._turns)
+        build_sanitized = self._sanitizing.start_early(spec)
         # Where someone waits for this one variant, opening the GPU as it compiles is worth keeping others off it.
-        wakes_device = spec.backend == "cuda" and not (self._turns.in_batch or self._policy.staged)
+        wakes_device = spec.backend == "cuda" and not (self._turns.in_batch or self._policy.staged or spec.device)
         self._turns.work(on_gpu=wakes_device)
-        with ThreadPoolExecutor(1) as beside:
+        with ThreadPoolExecutor(2) as beside:
             # The defines that were tuned for a device are not known until it is open.
             compiled = beside.submit(unwatched()(lambda: None if spec.tune else worker.prefetch(wakes_device)))
+            builds = [compiled, beside.submit(unwatched()(build_sanitized))]
             try:
                 meanwhile()
                 with waiting():
-                    wait([compiled])
+                    wait(builds)
             except BaseException:
                 worker.kill()
+                self._sanitizing.kill()
                 with waiting():
-                    wait([compiled])
+                    wait(builds)
                 raise
         compiled.result()
 
@@ -143,8 +146,14 @@ class Candidate:
             worker, oracle = self._start(spec, case)
             result.sizes, result.data_sha256 = oracle.shape, oracle.data_sha256
             self._require_fit(spec, oracle)
+            if spec.device == EMULATOR:
+                if not check_emulated(worker, oracle, result, self._small_shapes, self._config):
+                    self.close()
+                return False
             worker.allow_bytes(COPIES * array_bytes(oracle))
-            check_small_shapes(worker, oracle, result, self._small_shapes)
+            built = spec.with_defines(self._defines or {})
+            with self._sanitizing.after(built, oracle, result, self._engine.results, self._policy.force):
+                check_small_shapes(worker, oracle, result, self._small_shapes)
             if not self._policy.timed:
                 checker = check_once(worker, oracle)
                 result.error, result.memory_bytes = max(result.error or 0, checker.error), checker.memory_bytes
@@ -191,6 +200,7 @@ class Candidate:
         return replace(self._record, devices=devices, results=[self._result])
 
     def close(self, patient: bool = True) -> None:
+        self._sanitizing.close()
         if self._worker is not None:
             self._worker.close(patient)
             merge(self._reads, self._worker.reads)
@@ -206,7 +216,8 @@ class Candidate:
 
     @property
     def _may_use_gpu(self) -> bool:
-        return BACKENDS[self.variant.backend].gpu != "never" and (not self.device.name or self.device.kind == "gpu")
+        may_open = BACKENDS[self.variant.backend].gpu != "never" and self.variant.device != EMULATOR
+        return may_open and (not self.device.name or self.device.kind == "gpu")
 
     @property
     def _first_call_needs_device(self) -> bool:
@@ -219,7 +230,8 @@ class Candidate:
         def prepare() -> None:
             with suppress(NoResult):  # It is met again below, where it stops only this case.
                 self._oracle = self._engine.oracle(case)
-                self._engine.prepare([spec], case)
+                if spec.device != EMULATOR:  # which may have no use for the case's own answer
+                    self._engine.prepare([spec], case)
 
         if self._worker and self._worker.spec != spec:
             self.close()
@@ -260,7 +272,7 @@ class Candidate:
             raise
 
     def _require_fit(self, spec: VariantSpec, oracle: Oracle) -> None:
-        is_chosen = spec.backend == "opencl" and self._config.opencl_devices
+        is_chosen = (spec.backend == "opencl" and self._config.opencl_devices) or spec.device == EMULATOR
         if (
             self._config.require_gpu
             and BACKENDS[spec.backend].gpu != "never"
@@ -282,7 +294,7 @@ class Candidate:
         begun, status, reason = self._result, CAUSES[error.cause][0], str(error)
         if isinstance(error, WrongOutputs) and self._policy.on_outputs:
             self._policy.on_outputs(self.variant, error.outputs, error.find_expected())
-        if status != "skipped" or error.cause == "out_of_memory":
+        if status != "skipped" or error.cause == "out_of_memory" or self.variant.device == EMULATOR:
             self.close()
         # A gate never passes on nothing. Only a peer's library is optional.
         is_lacking = error.cause in ("no_gpu", "broken_compiler") or (

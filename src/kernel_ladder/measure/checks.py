@@ -209,14 +209,20 @@ def check_once(worker: Worker, oracle: Oracle) -> Checker:
     return checker
 
 
-def check_small_shapes(worker: Worker, oracle: Oracle, result: Result, known: dict[str, float | str]) -> None:
+def check_small_shapes(
+    worker: Worker,
+    oracle: Oracle,
+    result: Result,
+    known: dict[str, float | str],
+    fits: Callable[[Oracle], bool] = lambda part: True,
+) -> None:
     """Check the oracle's check shapes. `result` gets the largest error, and the shapes that the variant declined.
 
     Cases often share check shapes, so `known` keeps each one's error, or the reason for declining it.
     """
     result.flags = list(oracle.self_test(worker.spec.precision))
     outcomes = []
-    for part in oracle.check_shapes(worker.spec.precision):
+    for part in filter(fits, oracle.check_shapes(worker.spec.precision)):
         try:
             if part.key not in known:
                 known[part.key] = check_once(worker, part).error
@@ -227,7 +233,7 @@ def check_small_shapes(worker: Worker, oracle: Oracle, result: Result, known: di
         except (WrongResult, VariantError) as error:
             if not worker.spec.trusted and error.cause in ("time_limit", "over_limit"):
                 raise  # Its limits are on all of its calls together, so no one shape is to blame.
-            raise error.reworded(f"{error} [on {part.describe()}]") from None
+            raise error.reworded(f"{error} [on {part.describe()}]").at(sizes=part.shape) from None
         outcomes.append(known[part.key])
     errors = [outcome for outcome in outcomes if not isinstance(outcome, str)]
     result.error = max(errors, default=0.0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any, Self
 
-from kernel_ladder.backends import BACKENDS, backend_module, on_each_device
+from kernel_ladder.backends import BACKENDS, EMULATOR, backend_module, on_each_device
 from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes, visible_gpus
 from kernel_ladder.config import Config
@@ -106,10 +106,11 @@ class Engine:
 
     def compile(self, variant: VariantSpec, cases: Sequence[Case], workers: int = 1) -> None:
         """Fill the cache with its builds, for every shape of these cases if it is `jit`."""
+        variant = on_each_device(variant, self.config)[0]
         waiting: deque[list[Oracle]] = deque()
         seen: set[str] = set()
         with self.turns([], cases):
-            for case in cases if variant.jit else ():
+            for case in cases if variant.jit and variant.device != EMULATOR else ():
                 with suppress(Unsupported):  # Its check shapes follow a case, as a library may reuse what it tuned.
                     oracle = self.oracle(case)
                     parts = (oracle, *oracle.check_shapes(variant.precision))

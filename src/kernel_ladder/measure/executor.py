@@ -254,6 +254,12 @@ class Executor:
     def compiler_log(self) -> str:
         return self.device.compiler_log()
 
+    def limit_launches(self, seconds: float) -> None:
+        self.device.limit_launches(seconds)
+
+    def line_counts(self) -> list[dict[str, str | int]]:
+        return self.device.line_counts()
+
     def start_profiler(self) -> None:
         self.device.start_profiler()
 
@@ -315,7 +321,7 @@ class Executor:
     def _poison(self, roles: tuple[str, ...] = ("output", "scratch")) -> None:
         for buffer in self.device.buffers:
             if buffer.role in roles and not (buffer.role == "input" and buffer.name in self._constant_buffers):
-                buffer.fill(POISON)
+                buffer.poison()
 
     def _poison_host(self) -> None:
         for buffer in self.variant.outputs.values():

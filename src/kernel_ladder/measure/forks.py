@@ -26,7 +26,7 @@ import psutil
 
 from kernel_ladder.files import content_key
 
-MOST_SERVERS = 6
+MOST_SERVERS = 8
 SERVE = [sys.executable, "-P", "-m", "kernel_ladder.measure.serve"]
 CUDA_ERROR_NOT_INITIALIZED = 3
 # What every worker would import as it goes.

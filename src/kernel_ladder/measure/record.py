@@ -64,6 +64,7 @@ class Result:
     cause: str = ""  # of any other status than `ok`: a key of `errors.CAUSES`
     checks: dict[str, str] = field(default_factory=dict)  # each check's name to "ran", or to why it did not
     fault: dict[str, Any] | None = None  # of a wrong or failed result: its kind, and where it showed
+    counted: dict[str, Any] | None = None  # by the emulator: the `sizes` of one pass, and each of its `lines`
 
     @property
     def with_transfers(self) -> Timing | None:

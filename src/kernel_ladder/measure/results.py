@@ -34,6 +34,11 @@ class StoredResult(NamedTuple):
         return all(is_final(record.worst) for record in self.records)
 
 
+class Place(NamedTuple):
+    store: Store
+    asked: object
+
+
 class ResultStore:
     """Wrong results go to the cache, whoever found them. All results go to `folder`, where there is one.
 
@@ -73,6 +78,7 @@ class ResultStore:
         is_wrong = stands_against(result)
         keys = [*(f"machine {spec.backend}" for spec in lineup), *(() if is_wrong else TIMING_KEYS)]
         keys += ["time_limit_s"] * (result.cause == "time_limit" and lineup[0].trusted)
+        keys += ["emulate"] * any(BACKENDS[spec.backend].gpu == "needed" for spec in lineup)
         keys += ["tuning_dir"] * any(spec.tune for spec in lineup)
         keys += ["require_gpu"] * (not is_wrong and any(BACKENDS[spec.backend].gpu != "never" for spec in lineup))
         keys += ["gpus"] * any(BACKENDS[spec.backend].gpu != "never" for spec in lineup)
@@ -83,6 +89,14 @@ class ResultStore:
                 older.discard(store.put(asked, reads, [record.to_document() for record in records]).path)
             for path in older:
                 path.unlink(missing_ok=True)
+
+    def place_for(self, spec: VariantSpec, case: Case, label: object) -> Place | None:
+        """For what is known of a variant on shapes that `label` names, which several cases may share."""
+        stores, ladder = self._stores([spec]), case.ladder.path
+        if not (stores and ladder and self._asked([spec], case, label)):
+            return None
+        about = self._described(spec), portable(ladder), self._config.seed, self._machine(spec.backend), label
+        return Place(stores[-1] if spec.trusted else Store(stores[-1].folder / "findings", self._config), about)
 
     def _stores(self, lineup: Sequence[VariantSpec]) -> list[Store]:
         known = self._settings(lineup)

@@ -20,7 +20,7 @@ from time import monotonic, perf_counter
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from kernel_ladder.arrays import Arrays
-from kernel_ladder.backends import warm_imports
+from kernel_ladder.backends import device_variables, warm_imports
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.config import CachePart, Config
 from kernel_ladder.errors import CAUSES, InputError, LadderError, MachineError, VariantError, error_for
@@ -43,7 +43,7 @@ CRASH_DUMP = "Fatal Python error: "
 EXIT_PATIENCE_S = 10
 # Time spent waiting for a core does not count against a limit, until the whole is this many times the limit.
 MOST_STRETCH = 8
-FAULT_FACTS = {"file": str, "line": int, "output": str}  # all that a worker may say of a fault
+FAULT_FACTS = {"kind": str, "file": str, "line": int, "output": str}  # all that a worker may say of a fault
 
 Arguments = ParamSpec("Arguments")
 Reply = TypeVar("Reply")
@@ -144,6 +144,10 @@ class Worker:
             if not name.startswith(left_out)
         }
 
+    @property
+    def time_limit_s(self) -> float:
+        return self._cell.sandbox.time_s if self._cell else self._config.time_limit_s
+
     def restart_clock(self) -> None:
         """A submission's time limit is for one case, and any other variant's for one request."""
         self._spent_s = self._used_s = 0.0
@@ -243,9 +247,11 @@ class Worker:
         own = {"TORCH_EXTENSIONS_DIR": environment.get("TORCH_EXTENSIONS_DIR", extensions)}
         if self._turns and self._turns.gpu:
             own["CUDA_VISIBLE_DEVICES"] = self._turns.gpu.visible
-        launcher = [*(self._cell.launcher() if self._cell else ()), *self._tool]
-        if not launcher and sys.platform == "linux":
-            return Forked(warm_imports(self.spec), environment, own, [output, *files])
+        variables = device_variables(self.spec)
+        if not (self._cell or self._tool) and sys.platform == "linux":
+            return Forked(warm_imports(self.spec), environment | variables, own, [output, *files])
+        setting = ["env", *(f"{name}={value}" for name, value in variables.items())] if variables else []
+        launcher = [*(self._cell.launcher() if self._cell else ()), *setting, *self._tool]
         process = subprocess.Popen(
             [*launcher, *SERVE, *map(str, files)],
             stdin=subprocess.DEVNULL,
@@ -313,7 +319,7 @@ class Worker:
         """Called before each request, and again and again while its answer is awaited."""
         if self._turns and monotonic() - self._asked_at > WATCH_INTERVAL_S:
             self._turns.step_aside()
-        limit_s = self._cell.sandbox.time_s if self._cell else self._config.time_limit_s
+        limit_s = self.time_limit_s
         now, interval_s = monotonic(), WATCH_INTERVAL_S if self._cell else max(WATCH_INTERVAL_S, limit_s / 50)
         if now - self._watched_at < interval_s or self._paused_at:
             return

@@ -9,11 +9,14 @@ from typing import Any
 
 from kernel_ladder.backends.cuda.entries import short_name
 from kernel_ladder.config import Config
-from kernel_ladder.errors import LadderError
+from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.files import scratch_folder
+from kernel_ladder.measure.checks import Checker
+from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.worker import Worker
-from kernel_ladder.profile import MissingTool, require_tool, run_passes
+from kernel_ladder.profile import MissingTool, require_tool
 from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.variant.tuning import tuned
 from kernel_ladder.workload.oracle import Oracle
 
 DURATION = "gpu__time_duration.sum"  # in nanoseconds
@@ -50,6 +53,24 @@ def profile_launches(
             require_permission(log.read_text(errors="replace"))
             raise
         return device, read_launches(log.read_text(errors="replace"))
+
+
+def run_passes(worker: Worker, oracles: Sequence[Oracle], config: Config, passes: int = 1) -> dict[str, Any]:
+    """Checked passes over each oracle that the variant takes, for a tool to watch. Returns the device's facts."""
+    name, declined = worker.open().name, []
+    facts = worker.build(tuned(worker.spec, name, config, oracles[0].shape).defines)
+    for oracle in oracles:
+        try:
+            checker = Checker(worker, oracle)
+        except Unsupported as error:
+            declined.append(error)
+            continue
+        worker.ask(Executor.start_profiler)  # Work on the constants is done by now, and is not kernel time.
+        for _ in range(passes):
+            checker.run_pass()
+    if len(declined) == len(oracles):
+        raise declined[0]
+    return {**facts, "name": name, "compiler_log": worker.ask(Executor.compiler_log)}
 
 
 def require_permission(printed: str) -> None:

@@ -26,7 +26,7 @@ from kernel_ladder.workload.gradients import PREFIX, SETTING, add_gradients, as_
 from kernel_ladder.workload.precision import PRECISIONS, is_floating, precision_of, storage_type
 
 ParameterRole = Literal["input", "output", "field", "strides"]
-OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX"}
+OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "jax": "JAX", "pycuda": "PyCUDA"}
 BACKEND_OF_PACKAGE = {"torch": "torch", "triton": "torch", "cupy": "cupy", "jax": "jax"}
 
 
@@ -147,7 +147,7 @@ class PythonSolve(Solve):
         backend = self.device.spec.backend
         self._arrays = self.device.library
         self._packages = _packages_used(self.solve)
-        if "triton" in self._packages and backend != "numpy" and self.device.kind != "gpu":
+        if "triton" in self._packages and backend != "numpy" and self.device.kind == "cpu":
             raise Unsupported("Triton needs a GPU; run on a machine where nvidia-smi lists one", "no_gpu")
         if backend.startswith("jax"):
             layouts = (*self._input_layout.values(), *self._output_layout.values())
@@ -336,7 +336,7 @@ def _import(file: Path, folder: Path) -> ModuleType:
         return import_file("variant_host", file)
     except ModuleNotFoundError as error:
         if error.name in OPTIONAL_PACKAGES:
-            require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name)
+            require_extra(error.name, OPTIONAL_PACKAGES[error.name], error.name.replace("pycuda", "cuda"))
         raise
 
 

@@ -130,6 +130,18 @@ def host_files(spec: VariantSpec) -> list[Path]:
     return _closure([spec.host_file], imported) if spec.host_file else []
 
 
+def imports_package(spec: VariantSpec, package: str) -> bool:
+    """Whether its own Python does. A function has no imports of its own, so the globals that it names count."""
+    if spec.function is None:
+        # A line may also start within a JSON string, where a problem set keeps a solution's source.
+        statement = re.compile(rf'(?:^|\\n|: ")[ \t]*(?:from |import (?:[\w. ]+,)* *){package}\b', re.MULTILINE)
+        return any(statement.search(read_source(path)) for path in host_files(spec))
+    function = inspect.unwrap(spec.function)
+    used = (function.__globals__.get(name) for name in getattr(getattr(function, "__code__", None), "co_names", ()))
+    modules = (value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in used)
+    return any(module.partition(".")[0] == package for module in modules)
+
+
 def source_files(spec: VariantSpec) -> list[Path]:
     """Empty for most functions, which may have no file."""
     manifest = [] if spec.file or spec.function else [spec.folder / MANIFEST]

@@ -4,6 +4,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
+from kernel_ladder.backends import EMULATOR
 from kernel_ladder.backends.cuda.cards import drivers_cuda, first_capability, inventory
 from kernel_ladder.backends.cuda.nvcc import choose_target, compile_variant, nvcc_version, require_nvcc
 from kernel_ladder.backends.device import Device
@@ -41,6 +42,9 @@ def require_card() -> None:
 
 
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:
+    if spec.device == EMULATOR:
+        import_module("kernel_ladder.backends.cuda.emulated").prefetch(spec, config)
+        return
     import_module("kernel_ladder.backends.cuda.pycuda_device")
     card, driver = first_capability(), drivers_cuda()
     if card and driver and spec.source and len(set(inventory()["gpus"])) == 1:  # Otherwise only CUDA knows the card.
@@ -55,6 +59,10 @@ def wake() -> None:
 
 
 def open_device(spec: VariantSpec, config: DeviceConfig) -> Device:
+    if spec.device == EMULATOR:
+        from kernel_ladder.backends.cuda.emulated import EmulatedDevice
+
+        return EmulatedDevice(spec, config)
     require_gpu()
     from kernel_ladder.backends.cuda.pycuda_device import CudaDevice
 

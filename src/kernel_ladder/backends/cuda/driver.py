@@ -35,9 +35,7 @@ def checked(result: tuple[Any, ...]) -> Any:
         return values[0] if values else None
     said = (bindings.cuGetErrorString(status)[1] or b"an unknown error").decode()
     if status in KERNEL_FAULTS:
-        raise VariantError(
-            f"a kernel failed: {said}; `kernel-ladder profile` finds the line with compute-sanitizer", "crash"
-        )
+        raise VariantError(f"a kernel failed: {said}", "crash")
     if status == bindings.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
         raise Unsupported("the GPU ran out of memory; try a smaller case, or a freer GPU", "out_of_memory")
     raise VariantError(f"the CUDA driver refused a call: {said} ({status.name})")

@@ -1,4 +1,4 @@
-"""A kernel, or a source's `solve`, whose arguments are checked before the driver sees them. It needs no PyCUDA."""
+"""A kernel, or a source's `solve`, whose arguments are checked before the driver sees them. It loads with no driver."""
 
 import ctypes
 import math
@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kernel_ladder.backends.c import Function
-from kernel_ladder.backends.cuda.driver import bindings, checked
 from kernel_ladder.backends.device import CUDA_FAULTS
 from kernel_ladder.backends.signature import Extent, Parameter, Signature, address_of, scalar_bytes, whole_sizes
 from kernel_ladder.errors import Unsupported, VariantError
@@ -62,6 +61,8 @@ class CheckedKernel(ABC):
 
     def resident_clusters(self, block: Extent, cluster: Extent, shared: int = 0) -> int:
         """How many such clusters this GPU can run at once."""
+        from kernel_ladder.backends.cuda.driver import bindings, checked
+
         block = self._dimensions("block", block, MAX_BLOCK)
         self._reserve(math.prod(block), shared)
         config = self._config(Launch(self._dimensions("cluster", cluster, MAX_CLUSTER), block, shared, cluster))
@@ -74,6 +75,8 @@ class CheckedKernel(ABC):
     def _module_handle(self) -> Any: ...
 
     def _config(self, launch: Launch) -> Any:
+        from kernel_ladder.backends.cuda.driver import bindings
+
         grid, block, shared, cluster, dependent, cooperative = launch
         if (cluster or dependent) and self._device.capability < (9, 0):
             raise Unsupported("a launch with `cluster` or `dependent` needs compute capability 9.0 or later")
@@ -100,6 +103,8 @@ class CheckedKernel(ABC):
         return config
 
     def _handle(self) -> Any:
+        from kernel_ladder.backends.cuda.driver import bindings, checked
+
         function = checked(bindings.cuModuleGetFunction(self._module_handle(), self.signature.symbol.encode()))
         settings = {MAX_DYNAMIC_SHARED_BYTES: self._shared_allowed}
         if self._device.capability >= (9, 0):

@@ -4,6 +4,8 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +13,7 @@ from typing import NamedTuple
 from kernel_ladder.backends.build import Built, build, build_variant, tool_version
 from kernel_ladder.backends.cuda.entries import kernel_signatures, short_name
 from kernel_ladder.backends.dwarf import DEBUG_FLAG, library_signatures
+from kernel_ladder.backends.extras import install_command
 from kernel_ladder.backends.signature import Signature, find_signature, matching_signatures
 from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import InputError, Unsupported
@@ -136,9 +139,10 @@ def asked_capability(text: str | None) -> Version | None:
 
 
 def cuda_tool(name: str) -> str | None:
-    """A program of the CUDA toolkit, from PATH or from the toolkit's usual folder."""
+    """A program of the CUDA toolkit, from PATH, from the toolkit's usual folder, or from pip's packages."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
-    return shutil.which(name) or shutil.which(name, path=toolkit)
+    from_pip = (Path(folder) / "nvidia" / "cu13" / "bin" for folder in sys.path if folder.endswith("-packages"))
+    return shutil.which(name) or shutil.which(name, path=os.pathsep.join(map(str, (toolkit, *from_pip))))
 
 
 def nvcc() -> list[str]:
@@ -157,7 +161,8 @@ def nvcc_release() -> Version | None:
 def require_nvcc() -> Version:
     release = nvcc_release()
     if release is None:
-        raise Unsupported("nvcc was not found; install the CUDA toolkit and put its bin folder on PATH", "no_gpu")
+        remedy = f"install the CUDA toolkit and put its bin folder on PATH, or with no GPU, {install_command('nvcc')}"
+        raise Unsupported(f"nvcc was not found; {remedy}", "no_gpu")
     return release
 
 
@@ -199,20 +204,26 @@ def compile_variant(
         extra = ["-Xcompiler", DEBUG_FLAG, "-include", SOLVE_ERROR.name]
         options = {"include_dirs": [SOLVE_ERROR.parent], "read": library_signatures}
         return build_variant(spec, nvcc(), nvcc_flags(spec, target) + extra, ".so", config, **options)
-    options = {"epilogue": instance and f"void* kernel_ladder_instance = (void*){instance};", "read": kernel_signatures}
+    options = {"epilogue": instantiation(instance), "read": kernel_signatures}
     return build_variant(
         spec, nvcc(), [*nvcc_flags(spec, target), "--keep"], f".{target.module_kind}", config, **options
     )
 
 
-def find_kernel(spec: VariantSpec, target: Target, config: DeviceConfig, name: str) -> tuple[Built, Signature]:
+def instantiation(instance: str) -> str:
+    return instance and f"void* kernel_ladder_instance = (void*){instance};"
+
+
+def find_kernel(
+    spec: VariantSpec, target: Target, config: DeviceConfig, name: str, make: Callable[..., Built] = compile_variant
+) -> tuple[Built, Signature]:
     """The build that has a kernel, or a library's function, of this name."""
-    built = compile_variant(spec, target, config)
+    built = make(spec, target, config)
     signatures = built.signatures
     if has_solve(spec):
         return built, find_signature(signatures, name)
     if "<" in name and not matching_signatures(signatures, name):
-        built, known = compile_variant(spec, target, config, instance=name), {one.name for one in signatures}
+        built, known = make(spec, target, config, instance=name), {one.name for one in signatures}
         signatures = built.signatures
         name = next((one.symbol for one in signatures if one.name not in known), name)
     return built, find_signature(signatures, name, "kernel")

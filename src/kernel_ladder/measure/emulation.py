@@ -1,0 +1,72 @@
+"""A variant's checks on an emulator, which takes only small shapes and gives no time."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from kernel_ladder.arrays import Layout
+from kernel_ladder.config import Config
+from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.measure.checks import Checker, check_once, check_small_shapes
+from kernel_ladder.measure.executor import Executor
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.worker import Worker
+from kernel_ladder.workload.oracle import Oracle
+
+MOST_FLOPS, MOST_ELEMENTS = 1e8, 3 << 20
+LIMIT_SHARE = 0.8  # of the worker's own time limit, so that an endless kernel is stopped first, with its line
+
+
+def fits_emulator(oracle: Oracle) -> bool:
+    """Whether a pass should take a few seconds at most."""
+    # The outputs come last, since only the reference may know their shapes.
+    is_small = oracle.dense_flops <= MOST_FLOPS and _elements(oracle.input_layout) <= MOST_ELEMENTS
+    return is_small and _elements(oracle.outputs) <= MOST_ELEMENTS
+
+
+def check_emulated(worker: Worker, oracle: Oracle, result: Result, known: dict[str, Any], config: Config) -> bool:
+    """The check shapes, and the case if the emulator gets through it soon enough. False if that ended the worker."""
+    worker.ask(Executor.limit_launches, LIMIT_SHARE * worker.time_limit_s)
+    check_small_shapes(worker, oracle, result, known, fits_emulator)
+    result.status, result.reason = "checked", "right on the emulator, on smaller shapes than the case; not timed"
+    result.checks |= {"emulator": "ran", "case": "it is too large to emulate"}
+    has_run = result.checks["shapes"] == "ran"
+    if fits_emulator(oracle):
+        if has_run:
+            worker.ask(Executor.limit_launches, min(config.pass_budget_s, LIMIT_SHARE * worker.time_limit_s))
+        try:
+            _check_case(worker, oracle, result)
+        except VariantError as error:
+            if error.cause != "time_limit" or not has_run:
+                raise
+            result.checks["case"] = f"a launch would take over {config.pass_budget_s:g} s to emulate (pass_budget_s)"
+            return False
+    elif has_run:
+        for part in sorted(filter(fits_emulator, oracle.check_shapes(worker.spec.precision)), key=_work, reverse=True):
+            with suppress(Unsupported):
+                Checker(worker, part).run_pass()
+                _count(worker, part, result)
+                break
+    else:
+        raise Unsupported("it takes no shape that is small enough to emulate; try a smaller case", "over_budget")
+    return True
+
+
+def _check_case(worker: Worker, oracle: Oracle, result: Result) -> None:
+    checker = check_once(worker, oracle)
+    result.error, result.score = max(result.error or 0, checker.error), oracle.score(checker.outputs)
+    result.reason, result.checks["case"] = "right on the emulator; not timed", "ran"
+    _count(worker, oracle, result)
+
+
+def _count(worker: Worker, oracle: Oracle, result: Result) -> None:
+    if lines := worker.ask(Executor.line_counts):
+        result.counted = {"sizes": oracle.shape, "lines": lines}
+
+
+def _elements(layout: Layout) -> int:
+    return sum(math.prod(shape) for shape, _ in layout.values())
+
+
+def _work(oracle: Oracle) -> float:
+    return oracle.dense_flops + _elements(oracle.input_layout)

@@ -1,0 +1,185 @@
+"""Races and bad accesses: a second worker runs a variant's small shapes under a sanitizer."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from kernel_ladder.backends.sanitizers import SANITIZERS, sanitizers_for
+from kernel_ladder.config import Config
+from kernel_ladder.errors import NoResult, Unsupported, WrongResult
+from kernel_ladder.files import content_key
+from kernel_ladder.measure.checks import Checker, WrongOutputs
+from kernel_ladder.measure.emulation import fits_emulator
+from kernel_ladder.measure.executor import Executor
+from kernel_ladder.measure.record import Result
+from kernel_ladder.measure.results import ResultStore
+from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.measure.turns import Turns
+from kernel_ladder.measure.worker import Worker
+from kernel_ladder.reads import Reads, merge
+from kernel_ladder.variant.spec import VariantSpec, source_texts
+from kernel_ladder.workload.oracle import Oracle
+
+RAN = "ran"
+SLOWEST_LAUNCH_S = 30  # past which an emulator gives up, and blames nobody
+THREADS = 3  # which share few loops out evenly
+EXPLAINED = ("wrong_answer", "crash", "error")  # the causes that a finding may lie behind
+
+
+class Findings(NamedTuple):
+    checks: dict[str, str]  # as in a result
+    reason: str = ""  # the first finding, if there was one
+    fault: Mapping[str, Any] = {}
+    flags: Sequence[str] = ()
+
+
+class Sanitizing:
+    """One variant's sanitizers. Cases that share their check shapes share what was found."""
+
+    def __init__(self, config: Config, sandbox: Sandbox | None = None, turns: Turns | None = None) -> None:
+        self._config, self._sandbox, self._turns = config, sandbox, turns
+        self._early: Worker | None = None
+        self._known: dict[str, Findings] = {}
+        self._was_unlucky = self._is_early_broken = False
+        self.reads: Reads = {}
+
+    def start_early(self, spec: VariantSpec) -> Callable[[], None]:
+        """Start the first sanitizer's worker. Returns its build, to be run beside the variant's own."""
+        self.close()
+        first = [name for name in sanitizers_for(spec, self._config)[0][:1] if not SANITIZERS[name].tool]
+        with suppress(Unsupported):
+            self._early = self._new_worker(spec, *first) if first and not (self._known or spec.tune) else None
+
+        def build() -> None:
+            try:
+                if self._early:
+                    self._early.prefetch()
+            except NoResult:  # It is met again in its turn, by a new worker.
+                self._is_early_broken = True
+
+        self._is_early_broken = False
+        return build
+
+    @contextmanager
+    def after(
+        self, spec: VariantSpec, oracle: Oracle, result: Result, results: ResultStore, force: bool
+    ) -> Iterator[None]:
+        """Run once the block's checks have, and raise what was found. `spec` has the defines that are measured."""
+        error = None
+        try:
+            yield
+        except NoResult as raised:
+            if (error := raised).cause not in EXPLAINED:
+                raise
+        found = self._stored_or_new(spec, oracle, results, force)
+        self.close()
+        result.checks |= found.checks
+        result.flags += found.flags
+        if found.reason and not (error and found.fault["kind"] == "wrong_answer"):
+            reason = found.reason + (f"; without the sanitizer: {error}" if error else "")
+            error = (error or WrongResult()).reworded(reason)
+            error.cause, error.fault = "sanitizer", dict(found.fault)
+        if error:
+            raise error
+
+    def run(
+        self,
+        spec: VariantSpec,
+        choices: Sequence[Sequence[Oracle]],
+        names: Sequence[str],
+        otherwise: Sequence[str] = (),
+    ) -> Findings:
+        """Each of `names` until one finds something; and if one of them cannot run, each of `otherwise`.
+
+        They run on the first of `choices` that has a shape which the variant takes.
+        """
+        checks: dict[str, str] = {}
+        flags: list[str] = []
+        for name in (*names, *otherwise):
+            if name in otherwise and set(map(checks.get, names)) == {RAN}:
+                break
+            try:
+                flags += self._run_one(spec, choices, name)
+                checks[name] = RAN
+            except NoResult as error:
+                if error.cause == "sanitizer":
+                    return Findings(checks | {name: RAN}, str(error), error.fault)
+                self._was_unlucky |= not isinstance(error, Unsupported) or error.cause == "out_of_memory"
+                checks[name] = str(error).partition("\n")[0]
+        return Findings(checks or {"sanitizer": "there is none for this kind of variant"}, flags=flags)
+
+    def kill(self) -> None:
+        if self._early:
+            self._early.kill()
+
+    def close(self) -> None:
+        if self._early:
+            self._early.close()
+        self._early = None
+
+    def _stored_or_new(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> Findings:
+        plan, shapes = sanitizers_for(spec, self._config), oracle.check_shapes(spec.precision)
+        label = content_key(plan, spec.defines, spec.precision, [shape.key for shape in shapes or [oracle]])
+        if label in self._known:
+            return self._known[label]
+        place = results.place_for(spec, oracle.case, label) if plan[0] else None
+        if place and not force and (entry := next(iter(place.store.find(place.asked)), None)):
+            merge(self.reads, entry.reads)
+            return self._known.setdefault(label, Findings(*entry.value))
+        self._was_unlucky = False
+        found = self._known[label] = self.run(spec, [shapes, [oracle]], *plan)
+        if place and (found.reason or (RAN in found.checks.values() and not self._was_unlucky)):
+            place.store.put(place.asked, merge({}, self.reads, oracle.reads), found)
+        return found
+
+    def _new_worker(self, spec: VariantSpec, name: str) -> Worker:
+        sanitizer = SANITIZERS[name]
+        config = replace(self._config, cpu_threads=THREADS, guard_bytes=sanitizer.guard_bytes)
+        tool = sanitizer.tool() if sanitizer.tool else ()
+        return Worker(replace(spec, device=name), config, self._sandbox, tool, self._turns)
+
+    def _run_one(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> list[str]:
+        """Returns its remarks. Raises what it found, or why it could not look."""
+        sanitizer, failure = SANITIZERS[name], None
+        is_started = self._early and self._early.spec == replace(spec, device=name) and not self._is_early_broken
+        begun: list[Oracle] = []
+        with self._early if self._early and is_started else self._new_worker(spec, name) as worker:
+            try:
+                worker.open()
+                worker.build({})
+                worker.ask(Executor.limit_launches, SLOWEST_LAUNCH_S)
+                fitting = ([one for one in shapes if sanitizer.is_quick or fits_emulator(one)] for shapes in choices)
+                if not any(_passes(worker, shapes, begun) for shapes in fitting):
+                    raise Unsupported("the variant takes no shape that is small enough")
+            except NoResult as error:
+                failure = error
+        merge(self.reads, worker.reads)
+        last = begun[-1] if begun and failure else None  # A tool that goes on does not say which shape it was.
+        if begun:
+            failure = sanitizer.finding(worker.printed, source_texts(spec)) or failure
+        if isinstance(failure, WrongOutputs) and sanitizer.spoils_unset_memory:
+            message = f"wrong when memory from malloc starts as NaNs, as unset memory may: {failure}"
+            failure = WrongResult(message, "sanitizer").at(**{**failure.fault, "kind": "wrong_answer"})
+        if failure and failure.cause == "sanitizer" and last:
+            raise failure.reworded(f"{failure} [on {last.describe()}]").at(sizes=last.shape)
+        if failure:
+            raise failure
+        return sanitizer.remarks(worker.printed)
+
+
+def _passes(worker: Worker, shapes: Sequence[Oracle], begun: list[Oracle]) -> int:
+    """One pass over each shape that the variant takes, and their count. `begun` gets each as it starts."""
+    count = 0
+    for shape in shapes:
+        begun.append(shape)
+        try:
+            checker = Checker(worker, shape)
+            checker.run_pass()
+            if checker.overlaps:
+                checker.overlapped()
+            count += 1
+        except Unsupported as error:
+            if error.cause != "declined":
+                raise
+    return count

@@ -1,0 +1,110 @@
+"""Each wrong kernel here gives the right answer, so only a sanitizer can reject it."""
+
+import pytest
+from one_file import run_file, write_workload
+from support import quick_config
+
+import kernel_ladder as kl
+from kernel_ladder.backends.c_sanitizers import ADDRESS, THREAD, runtime_library
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.measure.sanitizing import Sanitizing
+
+try:
+    runtime_library(ADDRESS), runtime_library(THREAD)
+except Unsupported as error:
+    pytest.skip(str(error), allow_module_level=True)
+
+DOUBLING = "for (int i = 0; i < count; i++) output[i] = 2 * x[i];"
+
+
+def run_c(folder, body, head="", name="mine.c"):
+    code = (
+        f"{head}\n#include <stdlib.h>\nvoid solve(const float* x, float* output, int count) {{\n{body}\n{DOUBLING}\n}}"
+    )
+    return run_file(folder, name, code)
+
+
+@pytest.mark.parametrize(
+    ("body", "kind", "words"),
+    [
+        ("volatile float past = x[count];", "out_of_bounds", "a read of 4 bytes outside the array"),
+        ("volatile char before = ((char*)x)[-1];", "out_of_bounds", "outside the array"),
+        ("float own[4], *volatile at = own; at[4] = 1;", "out_of_bounds", "a write of 4 bytes past the end"),
+        ("float* own = malloc(8); free(own); *(volatile float*)own;", "freed", "has freed"),
+    ],
+)
+def test_a_bad_access_is_incorrect_with_its_line(tmp_path, body, kind, words):
+    result = run_c(tmp_path, body, name="my kernel.c")
+    assert (result.status, result.cause) == ("incorrect", "sanitizer")
+    assert result.reason.startswith("my kernel.c, line 4: ")
+    assert words in result.reason
+    assert {"kind": kind, "file": "my kernel.c", "line": 4}.items() <= result.fault.items()
+    assert result.fault["sizes"]["count"] != 300
+
+
+def test_undefined_behaviour_is_only_noted(tmp_path):
+    result = run_c(tmp_path, "volatile int most = 2147483647; most = most + count;")
+    assert (result.status, result.checks[ADDRESS]) == ("ok", "ran")
+    assert any("mine.c, line 4: signed integer overflow" in flag for flag in result.flags)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "volatile float sum = 0;\n#pragma omp parallel for\nfor (int i = 0; i < count; i++) sum += x[i];",
+        "volatile int last;\n#pragma omp parallel for schedule(dynamic)\nfor (int i = 0; i < count; i++) last = i;",
+    ],
+)
+def test_an_openmp_race_is_incorrect(tmp_path, body):
+    result = run_c(tmp_path, body, "// parallel = true")
+    assert (result.status, result.fault["kind"], result.fault["line"]) == ("incorrect", "race", 6)
+
+
+ORDERED_BY_OPENMP = """
+float sum = 0, most = 0, total = 0; int calls = 0;
+omp_lock_t lock; omp_init_lock(&lock);
+#pragma omp parallel
+for (int round = 0; round < 3; round++) {
+    #pragma omp for reduction(+ : sum) reduction(max : most)
+    for (int i = 0; i < count; i++) { output[i] = x[i]; sum += x[i]; most = x[i] > most ? x[i] : most; }
+    #pragma omp for schedule(dynamic)
+    for (int i = 0; i < count; i++) { volatile float other = output[count - 1 - i]; }
+    #pragma omp critical
+    total += 1;
+    #pragma omp barrier
+    omp_set_lock(&lock); total += 1; omp_unset_lock(&lock);
+    #pragma omp atomic
+    calls++;
+    #pragma omp barrier
+    #pragma omp single
+    total = sum + most;
+}
+volatile float kept = total + calls;
+"""
+
+
+@pytest.mark.parametrize("name", ["mine.c", "mine.cpp"])
+def test_what_openmp_orders_is_no_race(tmp_path, name):
+    result = run_c(tmp_path, ORDERED_BY_OPENMP, "// parallel = true\n#include <omp.h>", name)
+    assert (result.status, result.checks[THREAD]) == ("ok", "ran"), result.reason
+
+
+def test_tasks_are_not_checked_for_races_and_the_result_says_so(tmp_path):
+    body = "volatile int n = 0;\n#pragma omp parallel\n#pragma omp single\n{\n#pragma omp task\nn++;\n}\nn++;"
+    result = run_c(tmp_path, body, "// parallel = true")
+    assert result.status == "ok"
+    assert "GOMP_task" in result.checks[THREAD]
+
+
+def test_the_sanitizer_is_paid_once_and_again_after_an_edit(tmp_path, monkeypatch):
+    runs, run = [], Sanitizing.run
+    monkeypatch.setattr(Sanitizing, "run", lambda *arguments: runs.append(1) or run(*arguments))
+    workload, source = write_workload(tmp_path / "ladder"), tmp_path / "mine.c"
+    source.write_text(f'void solve(const float* x, float* output, int count) {{\n#include "body.h"\n{DOUBLING}}}')
+    (tmp_path / "body.h").write_text("")
+    for _ in range(2):
+        kl.check(workload, source, config=dict(quick_config()))
+    assert len(runs) == 1
+    (tmp_path / "body.h").write_text("volatile float past = x[count];")
+    with pytest.raises(AssertionError, match=r"body\.h, line 1"):
+        kl.check(workload, source, config=dict(quick_config()))

@@ -1,0 +1,133 @@
+"""The emulator as a device and as a sanitizer. tests/emulator has its instructions and its findings."""
+
+import json
+
+import pytest
+from one_file import write_workload
+from support import gpu_absence, make_case, needs_nvcc, quick_config, run_bench, run_cli, run_variant
+
+import kernel_ladder as kl
+from kernel_ladder.backends.cuda import compute_sanitizer
+from kernel_ladder.errors import Unsupported
+from kernel_ladder.variant.finding import list_variants
+
+pytestmark = needs_nvcc
+
+KERNEL = """{head}
+__global__ void twice(const float* x, float* output, int count) {{
+    __shared__ volatile float tile[64];
+    const int i = blockIdx.x * 64 + threadIdx.x;
+    {extra}
+    if (i < count) output[i] = 2 * x[i];
+}}
+void solve(const float* x, float* output, int count) {{
+    twice<<<(count + 63) / 64, 64>>>(x, output, count);
+    {after}
+}}
+"""
+RACE = "tile[threadIdx.x] = i; tile[63 - threadIdx.x] = tile[0];"
+OVERRUN = "tile[threadIdx.x] = x[i];"
+NEEDS_HOPPER = 'asm volatile("griddepcontrol.wait;");'
+
+
+def write(folder, extra="", head="", after=""):
+    (folder / "mine.cu").write_text(KERNEL.format(extra=extra, head=head, after=after))
+    return write_workload(folder / "ladder"), folder / "mine.cu"
+
+
+def bench(files, **config):
+    return kl.bench(*files, config=dict(quick_config(**{"emulate": True} | config))).record.worst
+
+
+def test_a_right_kernel_is_checked_and_passes_but_has_no_time(tmp_path):
+    files = write(tmp_path)
+    done = run_bench(*files, "--config=emulate=true", "--json")
+    [result] = json.loads(done.stdout)["results"]
+    assert (done.returncode, result["status"], result["kernel"]) == (0, "checked", None)
+    assert result["checks"]["emulator"] == result["checks"]["case"] == "ran"
+    kl.check(*files, config=dict(quick_config(emulate=True)))
+
+
+@pytest.mark.parametrize("emulate", [True, pytest.param("auto", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(("extra", "kind"), [(RACE, "race"), (OVERRUN, "out_of_bounds")], ids=["race", "overrun"])
+def test_a_fault_behind_a_right_answer_is_incorrect_with_its_line(tmp_path, emulate, extra, kind):
+    result = bench(write(tmp_path, extra), emulate=emulate)
+    assert (result.status, result.cause, result.checks.get("memcheck")) == ("incorrect", "sanitizer", None)
+    assert {"kind": kind, "file": "mine.cu", "line": 5}.items() <= result.fault.items(), result.reason
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("extra", "kind"), [(RACE, "race"), (OVERRUN, "out_of_bounds"), ("", None)], ids=["race", "overrun", "right"]
+)
+def test_what_the_emulator_lacks_goes_to_compute_sanitizer(tmp_path, extra, kind):
+    result = bench(write(tmp_path, NEEDS_HOPPER + extra, '// capability = "9.0"'), emulate="auto")
+    assert "does not support" in result.checks["emulator"]
+    if kind:
+        assert {"kind": kind, "file": "mine.cu", "line": 5}.items() <= result.fault.items(), result.reason
+    else:
+        assert (result.status, result.checks["memcheck"], result.checks["racecheck"]) == ("ok", "ran", "ran")
+
+
+def test_an_endless_kernel_ends_at_the_time_limit_with_its_line(tmp_path):
+    files = write(tmp_path, "while (x[0] == x[0]) tile[threadIdx.x] = 1;")
+    result = bench(files, time_limit_s=10)
+    assert (result.status, result.cause) == ("failed", "time_limit")
+
+
+def test_a_library_call_is_a_skip_that_names_it(tmp_path):
+    files = write(tmp_path, head='extern "C" int cublasCreate_v2(void*);', after="cublasCreate_v2(0);")
+    result = bench(files)
+    assert result.status == "skipped"
+    assert "cublasCreate" in result.reason
+
+
+@pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
+def test_a_gate_does_not_pass_on_the_emulator(tmp_path):
+    assert bench(write(tmp_path), emulate="auto", require_gpu=True).status == "failed"
+
+
+def test_profile_shows_by_line_why_shared_memory_beats_naive(tmp_path):
+    sectors = {}
+    for rung in ("naive", "shared_memory"):
+        settings = ["--config=emulate=true", f"--config=cache_dir={quick_config().cache_dir}"]
+        done = run_cli("profile", "gemm", rung, *(f"--set={size}=64" for size in "mnk"), *settings, cwd=tmp_path)
+        assert "Sectors a request" in done.stdout, done.stderr
+        lines = json.loads((tmp_path / f"results/profiles/gemm/{rung}.json").read_text())["counted"]["lines"]
+        sectors[rung] = sum(line["load_sectors"] for line in lines)
+    assert sectors["naive"] > 4 * sectors["shared_memory"] >= 4 * 2 * 64 * 64 * 4 / 32
+
+
+SMALL_CASES = {"mlp": "minibatch", ("gemm", "split_k"): "inner_product"}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [spec for spec in list_variants(quick_config()) if spec.backend == "cuda" and spec.capability <= "8.0"],
+    ids=lambda spec: f"{spec.workload}-{spec.name}",
+)
+def test_every_portable_rung_is_right_on_the_emulator(spec):
+    case = make_case(spec.workload, SMALL_CASES.get((spec.workload, spec.name), SMALL_CASES.get(spec.workload)))
+    result = run_variant(spec, [case], quick_config(emulate=True)).worst
+    assert result.status == "checked", result.reason
+
+
+def printed(*lines):
+    return "\n".join(f"========= {line}" for line in ("COMPUTE-SANITIZER", *lines))
+
+
+def test_only_a_summary_is_clean_and_a_librarys_race_is_not_the_variants():
+    race = [
+        "Error: Race reported between Write access at void ns::mine<4>(float *)+0x70 in /tmp/x/mine.cu:5",
+        "    and Read access at void ns::mine<4>(float *)+0x90 in /tmp/x/mine.cu:7 [128 hazards]",
+        "",
+        "RACECHECK SUMMARY: 1 hazard displayed (1 error, 0 warnings)",
+    ]
+    found = compute_sanitizer.finding(printed(*race), {"mine.cu": "__global__ void mine("})
+    assert found.fault == {"kind": "race", "file": "mine.cu", "line": 5}
+    assert "/tmp" not in str(found)
+    assert compute_sanitizer.finding(printed(*race), {"other.cu": "cublasSgemm"}) is None
+    assert compute_sanitizer.finding(printed("ERROR SUMMARY: 0 errors"), {}) is None
+    for lines in ([], ["Error: Device not supported.", "ERROR SUMMARY: 1 error"]):
+        with pytest.raises(Unsupported, match="did not check it"):
+            compute_sanitizer.finding(printed(*lines), {})
