@@ -75,7 +75,7 @@ def test_cases_that_share_a_check_shape_check_it_once(tmp_path):
         host.write(f"        with open({str(log)!r}, 'a') as log: print(s.k, file=log)\n")
     record = run(folder, SMALL_GEMM, {**SMALL_GEMM, "k": 17})
     assert [result.status for result in record.results] == ["ok", "ok"]
-    assert log.read_text().split() == ["21", "72", "128", "128", "16", "17"]
+    assert log.read_text().split() == ["21", "72", "128", "128"] * 2 + ["16", "17"]  # The sanitizer's come second.
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -136,7 +136,7 @@ def test_bad_input_is_one_line_and_status_2(arguments, message):
 @no_gpu
 @pytest.mark.parametrize(("required", "status"), [(False, "skipped"), (True, "failed")])
 def test_a_gpu_variant_without_a_gpu(required, status):
-    config = quick_config(require_gpu=required)
+    config = quick_config(require_gpu=required, emulate=False)
     record = run_variant(find_variant(config, "gemm", "naive"), [make_case("gemm")], config)
     assert record.status == status
     assert gpu_absence() in record.worst.reason

@@ -294,7 +294,7 @@ def test_a_record_of_an_earlier_release_is_kept_when_it_is_replaced(capsys):
 def test_require_gpu_turns_a_finished_skip_into_a_failure_and_back():
     Path(LADDER, "gpu.cu").write_text(ON_A_GPU)
     for required, status in ((False, "skipped"), (True, "failed"), (False, "skipped")):
-        plan = make_plan(variants="gpu", require_gpu=required)
+        plan = make_plan(variants="gpu", require_gpu=required, emulate=False)
         assert plan.preparations("twice/gpu") == []
         carry_out(plan)
         assert results(HERE, "gpu")["small"]["status"] == status

@@ -75,11 +75,18 @@ def test_an_endless_kernel_ends_at_the_time_limit_with_its_line(tmp_path):
     assert (result.status, result.cause) == ("failed", "time_limit")
 
 
-def test_a_library_call_is_a_skip_that_names_it(tmp_path):
-    files = write(tmp_path, head='extern "C" int cublasCreate_v2(void*);', after="cublasCreate_v2(0);")
-    result = bench(files)
-    assert result.status == "skipped"
-    assert "cublasCreate" in result.reason
+@pytest.mark.parametrize(
+    ("parts", "status", "words"),
+    [
+        ({"head": 'extern "C" int cublasCreate_v2(void*);', "after": "cublasCreate_v2(0);"}, "skipped", "cublasCreate"),
+        ({"extra": NEEDS_HOPPER}, "skipped", "griddepcontrol"),
+        ({"extra": "no_such_name;"}, "failed", "does not compile"),
+    ],
+)
+def test_what_the_emulator_lacks_is_a_skip_that_names_it_and_a_mistake_is_not(tmp_path, parts, status, words):
+    result = bench(write(tmp_path, **parts))
+    assert result.status == status
+    assert words in result.reason
 
 
 @pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")

@@ -147,7 +147,7 @@ def test_profiles_a_cuda_file_on_a_users_workload(tmp_path):
 
 @pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
 def test_without_a_gpu_the_message_says_so():
-    done = run_cli("profile", "gemm", "naive")
+    done = run_cli("profile", "gemm", "naive", "--config=emulate=false")
     assert (done.returncode, done.stderr) == (1, f"kernel-ladder: {gpu_absence()}\n")
 
 

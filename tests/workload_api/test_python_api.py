@@ -87,7 +87,7 @@ def test_a_functions_error_has_its_line_and_stays_text_in_a_notebook():
 @pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
 def test_a_check_that_could_not_run_is_no_pass():
     with pytest.raises(SkipTest, match="no NVIDIA GPU"):
-        kl.check("gemm", "naive", config=QUICK)
+        kl.check("gemm", "hopper", config=QUICK)
 
 
 def test_a_script_with_no_main_guard_runs_once(tmp_path):

@@ -75,14 +75,22 @@ def device_keys(name: str, config: DeviceConfig) -> list[str | None]:
 
 
 def on_each_device(spec: "VariantSpec", config: Config) -> list["VariantSpec"]:
+    return [spec] if spec.device else [replace(spec, device=key) for key in devices_for(spec, config)]
+
+
+def devices_for(spec: "VariantSpec", config: Config) -> list[str | None]:
+    from kernel_ladder.backends.cuda import emulator_lacks
     from kernel_ladder.backends.cuda.cards import inventory
 
-    if spec.device:
-        return [spec]
-    is_wanted = config.emulate is True or (config.emulate == "auto" and not config.require_gpu)
-    if is_wanted and is_emulable(spec) and (config.emulate is True or not inventory()["gpus"]):
-        return [replace(spec, device=EMULATOR)]
-    return [replace(spec, device=key) for key in device_keys(spec.backend, config)]
+    stands_in = config.emulate == "auto" and not (config.require_gpu or inventory()["gpus"] or emulator_lacks(spec))
+    if (stands_in or config.emulate is True) and is_emulable(spec):
+        return [EMULATOR]
+    return device_keys(spec.backend, config)
+
+
+def can_run(spec: "VariantSpec", config: Config) -> bool:
+    """False where it has neither the GPU that it needs nor the emulator."""
+    return not missing_gpu(on_each_device(spec, config)[0])
 
 
 def is_emulable(spec: "VariantSpec") -> bool:
@@ -130,11 +138,11 @@ def warm_imports(spec: "VariantSpec") -> list[str]:
 
 def missing_gpu(spec: "VariantSpec") -> Unsupported | None:
     """Why it cannot run here, where no worker is needed to find that out."""
-    from kernel_ladder.backends.cuda import require_gpu
+    from kernel_ladder.backends.cuda import emulator_lacks, require_gpu
 
     try:
         if is_on_gpu(spec):
             require_gpu(spec.backend)
     except Unsupported as absence:
-        return absence
+        return absence.reworded(f"{absence} ({lack})") if (lack := emulator_lacks(spec)) else absence
     return None

@@ -13,7 +13,7 @@ from io import StringIO
 from pathlib import Path
 from time import monotonic
 
-from kernel_ladder.backends import device_keys, machine_key, missing_gpu
+from kernel_ladder.backends import can_run, devices_for, machine_key
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, NoResult, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
@@ -78,7 +78,7 @@ def benchmark(config: Config, place: str, batch: str, output: str, *names: str) 
     write_text(Path(batch) / RECORD_DIGEST, file_sha256(Path(output)))
     for result in record.results:
         print(f"{result.case}: {result.status} {result.reason}")
-    if not missing_gpu(job.spec):
+    if can_run(job.spec, config):
         how = f"{monotonic() - begun:.1f} s" if any(Path(batch).glob("*.json")) else "timed earlier"
         print(f"{job.name}: {record.status} ({how})", file=sys.stderr)
 
@@ -141,7 +141,7 @@ def _measure(config: Config, names: Sequence[str], batch: str, force: bool) -> t
         engine = Engine(config, policy)
         due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
     timed = engine.measure([job.spec], due)[0] if due else None
-    devices = device_keys(job.spec.backend, config)
+    devices = devices_for(job.spec, config)
     stored = {case.name: stored_records(engine.results, job.spec, case, devices) for case in cases}
     unstored = [case.name for case in due if not stored[case.name]]
     for name in unstored if timed else ():

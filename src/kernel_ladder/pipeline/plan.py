@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kernel_ladder.arrays import ceil_div
-from kernel_ladder.backends import device_keys, machine_key, missing_gpu
+from kernel_ladder.backends import EMULATOR, can_run, devices_for, machine_key
 from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes
 from kernel_ladder.config import Config
 from kernel_ladder.data import arrays_path, check_dataset
@@ -63,7 +63,9 @@ class Plan:
         self._by_id = {job.id: job for job in self.selection.benchmarks}
         self._by_name = {job.name: job for job in self.selection.benchmarks}
         # Each answer must stay the same while jobs change the files that it came from.
-        self._machine = cache(lambda backend: (machine_key(backend, config), device_keys(backend, config)))
+        self._machine = cache(lambda backend: machine_key(backend, config))
+        self._devices = cache(lambda job: devices_for(job.spec, config))
+        self._runs = cache(lambda job: bool(self.request.place) or can_run(job.spec, config))
         self._check_dataset = cache(lambda name: None if self.request.on_node else check_dataset(name, config))
         self._reference_key = cache(self._take_reference_key)
         self._found = cache(self._look_up)
@@ -103,10 +105,12 @@ class Plan:
             require_sandbox()
         folder = f"{STATE}/references/{job.section}/{plain(job.spec.workload)}"
         # A suite's problem may crash or take all the memory, which must stop no other. Its timed jobs meet that alone.
-        cases = [] if self.selection.ladders[job.spec.workload].suite else self._held(job)
+        # The emulator has no use for a large case's answer.
+        is_alone = self.selection.ladders[job.spec.workload].suite or self._is_emulated(job)
+        cases = [] if is_alone else self._held(job)
         keys = {case.name: self._reference_key(job.section, job.spec.workload, case.name) for case in cases}
         ready = [f"{folder}/{plain(name)}/{key}.done" for name, key in keys.items()]
-        if (job.spec.source or job.spec.jit) and not self.request.on_cluster:
+        if (job.spec.source or job.spec.jit) and not (self.request.on_cluster or self._is_emulated(job)):
             ready.append(f"{STATE}/builds/{variant}.done")
         return [*ready, *self.variant_data(variant)]
 
@@ -140,7 +144,7 @@ class Plan:
 
         With cores to spare it takes a share, so that jobs check side by side, and the locks keep their timings apart.
         """
-        if self.request.on_cluster or not self._runs(self._by_id[variant]):
+        if self.request.on_cluster or not self._runs(job := self._by_id[variant]) or self._is_emulated(job):
             return 1
         if not self.config.exclusive or cores < CORES_TO_SPARE:
             return cores
@@ -153,7 +157,8 @@ class Plan:
         return BUILDERS if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
 
     def gpus(self, variant: str) -> int:
-        return int(asks_for_gpu(self._by_id[variant].spec, self.config))
+        job = self._by_id[variant]
+        return int(asks_for_gpu(job.spec, self.config) and not self._is_emulated(job))
 
     def compiles_late(self, variant: str) -> bool:
         return self._by_id[variant].spec.jit
@@ -203,7 +208,8 @@ class Plan:
     def _users(self) -> dict[tuple[str, str], list[str]]:
         users: dict[tuple[str, str], list[str]] = {}
         for job in filter(self._runs, self.chosen):
-            users.setdefault((job.section, job.spec.workload), []).append(_address(job.spec))
+            if not self._is_emulated(job):
+                users.setdefault((job.section, job.spec.workload), []).append(_address(job.spec))
         return users
 
     def _choose_batch(self, job: Benchmark) -> Path:
@@ -222,7 +228,10 @@ class Plan:
 
     def _look_up(self, job: Benchmark) -> _Found:
         place, cases = self.request.place, self.selection.cases(job.section, job.spec.workload)
-        machine, devices = noted_machine(job, place, self.config) if place else self._machine(job.spec.backend)
+        if place:
+            machine, devices = noted_machine(job, place, self.config)
+        else:
+            machine, devices = self._machine(job.spec.backend), self._devices(job)
         results = ResultStore(self.config, job.store, "*", machine=lambda _: machine, sees_machine=not place)
         for case in cases if job.store.is_dir() else ():
             with suppress(*([] if case in self._selected(job) else [InputError])):
@@ -264,11 +273,11 @@ class Plan:
     def _workloads_by_id(self) -> dict[str, str]:
         return {plain(name): name for name in self.selection.ladders}
 
+    def _is_emulated(self, job: Benchmark) -> bool:
+        return not self.request.place and self._devices(job) == [EMULATOR]
+
     def _arrays(self, cases: list[Case]) -> list[str]:
         return sorted({self.dataset(name) for case in cases for name in self._datasets(case)})
-
-    def _runs(self, job: Benchmark) -> bool:
-        return bool(self.request.place) or not missing_gpu(job.spec)
 
 
 def _address(spec: VariantSpec) -> str:

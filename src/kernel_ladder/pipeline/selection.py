@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from kernel_ladder.backends import BACKENDS, device_keys
+from kernel_ladder.backends import BACKENDS, devices_for
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import content_key, write_text
@@ -30,6 +30,8 @@ IN_SET = "in-set"  # tells a job that its variant came from a folder of solution
 MACHINE_KEYS = (
     "cpu_threads",
     "build_capability",
+    "emulate",
+    "require_gpu",
     "guard_bytes",
     "opencl_devices",
     "openacc_builds",
@@ -85,7 +87,7 @@ def asks_for_gpu(spec: VariantSpec, config: Config) -> bool:
 
 def note_machine(job: Benchmark, place: str, config: Config, machine: str) -> None:
     """On a cluster or in conda, only a job can see the machine. Snakemake goes by what the last one saw."""
-    seen = {"from": _viewpoint(place, config), "machine": machine, "devices": device_keys(job.spec.backend, config)}
+    seen = {"from": _viewpoint(place, config), "machine": machine, "devices": devices_for(job.spec, config)}
     write_text(STATE / "machines" / f"{job.id}.json", json.dumps(seen))
 
 

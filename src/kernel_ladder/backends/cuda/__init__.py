@@ -6,12 +6,14 @@ from typing import Any
 
 from kernel_ladder.backends import EMULATOR
 from kernel_ladder.backends.cuda.cards import drivers_cuda, first_capability, inventory
-from kernel_ladder.backends.cuda.nvcc import choose_target, compile_variant, nvcc_version, require_nvcc
+from kernel_ladder.backends.cuda.nvcc import choose_target, compile_variant, nvcc_version, parse_version, require_nvcc
 from kernel_ladder.backends.device import Device
 from kernel_ladder.backends.extras import package_versions, require_extra
 from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import Unsupported
 from kernel_ladder.variant.spec import VariantSpec
+
+EMULATED_CAPABILITY = (8, 0)
 
 
 def fingerprint(backend: str, config: DeviceConfig) -> dict[str, Any]:
@@ -27,6 +29,12 @@ def require_gpu(backend: str = "cuda") -> None:
     require_nvcc()
     require_extra("pycuda", "PyCUDA", "cuda", "no_gpu")
     require_extra("cuda.bindings", "cuda-bindings", "cuda", "no_gpu")
+
+
+def emulator_lacks(spec: VariantSpec) -> str:
+    """Empty unless the variant's keys say that it needs a later card than the emulator is."""
+    is_later = spec.backend == "cuda" and parse_version(spec.capability) > EMULATED_CAPABILITY
+    return f"the emulator does not support capability {spec.capability}" if is_later else ""
 
 
 def require_library(module: str, title: str) -> None:

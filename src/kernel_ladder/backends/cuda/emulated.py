@@ -4,7 +4,7 @@ import math
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +15,10 @@ import psutil
 
 from kernel_ladder import emulator
 from kernel_ladder.arrays import as_bytes, host_digest
-from kernel_ladder.backends.build import Built, build_variant, compiler_message, tool_version
+from kernel_ladder.backends.build import NO_COMPILE, Built, build_variant, compiler_message, tool_version
 from kernel_ladder.backends.c import Function, c_compiler
 from kernel_ladder.backends.cpu import cpu_name
+from kernel_ladder.backends.cuda import emulator_lacks
 from kernel_ladder.backends.cuda.cards import first_capability
 from kernel_ladder.backends.cuda.entries import kernel_signatures
 from kernel_ladder.backends.cuda.kernel import CheckedKernel, Launch, argument_bytes
@@ -26,6 +27,7 @@ from kernel_ladder.backends.cuda.nvcc import (
     SHARED_KIB,
     Target,
     asked_capability,
+    compile_variant,
     dotted,
     find_kernel,
     has_solve,
@@ -33,7 +35,6 @@ from kernel_ladder.backends.cuda.nvcc import (
     nvcc,
     nvcc_capabilities,
     nvcc_version,
-    parse_version,
     require_nvcc,
 )
 from kernel_ladder.backends.device import POISON, Buffer, Device, Role
@@ -66,7 +67,14 @@ def compile_for_emulator(spec: VariantSpec, target: Target, config: DeviceConfig
         options = {"linked_c": emulator.cudart_source(), "read": library_signatures}
         return build_variant(spec, nvcc(), flags, ".so", config, **options)
     except VariantError as error:
-        raise (refused(refusal) if (refusal := emulator.refusal_in(str(error))) else error) from None
+        if refusal := emulator.refusal_in(str(error)):
+            raise refusal from None
+        with suppress(NoResult):  # The source is not at fault if it builds for a later card.
+            if target.capability == emulator.CAPABILITY:
+                compile_variant(replace(spec, capability="9.0a"), (9, 0), config, instance)
+                said = str(error).removeprefix(NO_COMPILE).splitlines()[0]
+                raise emulator.Refusal(f"what only a later card has ({said})") from None
+        raise
 
 
 def emulated_target(spec: VariantSpec, config: DeviceConfig) -> Target:
@@ -75,7 +83,7 @@ def emulated_target(spec: VariantSpec, config: DeviceConfig) -> Target:
     card = first_capability() if config.emulate is not True else None
     wanted = asked_capability(config.build_capability) or card or emulator.CAPABILITY
     target = Target(*max((known for known in nvcc_capabilities() if known <= wanted), default=emulator.CAPABILITY))
-    if parse_version(spec.capability) > emulator.CAPABILITY or target.architecture(spec).endswith("a"):
+    if emulator_lacks(spec) or target.architecture(spec).endswith("a"):
         raise refused(f"capability {spec.specific or spec.capability}")
     return target
 
@@ -105,8 +113,8 @@ def prefetch(spec: VariantSpec, config: DeviceConfig) -> Path:
     target = emulated_target(spec, config)
     with ThreadPoolExecutor(1) as beside:
         runtime = beside.submit(host_library, config)
-        built = compile_for_emulator(spec, target, config) if spec.source else None
         with as_our_errors():
+            built = compile_for_emulator(spec, target, config) if spec.source else None
             for ptx in emulator.embedded_ptx(built.path.read_bytes()) if built else ():
                 host_library(config, ptx)
     return runtime.result()
@@ -253,10 +261,10 @@ class EmulatedDevice(Device):
 
     def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Any:
         spec = self.spec.with_defines(defines or {})
-        built, signature = find_kernel(spec, self.target, self.config, name, compile_for_emulator)
-        self._logs[built.path] = built.log
         module_for = partial(host_library, self.config)
         with as_our_errors():
+            built, signature = find_kernel(spec, self.target, self.config, name, compile_for_emulator)
+            self._logs[built.path] = built.log
             if built.path not in self._loaded:
                 self._loaded[built.path] = (
                     emulator.Program(self.gpu, built.path, module_for)
