@@ -95,5 +95,5 @@ def test_a_course_begun_with_the_released_version_is_not_graded_again(tmp_path, 
     monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
     store, config = shutil.copytree(RELEASED, tmp_path / "private"), quick_config(seed=7)
     entry = enter("bo", RELEASED / "bo", tmp_path / "bo", ASSIGNMENT.rules, config, ())
-    ((grade, is_earlier),) = judge.Judge(ASSIGNMENT, config, store, Sandbox(tmp_path, [], 60, 8000), 1).grade([entry])
+    ((grade, is_earlier),) = judge.Judge(ASSIGNMENT, config, store, Sandbox(tmp_path, [], 60, 8000)).grade([entry])
     assert is_earlier and "last row only" in grade.reason

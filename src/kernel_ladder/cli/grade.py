@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,7 +14,6 @@ from typing import Annotated
 
 import typer
 
-from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.cli import options
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, LadderError, choose, said
@@ -34,7 +34,7 @@ from kernel_ladder.variant.finding import list_variants
 from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.precision import PRECISIONS
 
-MOST_USUAL_JOBS = 8  # Each waiting worker holds some hundred MB of the GPU's memory.
+MOST_RIVALS = 8  # to interleave. Each waiting worker holds some hundred MB of the GPU's memory.
 EXIT_STATUSES = {"pass": 0, "fail": 1, "not run": 2}
 _plain = partial(typer.Option, rich_help_panel="For a workload; an assignment sets these in its manifest")
 
@@ -74,6 +74,7 @@ def command(
         raise InputError(f"--{'gradescope' if gradescope else 'sandbox-user'} is for one submission, so add --one")
     with _failure_written(gradescope, manifest):
         config = options.command_config(changes, configfile, None if manifest else what)
+        config = replace(config, jobs=jobs or config.jobs)
         limits = {"time_s": time_limit, "memory_mb": memory_limit, "size_mb": size_limit}
         given = {key: limit for key, limit in limits.items() if limit is not None}
         if manifest:
@@ -116,10 +117,11 @@ def command(
                 if not one:  # A student may be reading, and this reason may speak of a hidden case.
                     print(f"[{next(numbers)}/{len(submissions)}] {_line(grade, is_earlier)}", flush=True)
 
-            at_once = jobs or min(thread_count(config), MOST_USUAL_JOBS), jobs or MOST_USUAL_JOBS
             if not (manifest or case or settings or config.cases):
                 assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
-            session = Session(place, scratch, seed, *at_once, sandboxed, user, not one, show, gradescope)
+            session = Session(
+                place, scratch, seed, config.jobs or MOST_RIVALS, sandboxed, user, not one, show, gradescope
+            )
             outcome = grade_all(assignment, submissions, config, session)
             if not one:
                 _finish_class(place, outcome)

@@ -40,7 +40,6 @@ class Session:
     output: Path
     scratch: Path
     seed: int | None
-    jobs: int
     most_rivals: int
     sandboxed: bool
     user: str | None  # whom submissions run as, in place of bubblewrap
@@ -87,7 +86,7 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     )
     if sandbox.user:
         sandbox.admit_user()
-    judge = Judge(assignment, config, private, sandbox, session.jobs)
+    judge = Judge(assignment, config, private, sandbox)
     grades = {one.name: one for one in entered if isinstance(one, Grade)}
     for grade in grades.values():
         session.on_grade(grade, False)

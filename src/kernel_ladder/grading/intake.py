@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from kernel_ladder.backends import FILE_BACKENDS
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, is_machines_fault, said
-from kernel_ladder.files import file_sha256, write_text
+from kernel_ladder.files import content_key, file_sha256, write_text
 from kernel_ladder.grading.archives import unpack
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.grading.grades import Grade
@@ -43,7 +43,8 @@ def enter(
         return Grade(name, "fail", tidy(str(error) if isinstance(error, LadderError) else said(error), place))
     files = (file for file in spec.folder.rglob("*") if file.is_file())
     hashes = {str(file.relative_to(spec.folder)): file_sha256(file) for file in files}
-    return Entry(name, replace(spec, name=name), place, hashes)
+    # Named by its content, so that a result is found again under any student's name.
+    return Entry(name, replace(spec, name=content_key(hashes)[:16]), place, hashes)
 
 
 def tidy(reason: str, place: Path) -> str:

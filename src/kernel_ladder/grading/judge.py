@@ -24,10 +24,10 @@ from kernel_ladder.variant.spec import VariantSpec
 
 
 class Judge:
-    def __init__(self, assignment: Assignment, config: Config, private: Path, sandbox: Sandbox, jobs: int) -> None:
+    def __init__(self, assignment: Assignment, config: Config, private: Path, sandbox: Sandbox) -> None:
         self._assignment, self._rules, self._private = assignment, assignment.rules, private
         self._cases, self._sandbox = assignment.cases, sandbox
-        self._config = replace(config, jobs=jobs, opencl_devices=config.opencl_devices[:1])  # One device for a grade
+        self._config = replace(config, opencl_devices=config.opencl_devices[:1])  # One device for a grade
         self._engine = Engine(self._config, Policy(results=private / "results", sandbox=sandbox))
         oracles = {name: self._engine.oracle(case) for name, case in self._cases.items()}
         self._older = OlderGrades(private, assignment, self._config, oracles, sandbox.hidden is not None)
@@ -35,13 +35,21 @@ class Judge:
 
     def grade(self, entries: Sequence[Entry]) -> Iterator[tuple[Grade, bool]]:
         """Each submission's grade as soon as it is kept, and whether an earlier run made it."""
-        group: list[Entry] = []
+        waiting: dict[str, list[Entry]] = {}  # Those with the very same files are run once.
         for entry in entries:
             if known := self._stored(entry):
                 yield known, True
             else:
-                group.append(entry)
-        yield from ((grade, False) for grade in (self._run_group(group) if group else ()))
+                waiting.setdefault(entry.spec.name, []).append(entry)
+        if not waiting:
+            return
+        cases = list(self._cases.values())
+        measured = self._engine.side_by_side(
+            lambda same: self._engine.measure([same[0].spec], cases), waiting.values(), cases
+        )
+        for same, [record] in measured:
+            results = [self._vetted(result, same[0]) for result in record.results]
+            yield from ((Grade.of(entry.name, results), False) for entry in same)
 
     def sanitize(self, entry: Entry) -> str | None:
         """CLEAN, or the first finding on a public case's shapes, so that it can be shown. None if no tool can run."""
@@ -101,12 +109,6 @@ class Judge:
             return None
         self.standing.add(entry.name)
         return older
-
-    def _run_group(self, group: list[Entry]) -> Iterator[Grade]:
-        cases = list(self._cases.values())
-        measured = self._engine.side_by_side(lambda entry: self._engine.measure([entry.spec], cases), group, cases)
-        for entry, [record] in measured:
-            yield Grade.of(entry.name, [self._vetted(result, entry) for result in record.results])
 
     def _vetted(self, result: Result, entry: Entry) -> Result:
         """Held to the assignment's rules on declining, and with its texts fit to show."""
