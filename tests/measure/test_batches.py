@@ -125,7 +125,8 @@ def test_a_hang_is_paused_while_the_others_are_timed():
         results.close()
     assert (path, result.status, Path("states").read_text()[-3:]) == ("right.c", "ok", "TTT")
     assert has_ended(noted("hanging")[0])
-    assert not list(Path("cache/results").glob("??/*.json"))  # Being stopped is not held against it.
+    # Being stopped is not held against it.
+    assert not [path for path in Path("cache/results").glob("??/*.json") if "hanging.c" in path.read_text()]
 
 
 def test_a_time_that_fails_a_sanity_check_in_a_crowd_is_taken_again_alone(monkeypatch):

@@ -17,6 +17,7 @@ from kernel_ladder import __version__
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.backends import BACKENDS, EMULATOR, missing_gpu
 from kernel_ladder.backends.cpu import thread_count
+from kernel_ladder.backends.cuda.cards import inventory
 from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
@@ -90,11 +91,12 @@ class Candidate:
                 with waiting():
                     absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
             raise absence
-        worker = self._worker = Worker(spec, self._config, self._sandbox, turns=self._turns)
-        build_sanitized = self._sanitizing.start_early(spec)
         # Where someone waits for this one variant, opening the GPU as it compiles is worth keeping others off it.
         wakes_device = spec.backend == "cuda" and not (self._turns.in_batch or self._policy.staged or spec.device)
+        self._turns.enter("compiling" if self._may_use_gpu else None)
         self._turns.work(on_gpu=wakes_device)
+        worker = self._worker = Worker(spec, self._config, self._sandbox, turns=self._turns)
+        build_sanitized = self._sanitizing.start_early(spec)
         with ThreadPoolExecutor(2) as beside:
             # The defines that were tuned for a device are not known until it is open.
             compiled = beside.submit(unwatched()(lambda: None if spec.tune else worker.prefetch(wakes_device)))
@@ -114,7 +116,8 @@ class Candidate:
     def open(self) -> None:
         """Take the device's shared lock, and open the device if this worker has not."""
         assert self._worker is not None
-        self._turns.work(on_gpu=self._may_use_gpu)
+        if self._may_use_gpu:
+            self._turns.use_gpu()
         if not self._worker.is_open:
             self.device = self._worker.open()
 
@@ -244,11 +247,20 @@ class Candidate:
             with self._starting():
                 self.start(spec, prepare)
         self._turns.count_this_process()
+        if spec.backend == "cuda" and not spec.device and self._oracle and self._turns.has_neighbours:
+            self._sanitize_ahead(spec, self._oracle)
         with self._starting():
             self.open()
             worker = self.build(self._oracle)
         worker.restart_clock()
         return worker, self._engine.oracle(case)
+
+    def _sanitize_ahead(self, spec: VariantSpec, oracle: Oracle) -> None:
+        """The emulator needs no GPU, so it runs while others are timed. What it finds is raised in its turn."""
+        built = tuned(spec, self.device.name or inventory()["gpus"][0], self._config, oracle.shape)
+        unused, results = Result(oracle.case.name, {}), self._engine.results
+        with suppress(NoResult), self._sanitizing.after(built, oracle, unused, results, self._policy.force):
+            pass
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """The one measuring loop. `bench`, `kl.bench`, `tune`, `grade` and the pipeline choose variants, cases and a policy."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -37,7 +38,7 @@ STANDS = "it passed this time, but an earlier run of the same code found this; f
 # The causes that work beside a variant can bring about. Such a result is measured again, with the machine to itself.
 FROM_CROWDING = ("out_of_memory", "killed", "wrong_time")
 WORKER_BYTES = 0.8e9  # of the host's memory and of a GPU's, that a compiler, PyTorch or a context may take
-MOST_JOBS = 24  # for each GPU, or without one. Timings come one at a time, so more would only wait.
+MOST_JOBS = 32  # for each GPU, or without one. Timings come one at a time, so more would only wait.
 
 
 class _Crowded(Exception):
@@ -131,7 +132,7 @@ class Engine:
                             set_up(candidate.build(parts[0]), part)
 
         count = max(1, min(workers, len(waiting)))
-        deque(side_by_side(work, range(count), count), maxlen=0)
+        deque(side_by_side(work, range(count), 2 * count), maxlen=0)  # Half of a batch may be on the device.
 
     def describe_device(
         self, backend: str, device: str | None = None, parallel: bool = True
@@ -145,15 +146,15 @@ class Engine:
                 return name, worker.build({}) | worker.ask(Executor.ceilings) | {"kind": kind}
 
     def _jobs_that_fit(self, cases: Sequence[Case]) -> int:
-        """One for each core, within half of the host's memory and of each GPU's."""
+        """One for each core, or two where half are waiting for a GPU, within half of the memory of each."""
         nbytes = 0
         with self.turns([], cases):
             for case in cases:
                 with suppress(NoResult):
                     nbytes = max(nbytes, array_bytes(self.oracle(case)))
-        gpus, each = len(chosen_gpus(self.config.gpus)) or 1, WORKER_BYTES + COPIES * nbytes
-        room = min(memory_cap()[0], gpus * least_memory_bytes()) / 2
-        return max(1, min(usable_cores(), gpus * MOST_JOBS, int(room / each)))
+        gpus, each = len(chosen_gpus(self.config.gpus)), WORKER_BYTES + COPIES * nbytes
+        room = min(memory_cap()[0], gpus * least_memory_bytes() if gpus else math.inf) / 2
+        return max(1, min(usable_cores() * (2 if gpus else 1), max(1, gpus) * MOST_JOBS, int(room / each)))
 
     @contextmanager
     def turns(self, lineup: Sequence[VariantSpec], cases: Sequence[Case], is_alone: bool = False) -> Iterator[Turns]:
@@ -270,4 +271,5 @@ class Engine:
         if samplers := [candidate.sampler for candidate in ready if candidate.sampler]:
             sample_together(samplers, self.config, turns)
         turns.rest()
+        turns.enter(None)
         turns.work()

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from queue import SimpleQueue
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, cast
 from weakref import WeakSet
 
+from kernel_ladder.arrays import ceil_div
+from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.backends.cuda.cards import Gpu, visible_gpus
 from kernel_ladder.measure.locks import CORES, Lock, Mode, running, waiting
 from kernel_ladder.reads import unwatched
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 STOP_PATIENCE_S = 5
 WAVE_PATIENCE_S = 1  # that a timing waits for the rest of its wave
+Stage = Literal["compiling", "on device"]
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 _thread = threading.local()
@@ -37,7 +40,7 @@ class Turns:
 
     def __init__(self, is_exclusive: bool, gpus: Sequence[Gpu], references_gpu: Gpu | None, is_alone: bool) -> None:
         self._lock = lambda name: Lock(name, is_exclusive)
-        self.is_alone, self._batch = is_alone, getattr(_thread, "batch", None)
+        self.is_alone, self._batch = is_alone, cast("_Batch | None", getattr(_thread, "batch", None))
         self.workers: WeakSet[Worker] = WeakSet()
         self.lends_gpu = False
         self._room, self._cores, self._held = self._lock("room"), self._lock(CORES), ExitStack()
@@ -45,6 +48,7 @@ class Turns:
         self._choices, self._references_gpu = [gpu for gpu in gpus if gpu != references_gpu] or gpus, references_gpu
         self.gpu: Gpu | None = None
         self._gpus: dict[Gpu, Lock] = {}
+        self._place: threading.Semaphore | None = None
         self._aside, self._awaited_at = threading.Lock(), math.inf
 
     @property
@@ -66,6 +70,25 @@ class Turns:
         self.lends_gpu = False
         self._wait_while_aside()
         self._take("shared", "shared" if on_gpu else "free")
+
+    def enter(self, stage: Stage | None) -> None:
+        """In a batch on a GPU, wait for a place in this stage. So the next wave compiles while this one is timed."""
+        wanted = self._batch.places[stage] if self._batch and self.gpu and stage else None
+        if wanted is self._place:
+            return
+        if self._place:
+            self._place.release()
+        self._place = None
+        if wanted and not wanted.acquire(blocking=False):
+            self.rest()
+            self._take("free", "free")
+            with waiting():
+                wanted.acquire()
+        self._place = wanted
+
+    def use_gpu(self) -> None:
+        self.enter("on device")
+        self.work(on_gpu=True)
 
     def time(self, on_gpu: bool) -> None:
         """A GPU's timing has that GPU to itself, and any other has the machine."""
@@ -151,6 +174,7 @@ class Turns:
                 self._held.enter_context(claims[self.gpu].held("shared"))
             self._gpus = {gpu: self._lock(gpu.name) for gpu in (self._references_gpu, self.gpu) if gpu}
             self._held.callback(self._take, "free", "free")
+            self._held.callback(self.enter, None)
             self.work()
             self._held = self._held.pop_all()
         if self._batch:
@@ -184,7 +208,10 @@ class Turns:
 
 
 class _Batch:
-    def __init__(self) -> None:
+    def __init__(self, jobs: int) -> None:
+        # Compilers get half of the cores, each variant with its sanitizer's, so a timing is never short of one.
+        counts = {"compiling": max(2, usable_cores() // 2), "on device": ceil_div(jobs, 2)}
+        self.places = {stage: threading.Semaphore(count) for stage, count in counts.items()}
         self.is_stopped = False
         self.turns: WeakSet[Turns] = WeakSet()
         self.busy: set[threading.Thread] = set()
@@ -205,7 +232,7 @@ def side_by_side(work: Callable[[Item], Value], items: Iterable[Item], jobs: int
 
     An error in `work` ends them all, and is raised here. `items` may block, as a pipe does.
     """
-    batch, left, taking = _Batch(), iter(items), threading.Lock()
+    batch, left, taking = _Batch(jobs), iter(items), threading.Lock()
     ended: SimpleQueue[Any] = SimpleQueue()
     free_places = threading.Semaphore(jobs)
 

@@ -104,6 +104,8 @@ class Worker:
     def open(self) -> Opened:
         if self._cell and self._sealed_reads is None:
             self.prefetch()
+        if self._turns and self._tool:
+            self._turns.use_gpu()
         opened = self.ask(Executor.open, pickled_variant(self.spec), self._its_config.for_worker())
         self.is_open = True
         if opened.kind == "gpu":
@@ -168,9 +170,11 @@ class Worker:
 
     @property
     def may_be_on_gpu(self) -> bool:
-        """Not so between requests, or while our own code waits for a compiler."""
+        """Not so between requests, or while a variant that is trusted waits for a compiler."""
+        if self._request is None or (self._request is Executor.prefetch and not self._context):
+            return False
         is_setting_up = self._request in (Executor.build, Executor.setup) and not self._cell and not self._tool
-        return self._request is not None and not (is_setting_up and len(self._family.look()) > 1)
+        return not (is_setting_up and len(self._family.look()) > 1)
 
     def pause(self, with_compilers: bool = True) -> bool:
         """Until its next request. Returns whether it was running."""
