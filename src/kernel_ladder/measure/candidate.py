@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kernel_ladder import __version__
-from kernel_ladder.arrays import Arrays
+from kernel_ladder.arrays import Arrays, Layout
 from kernel_ladder.backends import BACKENDS, EMULATOR, missing_gpu
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.backends.cuda.cards import inventory
@@ -323,8 +323,11 @@ class Candidate:
 
 
 def array_bytes(oracle: Oracle) -> int:
-    layouts = [*oracle.input_layout.values(), *oracle.outputs.values()]
-    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts)
+    return layout_bytes(oracle.input_layout) + layout_bytes(oracle.outputs)
+
+
+def layout_bytes(layout: Layout) -> int:
+    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
 
 
 def over_budget(spec: VariantSpec, oracle: Oracle, config: Config, threads: int | None = None) -> bool:

@@ -17,7 +17,7 @@ from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes, v
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported
 from kernel_ladder.files import scratch_folder
-from kernel_ladder.measure.candidate import COPIES, Candidate, Policy, array_bytes, over_budget
+from kernel_ladder.measure.candidate import COPIES, Candidate, Policy, array_bytes, layout_bytes, over_budget
 from kernel_ladder.measure.checks import set_up
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.locks import running
@@ -38,6 +38,7 @@ STANDS = "it passed this time, but an earlier run of the same code found this; f
 # The causes that work beside a variant can bring about. Such a result is measured again, with the machine to itself.
 FROM_CROWDING = ("out_of_memory", "killed", "wrong_time")
 WORKER_BYTES = 0.8e9  # of the host's memory and of a GPU's, that a compiler, PyTorch or a context may take
+QUICK_FLOPS = 1e10
 MOST_JOBS = 32  # for each GPU, or without one. Timings come one at a time, so more would only wait.
 
 
@@ -151,7 +152,10 @@ class Engine:
         with self.turns([], cases):
             for case in cases:
                 with suppress(NoResult):
-                    nbytes = max(nbytes, array_bytes(self.oracle(case)))
+                    oracle = self.oracle(case)
+                    # Only a reference tells the outputs' size, and an emulator would never need that of a large case.
+                    is_quick = oracle.dense_flops < QUICK_FLOPS
+                    nbytes = max(nbytes, array_bytes(oracle) if is_quick else 2 * layout_bytes(oracle.input_layout))
         gpus, each = len(chosen_gpus(self.config.gpus)), WORKER_BYTES + COPIES * nbytes
         room = min(memory_cap()[0], gpus * least_memory_bytes() if gpus else math.inf) / 2
         return max(1, min(usable_cores() * (2 if gpus else 1), max(1, gpus) * MOST_JOBS, int(room / each)))

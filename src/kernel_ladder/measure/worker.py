@@ -20,7 +20,7 @@ from time import monotonic, perf_counter
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, get_args
 
 from kernel_ladder.arrays import Arrays
-from kernel_ladder.backends import device_variables, warm_imports
+from kernel_ladder.backends import EMULATOR, device_variables, warm_imports
 from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.config import CachePart, Config
 from kernel_ladder.errors import CAUSES, InputError, LadderError, MachineError, VariantError, error_for
@@ -250,7 +250,7 @@ class Worker:
         extensions = str(caches / "extensions" / content_key(self.spec.path)[:16])
         own = {"TORCH_EXTENSIONS_DIR": environment.get("TORCH_EXTENSIONS_DIR", extensions)}
         if self._turns and self._turns.gpu:
-            own["CUDA_VISIBLE_DEVICES"] = self._turns.gpu.visible
+            own["CUDA_VISIBLE_DEVICES"] = "" if self.spec.device == EMULATOR else self._turns.gpu.visible
         variables = device_variables(self.spec)
         if not (self._cell or self._tool) and sys.platform == "linux":
             return Forked(warm_imports(self.spec), environment | variables, own, [output, *files])
