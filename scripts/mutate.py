@@ -1,9 +1,10 @@
-"""Prove the checker: make small faults in the C rung of every workload, and list those that pass.
+"""Prove the checker: make small faults in one rung of every workload, and list those that pass.
 
-    python scripts/mutate.py [--seed 0] [--each 60] [--jobs 2] [WORKLOAD ...]
+    python scripts/mutate.py [--rung cpu] [--seed 0] [--each 60] [--jobs 2] [WORKLOAD ...]
 
 A mutant that passes on one case is run again on other shapes. If it is right on all of them it gives the same
-answers; if not, the check shapes have a gap, and the exit status is 1.
+answers; if not, the check shapes have a gap, and the exit status is 1. A CUDA rung runs on the emulator, and each
+of its barriers is always dropped in turn.
 """
 
 import argparse
@@ -13,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from kernel_ladder.variant.starter import starter_files
 from kernel_ladder.workload.cases import find_case
 from kernel_ladder.workload.oracle import Oracle
 
-CONFIG = load_config({"exclusive": False, "time_limit_s": 10, "cpu_threads": 1})
+CONFIG = load_config({"exclusive": False, "time_limit_s": 20, "cpu_threads": 1, "emulate": True})
 RANDOM_MLP = {"dataset": "random", "init": "glorot", "epochs": 1}
 # A mutant is judged on the first, or the first two where the shipped cases differ in a type or a loss. The others
 # only tell whether a survivor is harmless.
@@ -77,17 +78,20 @@ FAULTS = [
     (r"^\s+\w+\([^;]*\);$", [";"]),
 ]
 
+BARRIER = re.compile(r"__sync(threads|warp)\(")
+
 
 class Mutant(NamedTuple):
     workload: str
+    rung: str
     file: str
     line: int
     text: str
 
 
 @cache
-def originals(workload: str) -> dict[str, str]:
-    return starter_files(find_variant(CONFIG, workload, "cpu"))
+def originals(workload: str, rung: str) -> dict[str, str]:
+    return starter_files(find_variant(CONFIG, workload, rung))
 
 
 @cache
@@ -95,19 +99,19 @@ def oracles(workload: str) -> list[Oracle]:
     return [Oracle(find_case(CONFIG, workload).changed(shape), CONFIG) for shape in SHAPES[workload]]
 
 
-def mutants(workload: str) -> Iterator[Mutant]:
-    for file, text in originals(workload).items():
-        for number, line in enumerate(text.splitlines() if Path(file).suffix in (".c", ".h") else []):
+def mutants(workload: str, rung: str) -> Iterator[Mutant]:
+    for file, text in originals(workload, rung).items():
+        for number, line in enumerate(text.splitlines() if Path(file).suffix in (".c", ".h", ".cu", ".cuh") else []):
             code = line.partition("//")[0].rstrip()
             for pattern, changes in FAULTS if not code.lstrip().startswith(("#", "__device__")) else ():
                 for found in re.finditer(pattern, code):
                     for change in changes:
                         changed = code[: found.start()] + found.expand(change) + code[found.end() :]
-                        yield Mutant(workload, file, number, changed)
+                        yield Mutant(workload, rung, file, number, changed)
 
 
-def judge(mutant: Mutant) -> str:
-    files = dict(originals(mutant.workload))
+def judge(mutant: Mutant, cache: Path) -> str:
+    files = dict(originals(mutant.workload, mutant.rung))
     lines = files[mutant.file].splitlines()
     lines[mutant.line] = mutant.text
     files[mutant.file] = "\n".join(lines) + "\n"
@@ -115,13 +119,15 @@ def judge(mutant: Mutant) -> str:
         for name, text in files.items():
             (folder / name).write_text(text, encoding="utf-8")
         spec = read_variant(folder / next(iter(files)) if len(files) == 1 else folder, mutant.workload)
-        engine = Engine(replace(CONFIG, cache_dir=str(folder / "cache")), Policy(timed=False))
+        engine = Engine(replace(CONFIG, cache_dir=str(cache)), Policy(timed=False))
         engine.oracles = {oracle.case.key: oracle for oracle in oracles(mutant.workload)}
         for place, oracle in enumerate(oracles(mutant.workload)):
             result = engine.measure([spec], [oracle.case])[0].worst
             if result.cause == "build":
                 return "does not compile"
-            if result.status != "ok":
+            if result.status == "skipped" and place:
+                continue
+            if result.status not in ("ok", "checked"):
                 return (
                     f"SURVIVED, but is wrong on {oracle.describe()}"
                     if place >= JUDGED.get(mutant.workload, 1)
@@ -130,23 +136,31 @@ def judge(mutant: Mutant) -> str:
     return "same answers"
 
 
-def main() -> int:
+def main(cache_folder: Path) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=list(SHAPES))
+    parser.add_argument("--rung", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--each", type=int, default=60, help="the most mutants of one workload")
     parser.add_argument("--jobs", type=int, default=2)
     options = parser.parse_args()
     total: Counter[str] = Counter()
+    rung, judged = options.rung, partial(judge, cache=cache_folder)
     for workload in options.workloads:
-        every = list(dict.fromkeys(mutants(workload)))
+        every = list(dict.fromkeys(mutants(workload, rung)))
         first = every[0]
-        if judge(first._replace(text=originals(workload)[first.file].splitlines()[first.line])) != "same answers":
+        if (
+            judged(first._replace(text=originals(workload, rung)[first.file].splitlines()[first.line]))
+            != "same answers"
+        ):
             sys.exit(f"{workload}'s own rung does not pass, so a mutant's failure would say nothing")
         chosen = Random(options.seed).sample(every, min(options.each, len(every)))
+        lines = {file: text.splitlines() for file, text in originals(workload, rung).items()}
+        dropped = (one for one in every if one.text == ";" and BARRIER.search(lines[one.file][one.line]))
+        chosen = list(dict.fromkeys([*chosen, *dropped]))
         counts: Counter[str] = Counter()
         with ProcessPoolExecutor(options.jobs) as pool:
-            for mutant, outcome in zip(chosen, pool.map(judge, chosen), strict=True):
+            for mutant, outcome in zip(chosen, pool.map(judged, chosen), strict=True):
                 counts[outcome.partition(",")[0]] += 1
                 if outcome not in ("killed", "does not compile"):
                     print(
@@ -159,4 +173,5 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with scratch_folder() as scratch:
+        sys.exit(main(scratch))

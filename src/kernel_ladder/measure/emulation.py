@@ -1,6 +1,7 @@
 """A variant's checks on an emulator, which takes only small shapes and gives no time."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -24,6 +25,17 @@ def fits_emulator(oracle: Oracle) -> bool:
     return is_small and _elements(oracle.outputs) <= MOST_ELEMENTS
 
 
+def by_work(shapes: Iterable[Oracle]) -> list[Oracle]:
+    """Those that fit the emulator, the smallest first."""
+    return sorted(filter(fits_emulator, shapes), key=lambda shape: shape.dense_flops + _elements(shape.input_layout))
+
+
+def counted(worker: Worker, oracle: Oracle) -> dict[str, Any] | None:
+    """What an emulator counted in its last pass, which was over `oracle`."""
+    lines = worker.ask(Executor.line_counts)
+    return {"sizes": oracle.shape, "lines": lines} if lines else None
+
+
 def check_emulated(worker: Worker, oracle: Oracle, result: Result, known: dict[str, Any], config: Config) -> bool:
     """The check shapes, and the case if the emulator gets through it soon enough. False if that ended the worker."""
     worker.ask(Executor.limit_launches, LIMIT_SHARE * worker.time_limit_s)
@@ -42,10 +54,10 @@ def check_emulated(worker: Worker, oracle: Oracle, result: Result, known: dict[s
             result.checks["case"] = f"a launch would take over {config.pass_budget_s:g} s to emulate (pass_budget_s)"
             return False
     elif has_run:
-        for part in sorted(filter(fits_emulator, oracle.check_shapes(worker.spec.precision)), key=_work, reverse=True):
+        for part in reversed(by_work(oracle.check_shapes(worker.spec.precision))):
             with suppress(Unsupported):
                 Checker(worker, part).run_pass()
-                _count(worker, part, result)
+                result.counted = counted(worker, part)
                 break
     else:
         raise Unsupported("it takes no shape that is small enough to emulate; try a smaller case", "over_budget")
@@ -56,17 +68,8 @@ def _check_case(worker: Worker, oracle: Oracle, result: Result) -> None:
     checker = check_once(worker, oracle)
     result.error, result.score = max(result.error or 0, checker.error), oracle.score(checker.outputs)
     result.reason, result.checks["case"] = "right on the emulator; not timed", "ran"
-    _count(worker, oracle, result)
-
-
-def _count(worker: Worker, oracle: Oracle, result: Result) -> None:
-    if lines := worker.ask(Executor.line_counts):
-        result.counted = {"sizes": oracle.shape, "lines": lines}
+    result.counted = counted(worker, oracle)
 
 
 def _elements(layout: Layout) -> int:
     return sum(math.prod(shape) for shape, _ in layout.values())
-
-
-def _work(oracle: Oracle) -> float:
-    return oracle.dense_flops + _elements(oracle.input_layout)

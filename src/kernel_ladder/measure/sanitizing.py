@@ -10,7 +10,7 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported, WrongResult
 from kernel_ladder.files import content_key
 from kernel_ladder.measure.checks import Checker, WrongOutputs
-from kernel_ladder.measure.emulation import fits_emulator
+from kernel_ladder.measure.emulation import by_work, counted
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.results import ResultStore
@@ -32,6 +32,7 @@ class Findings(NamedTuple):
     reason: str = ""  # the first finding, if there was one
     fault: Mapping[str, Any] = {}
     flags: Sequence[str] = ()
+    counted: dict[str, Any] | None = None
 
 
 class Sanitizing:
@@ -42,6 +43,7 @@ class Sanitizing:
         self._early: Worker | None = None
         self._known: dict[str, Findings] = {}
         self._was_unlucky = self._is_early_broken = False
+        self._counted: dict[str, Any] | None = None
         self.reads: Reads = {}
 
     def start_early(self, spec: VariantSpec) -> Callable[[], None]:
@@ -66,7 +68,7 @@ class Sanitizing:
         self, spec: VariantSpec, oracle: Oracle, result: Result, results: ResultStore, force: bool
     ) -> Iterator[None]:
         """Run once the block's checks have, and raise what was found. `spec` has the defines that are measured."""
-        error = None
+        error, is_first = None, not self._known
         try:
             yield
         except NoResult as raised:
@@ -76,6 +78,7 @@ class Sanitizing:
         self.close()
         result.checks |= found.checks
         result.flags += found.flags
+        result.counted = found.counted if is_first else None  # It is long, and one case's is enough.
         if found.reason and not (error and found.fault["kind"] == "wrong_answer"):
             reason = found.reason + (f"; without the sanitizer: {error}" if error else "")
             error = (error or WrongResult()).reworded(reason)
@@ -96,6 +99,7 @@ class Sanitizing:
         """
         checks: dict[str, str] = {}
         flags: list[str] = []
+        self._counted = None
         for name in (*names, *otherwise):
             if name in otherwise and set(map(checks.get, names)) == {RAN}:
                 break
@@ -107,7 +111,9 @@ class Sanitizing:
                     return Findings(checks | {name: RAN}, str(error), error.fault)
                 self._was_unlucky |= not isinstance(error, Unsupported) or error.cause == "out_of_memory"
                 checks[name] = str(error).partition("\n")[0]
-        return Findings(checks or {"sanitizer": "there is none for this kind of variant"}, flags=flags)
+        return Findings(
+            checks or {"sanitizer": "there is none for this kind of variant"}, flags=flags, counted=self._counted
+        )
 
     def kill(self) -> None:
         if self._early:
@@ -150,8 +156,8 @@ class Sanitizing:
                 worker.open()
                 worker.build({})
                 worker.ask(Executor.limit_launches, SLOWEST_LAUNCH_S)
-                fitting = ([one for one in shapes if sanitizer.is_quick or fits_emulator(one)] for shapes in choices)
-                if not any(_passes(worker, shapes, begun) for shapes in fitting):
+                fitting = (shapes if sanitizer.is_quick else by_work(shapes) for shapes in choices)
+                if not any(self._passes(worker, shapes, begun) for shapes in fitting):
                     raise Unsupported("the variant takes no shape that is small enough")
             except NoResult as error:
                 failure = error
@@ -168,19 +174,19 @@ class Sanitizing:
             raise failure
         return sanitizer.remarks(worker.printed)
 
-
-def _passes(worker: Worker, shapes: Sequence[Oracle], begun: list[Oracle]) -> int:
-    """One pass over each shape that the variant takes, and their count. `begun` gets each as it starts."""
-    count = 0
-    for shape in shapes:
-        begun.append(shape)
-        try:
-            checker = Checker(worker, shape)
-            checker.run_pass()
-            if checker.overlaps:
-                checker.overlapped()
-            count += 1
-        except Unsupported as error:
-            if error.cause != "declined":
-                raise
-    return count
+    def _passes(self, worker: Worker, shapes: Sequence[Oracle], begun: list[Oracle]) -> int:
+        """One pass over each shape that the variant takes, and their count. `begun` gets each as it starts."""
+        count = 0
+        for shape in shapes:
+            begun.append(shape)
+            try:
+                checker = Checker(worker, shape)
+                checker.run_pass()
+                if checker.overlaps:
+                    checker.overlapped()
+                self._counted = counted(worker, shape)
+                count += 1
+            except Unsupported as error:
+                if error.cause != "declined":
+                    raise
+        return count

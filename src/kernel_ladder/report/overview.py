@@ -26,6 +26,9 @@ INTRODUCTION = (
 )
 # A table explains each of these headings, under the first table that has it.
 TERMS = {
+    "Sector": "The 32 bytes in which global memory is read or written. A warp's request for 32 neighbouring floats "
+    "takes 4, and one for scattered floats takes up to 32.",
+    "Bank conflict": "A further pass over shared memory, when a warp's threads want different words of one bank.",
     "vs peer": "The time of the fastest peer that is as precise, on the same device, over the variant's. "
     "A difference that a second run might not repeat is a tie.",
     "Precision": "A class, such as fp32 or fp16, that promises how small the answer's error is.",

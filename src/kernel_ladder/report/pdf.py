@@ -138,6 +138,9 @@ def _rung(rung: Rung, glossary: Glossary) -> Story:
     yield from () if record.peer else _table(rung.gains, glossary)
     yield from map(_text, rung.reasons)
     yield from _explained(["Ceiling"] if rung.reasons and record.backend == "cuda" else [], glossary)
+    if rung.counts:
+        yield _text(rung.counts_text)
+        yield from _explained(["Sector", "Bank conflict"], glossary)
     yield from _plots([rung.timeline])
     for difference in rung.differences if rung.below else ():
         yield _text(f"From {rung.below and rung.below.variant}: {difference.file}, {difference.change}", NOTE)

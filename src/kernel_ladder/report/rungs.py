@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from kernel_ladder.measure.record import Record
 from kernel_ladder.report.canvas import Plot
+from kernel_ladder.report.counts import counts_table, counts_text
 from kernel_ladder.report.markup import language_of
 from kernel_ladder.report.rows import FLAG, Row, grouped, time_cell
 from kernel_ladder.report.runs import Profile, Run
@@ -34,6 +35,8 @@ class Rung:
     record: Record
     rows: list[Row]
     timeline: Plot | None = None
+    counts: TextTable | None = None  # the emulator's, from whichever run has them
+    counts_text: str = ""
 
     @cached_property
     def below(self) -> Record | None:
@@ -114,7 +117,19 @@ def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
             if other is None or _knowledge(record) > _knowledge(other.record):
                 chosen[record.workload, record.variant] = Rung(run, record, rows)
     in_order = sorted(chosen.values(), key=lambda rung: (rung.record.peer, rung.record.rung))
+    _add_counts(in_order, [row for run in runs for row in run.all_rows if row.result.counted])
     return grouped(in_order, lambda rung: rung.record.workload)
+
+
+def _add_counts(rungs: Sequence[Rung], counted: Sequence[Row]) -> None:
+    first = {(row.record.workload, row.record.variant): row for row in reversed(counted)}
+    for rung in rungs:
+        if (row := first.get((rung.record.workload, rung.record.variant))) and row.result.counted:
+            lower = first.get((rung.record.workload, rung.below.variant)) if rung.below else None
+            rung.counts = counts_table(row.result.counted, row.record.sources)
+            rung.counts_text = counts_text(
+                row.result.counted, lower.record.variant if lower else "", lower.result.counted if lower else None
+            )
 
 
 def _knowledge(record: Record) -> int:
