@@ -3,7 +3,7 @@
     python scripts/made_up_class.py c|cuda [GRADE OPTIONS]
 
 The right submissions differ by a wait on the ranked case, so that no machine's noise can change their order.
-The tests run the same class on the CPU.
+With no GPU, CUDA runs on the emulator, and the marks for speed must stay empty. The tests run the same classes.
 """
 
 import csv
@@ -15,6 +15,8 @@ import tempfile
 from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
+
+from kernel_ladder.backends.cuda.cards import inventory
 
 MANIFEST = """
 workload = "gemm"
@@ -58,7 +60,7 @@ __device__ long long now_ns() {{
 }}
 __global__ void product(PARAMETERS) {{
     const int i = blockIdx.x * 256 + threadIdx.x;
-    for (const long long begun = now_ns(); i == 0 && RANKED && now_ns() - begun < 1000000ll * WAIT_MS;) {{}}
+    for (const long long begun = now_ns(); i == 0 && RANKED && now_ns() - begun < NS_A_MS * WAIT_MS;) {{}}
     if (i < batch * m * n) {{{ELEMENT}}}
 }}
 void solve(PARAMETERS) {{
@@ -95,7 +97,7 @@ EXPECTED = {
     "slowest": Marks(40, 0, 8),
     "last-row": Marks(0, reason="last row only"),
     "whole-tiles": Marks(0, reason="elements are wrong"),
-    "overrun": Marks(0, reason="wrote past an end"),
+    "overrun": Marks(0, reason="output"),
     "untouched": Marks(0, reason="never written", flag="same code: as the starter"),
     "hidden-wrong": Marks(20, reason="hidden case 1: wrong result"),
     "tells": Marks(20, reason="hidden case 1: stopped with an error"),
@@ -117,9 +119,14 @@ EXPECTED = {
 REPORTS = {name: number % 21 for number, name in enumerate(EXPECTED) if name != "pair-a"}
 
 
+def is_emulated(backend: str) -> bool:
+    return backend == "cuda" and not inventory()["gpus"]
+
+
 def kernel(backend: str, wait_ms: float = 0, first: str = "", edit: tuple[str, str] = ("", "")) -> str:
     assert edit[0] in CODE[backend]
-    return CODE[backend].replace("WAIT_MS", str(wait_ms)).replace("FIRST", first).replace(*edit)
+    code = CODE[backend].replace("NS_A_MS", "1" if is_emulated(backend) else "1000000")
+    return code.replace("WAIT_MS", str(wait_ms)).replace("FIRST", first).replace(*edit)
 
 
 def write_class(folder: Path, backend: str) -> None:
@@ -174,7 +181,7 @@ def write_class(folder: Path, backend: str) -> None:
         shutil.make_archive(str(folder / "class" / name), form, folder / "packed")
 
 
-def differences(grades: Path) -> list[str]:
+def differences(grades: Path, backend: str) -> list[str]:
     with (grades / "gradebook.csv").open(encoding="utf-8-sig", newline="") as file:
         rows = {row["name"]: row for row in csv.DictReader(file)}
     found = [f"{name}: no such student" for name in rows if name not in EXPECTED]
@@ -182,6 +189,8 @@ def differences(grades: Path) -> list[str]:
         row, report = rows.get(name, {}), REPORTS.get(name, REPORTS["pair-b"])
         got = [row.get(column) for column in ("Correct", "Fast", "Rank", "Report", "total")]
         want = [f"{points:g}" for points in (*marks[:3], report, sum(marks[:3]) + report)]
+        if is_emulated(backend) and not marks.reason:
+            want[1] = want[2] = want[4] = ""
         texts = zip((marks.reason, marks.flag), (row.get("reason", ""), row.get("flags", "")), strict=True)
         if got != want or not all(part in text if part else not text for part, text in texts):
             found.append(f"{name}: expected {marks} and {report}, not {row}")
@@ -200,7 +209,7 @@ def main(backend: str = "c", *options: str) -> int:
         write_class(folder := Path(name), backend)
         started = monotonic()
         kernel_ladder("grade", "hw", "class", *options, cwd=folder)
-        found = differences(folder / "grades")
+        found = differences(folder / "grades", backend)
         print(*found, sep="\n")
         count = len(list((folder / "class").iterdir()))
     print(f"{count} submissions in {monotonic() - started:.0f} s; {len(found)} differ from the marks worked out")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from grading_support import as_ordinary_user, sandbox_absence, settings, without_bubblewrap
-from support import REPOSITORY, quick_config, run_cli
+from grading_support import as_ordinary_user, read_rows, sandbox_absence, settings, without_bubblewrap
+from support import REPOSITORY, gpu_absence, needs_nvcc, quick_config, run_cli
 
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
@@ -18,6 +18,10 @@ from kernel_ladder.grading.outputs import Outputs
 from scripts import made_up_class
 
 EXAMPLE = REPOSITORY / "examples/sparse_conv"
+CUDA_DEVICES = [
+    pytest.param("emulator", marks=[needs_nvcc, pytest.mark.skipif(not gpu_absence(), reason="a GPU would be used")]),
+    pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.alone]),
+]
 SMALL = """
 workload = "gemm"
 public.small = { m = 48, n = 48, k = 48 }
@@ -44,21 +48,24 @@ def homework(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("backend", ["c", pytest.param("cuda", marks=[pytest.mark.gpu, pytest.mark.alone])])
-def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, backend):
+@pytest.mark.parametrize("device", ["c", *CUDA_DEVICES])
+def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, device):
+    backend = "c" if device == "c" else "cuda"
     made_up_class.write_class(tmp_path, backend)
     done = run_cli(
         "grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path, under=as_ordinary_user()
     )
     assert done.returncode == 0, done.stderr
-    assert not (differences := made_up_class.differences(tmp_path / "grades")), "\n".join(differences)
+    assert not (differences := made_up_class.differences(tmp_path / "grades", backend)), "\n".join(differences)
     assert "n is 4391" in done.stdout  # The instructor alone is told.
     page = (tmp_path / "grades/students/slow.html").read_text(encoding="utf-8")
-    assert "the next rung is" in page and "No ceiling limits it" in page and "Rank 11" in page
+    timed = ["the next rung is", "No ceiling limits it", "Rank 11"]
+    assert all(words in page for words in (["Not run: this machine has no GPU"] if device == "emulator" else timed))
     assert not any(name in page for name in ("slowest", "original", "Zoë"))
     assert "original" not in (tmp_path / "grades/students/copied.html").read_text(encoding="utf-8")
     assert "never written" not in (board := (tmp_path / "grades/leaderboard.html").read_text(encoding="utf-8"))
-    assert not any(word in board for word in ("last-row", "same code", "broken")) and "Not ranked: 19 of 31" in board
+    assert not any(word in board for word in ("last-row", "same code", "broken"))
+    assert f"Not ranked: {31 if device == 'emulator' else 19} of 31" in board
     assert "expected" in (tmp_path / "grades/students/syntax.html").read_text(encoding="utf-8")
 
 
@@ -70,6 +77,7 @@ def test_the_starter_holds_nothing_hidden_and_fails_until_it_is_filled_in(homewo
     assert command in (own / "README.md").read_text(encoding="utf-8") and command in steps[-1]["run"]
     blank = run_cli(*command.split(), *settings(), cwd=own, env=without_bubblewrap(tmp_path))
     assert blank.returncode == 1 and "never written" in blank.stdout, blank.stderr
+    assert "It failed on a check shape" in blank.stdout
     (shown,) = [shlex.split(line) for line in blank.stdout.splitlines() if "kernel-ladder bench" in line]
     assert "never written" in run_cli(*shown[1:], *settings(), cwd=own).stdout
     write_text(own / "kernel.c", made_up_class.kernel("c"))
@@ -77,11 +85,20 @@ def test_the_starter_holds_nothing_hidden_and_fails_until_it_is_filled_in(homewo
     assert filled.returncode == 0 and "Total: 30 of 30" in filled.stdout, filled.stdout + filled.stderr
 
 
-def test_the_sanitizer_finds_what_the_check_cannot(homework, tmp_path, options):
-    overruns = "volatile int tile[4], last = 4; if (m < 0) tile[0] = 0; int unused = tile[last]"
-    write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=overruns))
+@pytest.mark.parametrize(
+    ("first", "status", "finding"),
+    [
+        ("volatile float unused = b[k * n]", 1, "kernel.c, line 8"),
+        ("volatile int most = 2147483647, unused = most + n", 0, "undefined behaviour: kernel.c, line 8"),
+    ],
+)
+def test_the_sanitizers_mark_is_lost_for_what_the_answer_does_not_show(
+    homework, tmp_path, options, first, status, finding
+):
+    write_text(tmp_path / "mine.c", made_up_class.kernel("c", first=first))
     done = run_cli("grade", homework, tmp_path / "mine.c", "--one", *options)
-    assert done.returncode == 0 and "Clean: 0 of 10" in done.stdout and "kernel.c:8" in done.stdout, done.stdout
+    assert done.returncode == status and "Clean: 0 of 10" in done.stdout and finding in done.stdout, done.stdout
+    assert "4391" not in done.stdout
 
 
 def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, options):
@@ -157,3 +174,22 @@ def test_the_worked_example_has_its_marks_and_a_starter_that_is_up_to_date(tmp_p
     write_handout(Outputs(copy), assignment)
     for path in (path for path in (copy / "starter").rglob("*") if path.is_file()):
         assert path.read_bytes() == (EXAMPLE / path.relative_to(copy)).read_bytes()
+
+
+@pytest.mark.parametrize("device", CUDA_DEVICES)
+def test_the_worked_example_marks_real_kernels(tmp_path, options, device):
+    shutil.copytree(EXAMPLE, tmp_path / "hw")
+    dense, sparse = (Path(__file__).with_name("sparse_conv_class").joinpath(name) for name in ("dense.cu", "sparse.cu"))
+    write_text(tmp_path / "class/student-1/kernel.cu", sparse.read_text())
+    write_text(tmp_path / "class/dense.cu", dense.read_text())
+    write_text(tmp_path / "class/race.cu", sparse.read_text().replace("__syncthreads();  // before the next tile", ""))
+    write_text(tmp_path / "hw/report.csv", "name,Report\nTeam 1,35\ndense,30\nrace,20\n")
+    done = run_cli("grade", "hw", "class", *options, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    rows = read_rows(tmp_path / "grades/gradebook.csv")
+    marks = {name: (row["status"], row["Completeness"], row["Report"]) for name, row in rows.items()}
+    team = dict.fromkeys(("student-1", "student-2"), ("pass", "30", "35"))
+    assert marks == {"dense": ("pass", "30", "30"), "race": ("fail", "0", "20"), **team}, done.stdout
+    assert "kernel.cu, line" in rows["race"]["reason"]
+    places = {rows[name]["Performance"] for name in ("dense", "student-1")}
+    assert places == {""} if device == "emulator" else "30" in places and places <= {"30", "1"}

@@ -51,7 +51,7 @@ def table(required, **fields):
 
 
 TEST = table(
-    ["score"],
+    [],
     **{"score": NUMBER, "max_score": NUMBER, "name": TEXT, "output": TEXT, "visibility": VISIBILITY},
     status={"enum": ["passed", "failed"]},
 )

@@ -204,6 +204,11 @@ def _finish_class(folder: Path, outcome: Outcome) -> None:
             f"The machine was busy, so {printable(first_few(disturbed, 5))} may lack a rank or a mark for speed, "
             "and other ranks may change. Run this again when it is idle: only those are timed again."
         )
+    if any(result.status == "checked" for grade in grades for result in grade.results.values()):
+        print(
+            "With no GPU, the emulator checked these, on smaller shapes where a case is large. "
+            "Run this again on a GPU for the cases in full, and for the marks for speed."
+        )
     if waiting := Counter(mark.part for sheet in outcome.sheets for mark in sheet.marks if mark.earned is None):
         print(f"Marks yet to come, for want of which a total is empty: {', '.join(waiting)}.")
     counts = ", ".join(f"{number} {status}" for status, number in Counter(one.status for one in grades).most_common())

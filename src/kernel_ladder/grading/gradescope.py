@@ -16,7 +16,7 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.archives import matters
-from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, Assignment, read_manifest, rival_of
+from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, Assignment, Faster, read_manifest, rival_of
 from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.grading.ranking import median_ms
@@ -38,7 +38,7 @@ BYTES_AN_ELEMENT = 32  # of the inputs, where a workload states no need
 NOT_FOR_GRADING = {"snakemake", "matplotlib", "seaborn", "pandas", "scipy", "h5py"}
 FOR_DATASETS = {"pillow", "pyarrow", "requests"}
 PACKAGES = {
-    "cuda": ["cuda-bindings", "pycuda"],
+    "cuda": ["cuda-bindings"],
     "torch": ["cuda-bindings", "torch"],
     "torch_cpu": ["torch"],
     "jax": ["cuda-bindings", "jax[cuda13]"],
@@ -56,6 +56,11 @@ python3 -m venv /autograder/uv
 /autograder/uv/bin/pip install uv
 /autograder/uv/bin/uv venv --python 3.12 /autograder/venv
 /autograder/uv/bin/uv pip install --python /autograder/venv -r /autograder/source/requirements.txt
+"""
+# PyCUDA builds only on an image for a GPU, and only a GPU needs it. The emulator needs nvcc alone.
+SETUP_CUDA = """\
+if command -v nvcc; then package=pycuda; else package='cuda-toolkit[nvcc,cudart,cccl]==13.0.*'; fi
+/autograder/uv/bin/uv pip install --python /autograder/venv "$package"
 """
 RUN = """\
 #!/usr/bin/env bash
@@ -131,12 +136,13 @@ def write_autograder(outputs: Outputs, assignment: Assignment, config: Config) -
     """It carries this very kernel-ladder, so that the marks there are the marks here."""
     rules, files = assignment.rules, dict(_contents(assignment))
     assert rules.starter is not None
+    is_cuda = read_variant(rules.starter, rules.ladder).backend == "cuda"
     # On half a core, and with as much again for compiling, the references and timing rivals.
     minutes = min(MOST_MINUTES, max(USUAL_MINUTES, math.ceil(4 * rules.limits.time_s * len(assignment.cases) / 60)))
     secret = rung_files(rules, list_variants(config, rules.ladder))
     private = ["assignment", *(name for name, file in files.items() if file in secret and file.is_relative_to(KERNELS))]
     texts = {
-        "setup.sh": SETUP,
+        "setup.sh": SETUP + SETUP_CUDA * is_cuda,
         "run_autograder": RUN.format(seconds=60 * minutes - 30),
         "unfinished.json": _not_graded(UNFINISHED),
         "private.txt": "".join(f"{name}\n" for name in private),
@@ -154,6 +160,8 @@ def write_autograder(outputs: Outputs, assignment: Assignment, config: Config) -
             f"These cases need about {needed:,} MB, and Gradescope's default container has {CONTAINER_MB}. "
             f"Choose a larger one under Autograder Settings, or make the cases in {ASSIGNMENT_FILE} smaller."
         )
+    if is_cuda and any(isinstance(part, Faster) for part in assignment.parts):
+        outputs.words.append("With no GPU, Gradescope gives no marks for speed: those come from grading its export.")
     if minutes > USUAL_MINUTES:
         outputs.words.append(f"On Gradescope, set the autograder's timeout to {minutes} minutes or more.")
 
@@ -216,11 +224,9 @@ def _files(place: Path, but: str = "") -> Iterator[Path]:
 
 
 def _test(mark: Mark) -> dict[str, Any]:
-    return {
-        "name": mark.title,
-        "score": round(mark.earned or 0, 2),
-        "max_score": round(mark.points, 2),
-        "status": "passed" if mark.earned == mark.points else "failed",
-        "output": mark.why,
-        "visibility": "after_published" if mark.is_secret else "visible",
-    }
+    """A mark that cannot be given here has no score, so it does not show as failed."""
+    test = {"name": mark.title, "output": mark.why, "visibility": "after_published" if mark.is_secret else "visible"}
+    if mark.earned is None:
+        return test
+    status = "passed" if mark.earned == mark.points else "failed"
+    return {**test, "score": round(mark.earned, 2), "max_score": round(mark.points, 2), "status": status}

@@ -128,8 +128,8 @@ def write_handout(outputs: Outputs, assignment: Assignment, data: Iterable[Path]
         "own_check": OWN_CHECK,
         "target": bench_target(assignment, assignment.public[0]),
         "backend": backend,
-        "needs_gpu": (BACKENDS[backend].gpu == "needed"),
-        "extra": {"cuda": "cuda", "torch": "torch", "cupy": "cupy", "jax": "jax"}.get(backend),
+        "needs_gpu": BACKENDS[backend].gpu == "needed" and backend != "cuda",
+        "extra": {"cuda": "nvcc", "torch": "torch", "cupy": "cupy", "jax": "jax"}.get(backend),
     }
     outputs.write(f"{starter}/README.md", render("starter.md.jinja", **values))
     outputs.write(f"{starter}/{WORKFLOW}", render("check.yml.jinja", **values))

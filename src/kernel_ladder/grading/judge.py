@@ -1,13 +1,16 @@
 """Running the submissions through the engine. A few start and compile side by side; then each has the machine."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from kernel_ladder.backends import machine_key
-from kernel_ladder.backends.sanitizers import sanitizers_for
+from kernel_ladder.backends.c_sanitizers import UNDEFINED
+from kernel_ladder.backends.cuda.emulated import host_library
+from kernel_ladder.backends.sanitizers import SANITIZERS, sanitizers_for
 from kernel_ladder.config import Config
-from kernel_ladder.errors import NoResult
+from kernel_ladder.errors import NoResult, Unsupported
 from kernel_ladder.files import is_disk_full
 from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.grading.grades import Grade, OlderGrades
@@ -43,6 +46,9 @@ class Judge:
                 waiting.setdefault(entry.spec.name, []).append(entry)
         if not waiting:
             return
+        if any(same[0].spec.backend == "cuda" for same in waiting.values()) and self._config.emulate is not False:
+            with suppress(Unsupported):  # The emulator's runtime is built once, and each worker starts with a copy.
+                host_library(replace(self._config, cache_dir=str(self._sandbox.scratch)))
         cases = list(self._cases.values())
         measured = self._engine.side_by_side(
             lambda same: self._engine.measure([same[0].spec], cases), waiting.values(), cases
@@ -51,21 +57,21 @@ class Judge:
             results = [self._vetted(result, same[0]) for result in record.results]
             yield from ((Grade.of(entry.name, results), False) for entry in same)
 
-    def sanitize(self, entry: Entry) -> str | None:
-        """CLEAN, or the first finding on a public case's shapes, so that it can be shown. None if no tool can run."""
-        case, store = self._assignment.public[0], Store(self._private / "sanitizer", self._config)
-        asked, oracle = (entry.files, case.key, self._sandbox.rules), self._engine.oracle(case)
-        if known := store.get(asked):
-            return str(known.value)
-        if (older := self._older.find(entry.name, entry.files)) and older.sanitizer:
-            return older.sanitizer
-        with machine_to_itself(self._config):
-            shapes, plan = oracle.check_shapes(entry.spec.precision), sanitizers_for(entry.spec, self._config)
-            found = Sanitizing(self._config, self._sandbox).run(entry.spec, [shapes, [oracle]], *plan)
-        if RAN not in found.checks.values():
-            return None
-        finding = found.reason or next(iter(found.flags), CLEAN)
-        return str(store.put(asked, oracle.reads, tidy(finding, entry.place)).value)
+    def sanitized(self, entry: Entry, grade: Grade) -> str | None:
+        """For one that passed: CLEAN, or the undefined behaviour that a public case showed. None if no tool can run."""
+        if grade.sanitizer:
+            return grade.sanitizer
+        public = [grade.results[case.name] for case in self._assignment.public]
+        checks, flags = public[0].checks, [flag for result in public for flag in result.flags]
+        if RAN not in map(checks.get, SANITIZERS):  # Its result is kept, so the engine would not try again.
+            oracle = self._engine.oracle(self._assignment.public[0])
+            with machine_to_itself(self._config):
+                shapes, plan = oracle.check_shapes(entry.spec.precision), sanitizers_for(entry.spec, self._config)
+                found = Sanitizing(self._config, self._sandbox).run(entry.spec, [shapes, [oracle]], *plan)
+            if found.reason or RAN not in found.checks.values():
+                return tidy(found.reason, entry.place) or None
+            flags = [tidy(flag, entry.place) for flag in found.flags]
+        return next((flag for flag in flags if flag.startswith(UNDEFINED)), CLEAN)
 
     def time_variant(self, spec: VariantSpec, case: str) -> Result:
         """One of the ladder's own, which is trusted."""
@@ -124,6 +130,13 @@ class Judge:
             reason = f"it declined the case: {result.reason}"
         elif result.cause == "killed":
             return replace(result, status="skipped")
+        elif result.cause == "time_limit" and result.device_kind == "emulator":  # The limit is for a GPU's speed.
+            return replace(
+                result,
+                status="skipped",
+                cause="over_budget",
+                reason=f"endless, or too slow to emulate: {result.reason}",
+            )
         elif result.cause in ("build", "error") and is_disk_full(self._sandbox.scratch):
             return replace(result, status="skipped", cause="", reason=f"the disk is nearly full: {result.reason}")
         if reason:

@@ -177,6 +177,10 @@ class Marker:
         earned: float | None
         if isinstance(part, Manual):
             earned, why = self.manual[part.name].get(grade.name, (None, "Not marked yet."))
+        elif isinstance(part, Sanitizer) and (
+            found := [one for one in grade.results.values() if one.cause == "sanitizer"]
+        ):
+            earned, why = 0, found[0].reason
         elif grade.status != "pass":
             earned, why = (0, NEEDS_ALL) if grade.status == "fail" else (None, "Not run.")
         elif isinstance(part, Sanitizer):
@@ -201,7 +205,7 @@ class Marker:
         return Mark(part.name, title, points, earned, why, self.assignment.is_hidden(case))
 
     def _clean(self, part: Sanitizer, name: str) -> tuple[float | None, str]:
-        finding = self.judge.sanitize(self.entries[name])
+        finding = self.judge.sanitized(self.entries[name], self._before[name])
         if finding is None:
             return None, "No mark yet: the sanitizer could not run."
         return (part.points, "Clean.") if finding == CLEAN else (0, finding)

@@ -48,9 +48,9 @@ MAX_PROCESSES, MAX_WRITTEN_BYTES = 64, 500e6
 
 @dataclass(frozen=True)
 class Sandbox:
-    scratch: Path  # for its workers' folders
+    scratch: Path  # for its workers' folders. Each starts with a copy of any builds/ here.
     hidden: Sequence[Path] | None  # what bubblewrap must not show; None for no bubblewrap
-    time_s: float  # for one case. Only the time that the parent waits for the worker counts.
+    time_s: float  # for one case, as `ProcessFamily.time_used_s` counts it
     memory_mb: float
     ban: object = False  # for the key: what `why_banned` goes by
     why_banned: Callable[[str], str] = lambda library: ""  # given the name of a shared library's file
@@ -89,7 +89,8 @@ class Cell:
         self._builds = sandbox.scratch / f"builds-{content_key(code)[:16]}"
         self._builds.mkdir(parents=True, exist_ok=True)
         self.folder = Path(tempfile.mkdtemp(prefix="cell-", dir=sandbox.scratch))
-        shutil.copytree(self._builds, self.folder / "builds")
+        for builds in filter(Path.exists, (sandbox.scratch / "builds", self._builds)):
+            shutil.copytree(builds, self.folder / "builds", dirs_exist_ok=True)
         if sandbox.user:
             for path in (self.folder, *self.folder.rglob("*")):
                 shutil.chown(path, sandbox.user)
