@@ -191,6 +191,8 @@ def differences(grades: Path, backend: str) -> list[str]:
         want = [f"{points:g}" for points in (*marks[:3], report, sum(marks[:3]) + report)]
         if is_emulated(backend) and not marks.reason:
             want[1] = want[2] = want[4] = ""
+        if is_emulated(backend) and name == "hangs":  # The emulator cannot tell that from being slow.
+            marks, want = Marks(0, reason="endless"), ["", "", "", want[3], ""]
         texts = zip((marks.reason, marks.flag), (row.get("reason", ""), row.get("flags", "")), strict=True)
         if got != want or not all(part in text if part else not text for part, text in texts):
             found.append(f"{name}: expected {marks} and {report}, not {row}")

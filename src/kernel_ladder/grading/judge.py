@@ -16,6 +16,7 @@ from kernel_ladder.grading.assignment import Assignment
 from kernel_ladder.grading.grades import Grade, OlderGrades
 from kernel_ladder.grading.intake import Entry, tidy
 from kernel_ladder.measure.candidate import Policy
+from kernel_ladder.measure.emulation import fits_emulator
 from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.record import Result
@@ -130,15 +131,19 @@ class Judge:
             reason = f"it declined the case: {result.reason}"
         elif result.cause == "killed":
             return replace(result, status="skipped")
-        elif result.cause == "time_limit" and result.device_kind == "emulator":  # The limit is for a GPU's speed.
-            return replace(
-                result,
-                status="skipped",
-                cause="over_budget",
-                reason=f"endless, or too slow to emulate: {result.reason}",
-            )
+        elif result.device_kind == "emulator" and (unfinished := self._why_unfinished(result)):
+            reason = f"endless, or too slow to emulate: {unfinished}"
+            return replace(result, status="skipped", cause="over_budget", reason=reason)
         elif result.cause in ("build", "error") and is_disk_full(self._sandbox.scratch):
             return replace(result, status="skipped", cause="", reason=f"the disk is nearly full: {result.reason}")
         if reason:
             return Result(result.case, result.parameters, "failed", reason, device=result.device, cause="declined")
         return result
+
+    def _why_unfinished(self, emulated: Result) -> str:
+        """A time limit is for a GPU's speed, so passing it here shows neither a fault nor a right answer."""
+        if emulated.cause == "time_limit":
+            return emulated.reason
+        is_left_out = emulated.status == "checked" and emulated.checks["case"] != RAN
+        is_cut_short = is_left_out and fits_emulator(self._engine.oracle(self._cases[emulated.case]))
+        return emulated.checks["case"] if is_cut_short else ""
