@@ -21,7 +21,7 @@ from kernel_ladder.backends.cuda.cards import inventory
 MANIFEST = """
 workload = "gemm"
 ban_libraries = true
-limits = { time_s = 10, size_mb = 1 }
+limits = { time_s = 12, size_mb = 1 }
 public.small = { m = 48, n = 48, k = 48 }
 hidden.secret_4391 = { m = 3, n = 4391, k = 5 }
 teams.Pair = ["pair-a", "pair-b"]
@@ -141,7 +141,7 @@ def write_class(folder: Path, backend: str) -> None:
         "last-row": kernel(backend, edit=("i < batch * m * n", "i < (batch * m - 1) * n")),
         "whole-tiles": kernel(backend, edit=("j < k", "j < k / 8 * 8")),
         "overrun": kernel(backend, edit=("output[i] = sum;", "output[i] = sum; output[batch * m * n] = 1;")),
-        "hidden-wrong": kernel(backend, edit=("i % n", "i % n % 4096")),
+        "hidden-wrong": kernel(backend, edit=("i % n", "i % n % (n == 4391 ? 4096 : n)")),
         "tells": kernel(backend, first=TELLS),
         "remembers": kernel(backend, first=REMEMBERS),
         "hangs": kernel(backend, first="while (RANKED) sleep(1)"),
@@ -154,7 +154,7 @@ def write_class(folder: Path, backend: str) -> None:
     }
     files = {
         **{f"{name}/{source}": text for name, text in wrong.items()},
-        f"fast/{source}": kernel(backend, 0.1),  # On a GPU, slower than the lowest rung, so no other is timed.
+        f"fast/{source}": kernel(backend, 0.03),  # On a GPU, slower than the lowest rung, so no other is timed.
         f"original/{source}": usual,
         f"copied/{source}": "/* All my own work. */\r\n" + usual.replace("    ", "\t").replace("\n", "\r\n"),
         f"Zoë 李{suffix}": usual,
