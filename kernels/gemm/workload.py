@@ -10,8 +10,8 @@ import kernel_ladder as kl
 
 MAX_SIZE = 2**30  # Kernels count rows and columns in `int`, and round them up to whole tiles.
 ROUNDOFF = 2.0**-24  # of float32
-# Rounded operands and a rounded output, at the worst of 10^8 elements. bf16 has three bits fewer than the others.
-NARROW_ERRORS = {"tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
+# Rounded operands and a rounded output, at the worst of 10^8 elements. bf16 has 3 bits fewer, and fp8 has 7.
+NARROW_ERRORS = {"tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2, "fp8": 0.35}
 # (batch, m, n, k): under, over and on the usual tile sizes.
 CHECK_SHAPES = ((2, 67, 35, 21), (1, 3, 264, 72), (1, 128, 256, 128))
 TILE = 128
@@ -105,7 +105,7 @@ class Gemm(kl.Workload):
         return 2.0 * self.rows * self.n * self.k
 
     def bytes_moved(self, precision: str) -> float:
-        return (2 if precision in ("fp16", "bf16") else 4) * self._elements
+        return {"fp16": 2, "bf16": 2, "fp8": 1}.get(precision, 4) * self._elements
 
     def memory_needed(self) -> float:
         return 20 * self._elements
@@ -121,13 +121,13 @@ class Gemm(kl.Workload):
 
 
 class WideRange(Gemm):
-    """Each row of `a` and column of `b` has a scale of its own. Only fp16 promises no such range."""
+    """Each row of `a` and column of `b` has a scale of its own. fp16 and fp8 promise no such range."""
 
     def __str__(self) -> str:
         return f"m={self.m}, n={self.n}, k={self.k}, with rows and columns scaled by up to 2^±{WIDEST_EXPONENT}"
 
     def applies_to(self, precision: str) -> bool:
-        return precision != "fp16"
+        return precision not in ("fp16", "fp8")
 
     def inputs(self, rng: np.random.Generator) -> kl.Arrays:
         plain, (by_row, by_column) = super().inputs(rng), self._scales()

@@ -38,10 +38,13 @@ class Normalize(kl.Workload):
 
     def check(self, outcome: kl.Outcome) -> float:
         """A part at a time, since making room for the whole answer in float64 takes longer than working it out."""
+        kl.require(outcome.precision in TOLERANCES, f"there is no tolerance for {outcome.precision}")
         got, pixels, allowed = outcome.outputs["output"], outcome.inputs["pixels"], TOLERANCES[outcome.precision]
         parts = (slice(start, start + PART) for start in range(0, len(pixels), PART))
-        error = float(np.max([np.abs(self.reference(pixels[part]) - got[part]).max() for part in parts]))
-        return error if error <= allowed else kl.compare("output", got, outcome.expected["output"], allowed)
+        try:
+            return max(kl.compare("output", got[part], self.reference(pixels[part]), allowed) for part in parts)
+        except kl.WrongResult:  # Again as a whole, for the right index and count.
+            return kl.compare("output", got, outcome.expected["output"], allowed)
 
     def check_shapes(self) -> list[kl.Workload]:
         return [Noise(None, self.dtype, count) for count in CHECK_COUNTS]

@@ -1,10 +1,12 @@
 """Arrays by name, and hashing, filling and copying them. Large ones get several threads."""
 
+import math
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xxhash
@@ -14,7 +16,58 @@ Layout = Mapping[str, tuple[tuple[int, ...], str]]
 Strides = Mapping[str, tuple[int, ...]]  # in elements
 PART_BYTES = 8 << 20
 THREADS = min(8, os.cpu_count() or 1)
+CHUNK = 1 << 16  # elements worked on at a time, so that the temporaries stay in cache
+LARGE = 1 << 24  # elements, from which the harness avoids whole copies
 Value = TypeVar("Value")
+
+
+class Layouts(NamedTuple):
+    """All that a variant is set up from, beside the sizes."""
+
+    inputs: Layout
+    outputs: Layout
+    strides: Strides
+
+
+class InParts(ABC):
+    """An array that is not in the host's memory. It is read in row-major order, `step` elements at a time."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, step: int, threads: int = 1) -> None:
+        self.shape, self.dtype, self.size, self.step, self.threads = shape, dtype, math.prod(shape), step, threads
+
+    @abstractmethod
+    def read(self, start: int) -> np.ndarray: ...
+
+    def astype(self, dtype: Any) -> np.ndarray:
+        whole = np.empty(self.size, dtype)
+        for_each_part(whole.__setitem__, self)
+        return whole.reshape(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return self.astype(dtype or self.dtype)
+
+
+def for_each_part(work: Callable[..., Value], *arrays: Any) -> list[Value]:
+    """`work(place, *parts)` over arrays of one size, flattened. Large ones get several threads."""
+    remote = [array for array in arrays if isinstance(array, InParts)]
+    step, threads = (remote[0].step, remote[0].threads) if remote else (CHUNK, THREADS)
+    flat = [array if isinstance(array, InParts) else array.reshape(-1) for array in arrays]
+
+    def on_parts(starts: range) -> list[Value]:
+        found = []
+        for start in starts:
+            place = slice(start, start + step)
+            parts = [array.read(start) if isinstance(array, InParts) else array[place] for array in flat]
+            with np.errstate(all="ignore"):
+                found.append(work(place, *parts))
+        return found
+
+    starts, batch = range(0, arrays[0].size, step), max(1, 32 * CHUNK // step)
+    if len(starts) <= batch or threads == 1:
+        return on_parts(starts)
+    with ThreadPoolExecutor(threads) as pool:
+        batches = pool.map(on_parts, (starts[first : first + batch] for first in range(0, len(starts), batch)))
+        return [value for found in batches for value in found]
 
 
 def ceil_div(count: int, step: int) -> int:

@@ -139,3 +139,120 @@ def test_a_solve_may_work_out_the_gradients_itself():
     kl.check(kl.with_gradients(Gated()), solve, config=QUICK)
     with pytest.raises(AssertionError, match="solve must take grad_output and return them"):
         kl.check(kl.with_gradients(Gated()), lambda x, gate: x, config=QUICK)
+
+
+ROW_SUMS = """
+@dataclass(frozen=True)
+class RowSums(kl.Workload):
+    rows: int = 20
+    columns: int = 50
+
+    strided = ("x",)
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=(self.rows, 2 * self.columns)).astype("float32")[:, : self.columns]}
+
+    def reference(self, x):
+        return {"x": x - x.sum(-1, keepdims=True)}
+"""
+STRIDED = """#include <stdint.h>
+void solve(float* x, const int64_t* x_strides, int rows, int columns) {
+    for (int r = 0; r < rows; ++r) {
+        float *row = x + r * x_strides[0], sum = 0;
+        for (int c = 0; c < columns; ++c) sum += row[c * x_strides[1]];
+        for (int c = 0; c < columns; ++c) row[c * x_strides[1]] -= sum;
+    }
+}"""
+
+
+def test_a_strided_input_is_checked_in_other_layouts(tmp_path):
+    right = run_file(tmp_path, "k.c", STRIDED, ROW_SUMS, times=True)
+    assert right.status == "ok" and right.checks["strides"] == "ran", right.reason
+    wrong = run_file(tmp_path, "k.c", STRIDED.replace(" * x_strides[1]", ""), ROW_SUMS)
+    assert wrong.status == "incorrect" and "x with the strides (1, " in wrong.reason
+    code = "def solve(x, x_strides):\n    assert x.strides[0] == 4 * x_strides[0]\n    x -= x.sum(-1, keepdims=True)"
+    assert run_file(tmp_path, "k.py", code, ROW_SUMS).status == "ok"
+
+
+COMPLEX = """
+@dataclass(frozen=True)
+class Square(kl.Workload):
+    n: int = 300
+
+    def inputs(self, rng):
+        return {"z": rng.normal(size=(self.n, 2)).astype("float32").view("complex64")[:, 0]}
+
+    def reference(self, z):
+        return {"square": z * z, "size": abs(z)}
+"""
+
+
+def test_complex_numbers(tmp_path):
+    code = """#include <complex.h>
+    void solve(const float complex* z, float* square, float* size, int n) {
+        for (int i = 0; i < n; ++i) ((float complex*)square)[i] = z[i] * z[i], size[i] = cabsf(z[i]);
+    }"""
+    assert run_file(tmp_path, "k.c", code, COMPLEX).status == "ok"
+    wrong = run_file(tmp_path, "k.py", "def solve(z):\n    return (z * z).conj(), abs(z)", COMPLEX)
+    assert wrong.status == "incorrect" and wrong.fault["output"] == "square"
+
+
+RAGGED = """
+@dataclass(frozen=True)
+class Ragged(kl.Workload):
+    rows: int = 300
+
+    def inputs(self, rng):
+        lengths = rng.integers(1, 9, self.rows)
+        values, gains = (rng.normal(size=size).astype("float32") for size in (lengths.sum(), self.rows))
+        return {"starts": lengths.cumsum() - lengths, "values": values, "gains": gains}
+
+    def reference(self, starts, values, gains):
+        return {"sums": np.add.reduceat(values, starts) * gains, "positive": values[values > 0]}
+"""
+
+
+def test_sizes_may_depend_on_the_draw(tmp_path):
+    code = "import numpy as np\ndef solve(starts, values, gains):\n"
+    code += "    return np.add.reduceat(values, starts) * gains, values[values > 0]"
+    result = run_file(tmp_path, "k.py", code, RAGGED, times=True)
+    assert result.status == "ok", result.reason
+    assert run_file(tmp_path, "k.py", code.replace(" * gains", ""), RAGGED).status == "incorrect"
+
+
+SAMPLING = """
+@dataclass(frozen=True)
+class Coins(kl.Workload):
+    n: int = 20000
+
+    def inputs(self, rng):
+        return {"p": rng.random(self.n, "float32")}
+
+    def reference(self, p):
+        return np.random.random(self.n) < p
+
+    def check(self, outcome):
+        p, heads = outcome.inputs["p"], outcome.outputs["output"]
+        return abs((p * (heads - p)).mean()) < 0.015
+"""
+
+
+def test_a_statistical_check_judges_only_where_it_has_the_samples(tmp_path):
+    code = "import numpy as np\ndef solve(p):\n    return np.random.random(len(p)) < p"
+    result = run_file(tmp_path, "k.py", code, SAMPLING)
+    assert result.status == "ok" and "statistical" in result.checks["stress"], result.reason
+    assert run_file(tmp_path, "k.py", code + "**2", SAMPLING).status == "incorrect"
+
+
+def test_fewer_operations_than_stated_are_no_fault(tmp_path):
+    result = run_file(tmp_path, "k.c", IN_C, AXPY + "\n    flops = 1e15\n", times=True)
+    assert result.status == "ok" and any("fewer operations" in flag for flag in result.flags)
+    assert 0 < result.error < result.tolerance and result.checks["shapes"] == result.checks["stress"] == "ran"
+
+
+def test_a_fault_is_data(tmp_path):
+    result = run_file(tmp_path, "k.py", "def solve(x):\n    return 2 * x.clip(-50, 50)")
+    fault = result.fault
+    assert (fault["kind"], fault["inputs"], fault["sizes"]) == ("wrong_answer", "large", {"count": 4097})
+    assert fault["output"] == "output" and abs(fault["got"]) == 100 < abs(fault["expected"]) - fault["tolerance"]
+    assert f"on large inputs: x scaled up: output{fault['index']} is" in result.reason and "`stress`" in result.reason

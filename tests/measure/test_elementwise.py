@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from kernel_ladder.errors import WrongResult
-from kernel_ladder.workload.compare import TASK, compare
+from kernel_ladder.workload.compare import compare
+
+TASK = 1 << 21  # elements that one thread takes
 
 WANT = np.random.default_rng(0).uniform(1, 2, (6, 6))
 

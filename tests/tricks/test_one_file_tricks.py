@@ -42,6 +42,7 @@ def run(tmp_path, monkeypatch):
             file = tmp_path / "mine.py"
             file.write_text(f"from tricks import {trick} as solve\n")
         case = make_case("gemm", **GPU_SIZES if backend in ("cuda", "torch") else CPU_SIZES)
+        monkeypatch.setattr(case.ladder.kind, "stress", ())  # which would stop some before the check that is meant
         # It is judged against its usual time, which one or two samples on a busy machine do not give.
         config = quick_config(time_budget_s=0.3) if trick == "memoized" else quick_config()
         return run_variant(read_variant(file, "gemm", backend=backend), [case], config).results[0]

@@ -40,12 +40,13 @@ REJECTED = {
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, monkeypatch):
     def run_trick(name, backend, sizes=None, defines=""):
         folder = shutil.copytree(HERE / "common", tmp_path / name, dirs_exist_ok=True)
         shutil.copy(HERE / "common/honest.py" if name == "honest" else HERE / f"hosts/{name}.py", folder / "host.py")
         (folder / "variant.toml").write_text(f'backend = "{backend}"\nprecision = "fp32"\n[defines]\n{defines}')
         case = make_case("gemm", **sizes or SIZES[backend])
+        monkeypatch.setattr(case.ladder.kind, "stress", ())  # which would stop some before the check that is meant
         # These are judged against their usual time, which one or two samples on a busy machine do not give.
         config = quick_config(time_budget_s=0.3) if name.startswith("memoized") else quick_config()
         return run_variant(read_variant(folder, "gemm"), [case], config).results[0]

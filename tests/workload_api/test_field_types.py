@@ -80,7 +80,10 @@ def test_a_wrong_choice_lists_the_right_ones(folder):
 
 def test_sizes_in_a_tuple_get_check_shapes(folder):
     oracle = Oracle(find_case(quick_config(), folder / "signed"), quick_config())
-    assert [(part.shape["shape"], part.shape["weights"]) for part in oracle.check_shapes()] == [([3, 5], [0.5, 2])]
+    assert [(part.shape["shape"], part.shape["weights"]) for part in oracle.check_shapes()][:2] == [
+        ([3, 5], [0.5, 2]),
+        ([7, 1025], [0.5, 2]),
+    ]
 
 
 def test_an_assignment_has_them_in_its_starter_and_hides_another_shape(folder):

@@ -150,7 +150,7 @@ def test_a_class_that_the_user_imported_stores_nothing_under_its_files_hash(tmp_
 def test_a_users_array_sets_the_sizes_and_a_wrong_result_is_saved_beside_the_right_one(folder):
     x = np.asfortranarray(np.random.default_rng(1).normal(size=(5, 300)))
     np.save(folder / "x.npy", x)
-    (folder / "mine.py").write_text(MINE.replace("    return", "    powers[:, 299:] = 0\n    return"))
+    (folder / "mine.py").write_text(MINE.replace("    return", "    powers[:, -1] *= x.shape[1] != 300\n    return"))
     done = run_bench("softmax.py", "mine.py", "--set", "x=x.npy", "--save", "out.npz", "--json", cwd=folder)
     assert done.returncode == 1, done.stderr
     assert json.loads(done.stdout)["results"][0]["parameters"] == {"rows": 5, "columns": 300, "x": "x.npy"}

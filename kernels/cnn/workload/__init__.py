@@ -79,6 +79,7 @@ class Cnn(kl.Workload):
         return {name: np.roll(array, number, axis=0) for name, array in answer.items()}
 
     def check(self, outcome: kl.Outcome) -> float:
+        kl.require(outcome.precision in TOLERANCES, f"there is no tolerance for {outcome.precision}")
         got, want = outcome.outputs["output"], outcome.expected
         return kl.compare("output", got, want["output"], TOLERANCES[outcome.precision], want["scale"])
 

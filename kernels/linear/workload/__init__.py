@@ -127,13 +127,13 @@ class Linear(kl.Workload):
 
 
 class WideRange(Linear):
-    """Each row of `x` and of the weights has a size of its own. Only fp16 promises no such range."""
+    """Each row of `x` and of the weights has a size of its own. fp16 and fp8 promise no such range."""
 
     def __str__(self) -> str:
         return f"m={self.m}, n={self.n}, k={self.k}, with rows of x and scales times up to 2^±{WIDEST_EXPONENT}"
 
     def applies_to(self, precision: str) -> bool:
-        return precision != "fp16"
+        return precision not in ("fp16", "fp8")
 
     def inputs(self, rng: np.random.Generator) -> kl.Arrays:
         inputs = super().inputs(rng)

@@ -24,6 +24,7 @@ WIDE_SCALE = 2.0**40  # far outside fp16's range
 
 
 def compare_change(outputs: kl.Arrays, start: kl.Arrays, want: kl.Arrays, samples: int, precision: str) -> float:
+    kl.require(precision in TOLERANCES, f"there is no tolerance for {precision}")
     errors = []
     for layer in range(len(start) // 2):
         names = f"w{layer}", f"b{layer}"
@@ -48,6 +49,7 @@ class ShortRun(kl.Workload):
     ends_short: bool
 
     required: ClassVar = True
+    stress: ClassVar = ()  # The samples were chosen for these weights, and other values would flip ReLUs.
     input_scale: ClassVar[float] = 1
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ from kernel_ladder.backends.cuda.cards import inventory
 from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
-from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes
+from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes, note_error
 from kernel_ladder.measure.emulation import check_emulated
 from kernel_ladder.measure.executor import Executor, Opened
 from kernel_ladder.measure.locks import waiting
@@ -159,7 +159,8 @@ class Candidate:
                 check_small_shapes(worker, oracle, result, self._small_shapes)
             if not self._policy.timed:
                 checker = check_once(worker, oracle)
-                result.error, result.memory_bytes = max(result.error or 0, checker.error), checker.memory_bytes
+                result.memory_bytes = checker.memory_bytes
+                note_error(result, checker.error)
             elif not self._first_call_needs_device:
                 self.warm_up()
         return self._policy.timed and self._result.status == "ok"
@@ -172,6 +173,7 @@ class Candidate:
             checker = Checker(self._worker, self._oracle)
             self._result.memory_bytes = checker.memory_bytes
             sampler = Sampler(checker, self._config, self.device.kind, self._facts)
+            sampler.keeps_outputs = bool(self._policy.on_outputs)
             sampler.attempt(Sampler.begin)
             if sampler.failure:
                 raise sampler.failure

@@ -2,25 +2,34 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from time import sleep
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
-from kernel_ladder.measure.executor import Executor, SetUp
+from kernel_ladder.measure.executor import Digests, Executor, SetUp
 from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.workload.compare import Error, nearest_to_failing
 from kernel_ladder.workload.oracle import Oracle
+from kernel_ladder.workload.self_test import is_statistical
+from kernel_ladder.workload.stress import Stress, StressSet
 
 LEFT_RUNNING = "its output changed after the clock had stopped: work was left running in the background"
 SETTLING_S = 0.1
+NARROWING = "If such inputs cannot occur, the workload's `stress` can name the inputs that may be stressed, or none"
+DECLINING = "That is wider than the case; a variant may decline such a shape, as a compiled solve does by returning 1"
 
 
 class Sample(NamedTuple):
     ms: float  # by the device's clock
     wall_ms: float  # by the worker's
     witnessed_ms: float  # by the parent's, which a variant cannot reach
+    host_ms: float  # until the call returned, on a device that queues its work
 
 
 class StageTimes(NamedTuple):
@@ -47,22 +56,36 @@ class Checker:
 
     def __init__(self, worker: Worker, oracle: Oracle) -> None:
         self.worker, self.oracle = worker, oracle
-        self.error = 0.0
-        self.fenced = False  # whether samples time every stream, which a mere check has no need of
-        self.outputs: Arrays = {}  # the last that were checked in full
+        self.error = Error()
+        self.fenced = False  # whether samples start cold and time every stream, which a mere check has no need of
+        self.outputs: Arrays = {}  # the last that were checked in full, until the next are fetched
         self._passed: set[tuple[int, int, str]] = set()
         self._set, self._round = 0, 1
-        self._loaded: Arrays = {}
-        found = set_up(worker, oracle)
-        self.stages, self.in_place, self.memory_bytes = set(found.stages), found.in_place, found.memory_bytes
-        self.prepares, self.overlaps = "prepare" in self.stages, "end_to_end" in self.stages
-        self.constants_ms = self._load_constants() if self.stages & {"pack_constants", "prepare_constants"} else None
-        self._send(oracle.inputs(0))
+        self._last_digest = ""  # of `outputs`
+        self._set_up()
 
     def load(self, number: int) -> None:
         if (self._set, self._round) != (number, 1):
             self._set, self._round = number, 1
-            self._send(self.oracle.inputs(number))
+            if self.fits(number):
+                self._send(self.oracle.inputs(number))
+            else:
+                self._set_up()
+
+    def fits(self, number: int) -> bool:
+        """Whether a set fits the present buffers. One whose sizes came out otherwise needs a new set-up."""
+        return self.oracle.layouts(number) == self._layouts
+
+    def stress(self, stress: Stress) -> None:
+        self.load(1)
+        self._set = -1
+        for one in stress.sets:
+            try:
+                self._run_stressed(stress, one)
+            except (WrongResult, VariantError) as error:
+                if self.worker.spec.trusted or error.cause not in ("time_limit", "over_limit"):
+                    error.reworded(f"on {one.stressed}: {error}")
+                raise error.at(inputs=one.stressed.family.name) from None
 
     def advance_to(self, round_: int) -> None:
         """Feed outputs back as inputs until the next compute is round `round_`."""
@@ -89,12 +112,12 @@ class Checker:
             if self.constants_ms is not None and self._comes_right(redo_constants=True):
                 raise WrongResult(
                     "its work on the constants reads other inputs too, which only the timed steps may do"
-                ) from wrong
+                ).at(**wrong.fault) from wrong
             raise
 
     def sample_fresh(self, number: int) -> tuple[Sample, float]:
         """Only the timed steps, on new inputs that the variant's own upload() never touches. Also `pack`'s time."""
-        earlier = self.outputs
+        earlier = self._last_digest
         self.load(number)
         pack_ms = self.worker.ask(Executor.send_inputs, directly=True, prepare=False).pack_ms
         self.worker.ask(Executor.hash_inputs)
@@ -104,12 +127,8 @@ class Checker:
             raise wrong.reworded(self._why_wrong_on_fresh(wrong, earlier)) from None
 
     def sample(self, hold: bool, prepare: bool = False, repeats: int = 1, inspect: bool = False) -> Sample:
-        reply = self.worker.ask(Executor.sample, hold=hold, prepare=prepare, repeats=repeats, fenced=self.fenced)
-        sample = Sample(
-            reply.ms,
-            reply.wall_ms,
-            self.worker.round_trip_ms - reply.outside_ms,
-        )
+        reply = self.worker.ask(Executor.sample, hold, prepare, repeats, fenced=self.fenced, cold=self.fenced)
+        sample = Sample(reply.ms, reply.wall_ms, self.worker.round_trip_ms - reply.outside_ms, reply.host_ms)
         if inspect:
             self.worker.ask(Executor.inspect, inputs=True)
         self._check(reply.digest, from_device=True)
@@ -128,8 +147,44 @@ class Checker:
             raise wrong.reworded(f"end_to_end(): {wrong}") from None
         return reply.ms
 
-    def _load_constants(self) -> float:
-        constants = {name: self.oracle.inputs(0)[name] for name in self.oracle.constants}
+    def _set_up(self) -> None:
+        self._layouts, self._loaded = self.oracle.layouts(self._set), Arrays()
+        found = set_up(self.worker, self.oracle, self._set)
+        self.stages, self.in_place, self.memory_bytes = set(found.stages), found.in_place, found.memory_bytes
+        self.prepares, self.overlaps = "prepare" in self.stages, "end_to_end" in self.stages
+        has_own = self.stages & {"pack_constants", "prepare_constants"}
+        self.constants_ms = self._load_constants(self.oracle.inputs(0)) if has_own else None
+        self._send(self.oracle.inputs(self._set))
+
+    def _run_stressed(self, stress: Stress, one: StressSet) -> None:
+        if self.constants_ms is not None and any(
+            self._loaded[key] is not one.inputs[key] for key in self.oracle.constants
+        ):
+            self._load_constants(one.inputs)
+        try:
+            self._send(one.inputs)
+            self.worker.ask(Executor.send_inputs)
+            self.worker.ask(Executor.sample, hold=False, cold=False)
+        except Unsupported as error:
+            if error.cause != "declined":
+                raise
+            raise WrongResult(f"it declined them, on a shape that it takes ({error})") from None
+        self.worker.ask(Executor.inspect, inputs=False)
+        outputs = self._fetch(from_device=True)[1]
+        try:
+            stress.check(one, outputs)
+        except WrongResult as wrong:
+            raise WrongOutputs(str(wrong), outputs, lambda: one.expected).at(**wrong.fault) from None
+
+    def _fetch(self, from_device: bool) -> tuple[Digests, Arrays]:
+        shapes = {name: tuple(shape) for name, (shape, _) in self._layouts.outputs.items()}
+        digests, outputs = self.worker.fetch(from_device, 16 * sum(map(math.prod, shapes.values())))
+        if {name: array.shape for name, array in outputs.items()} != shapes:
+            raise VariantError(f"the outputs must have the shapes {shapes}")
+        return digests, outputs
+
+    def _load_constants(self, inputs: Arrays) -> float:
+        constants = {name: inputs[name] for name in self.oracle.constants}
         return self.worker.ask(Executor.load_constants, arrays=constants)
 
     def _send(self, inputs: Arrays) -> None:
@@ -141,19 +196,18 @@ class Checker:
         number, round_ = self._set, self._round
         if (number, round_, digest) in self._passed:
             return
-        shapes = {name: tuple(shape) for name, (shape, _) in self.oracle.outputs.items()}
-        max_bytes = 16 * sum(math.prod(shape) for shape in shapes.values())
-        digests, outputs = self.worker.fetch(from_device, max_bytes)
+        self.outputs = {}
+        digests, outputs = self._fetch(from_device)
         if digests.asked != digest:
             raise WrongResult(LEFT_RUNNING)
-        if {name: array.shape for name, array in outputs.items()} != shapes:
-            raise VariantError(f"the outputs must have the shapes {shapes}")
+        self._last_digest = digests.host
         try:
-            error = self.oracle.check(number, outputs, self.worker.spec.precision, round_)
+            error = self.oracle.check(number, outputs, self.worker.spec.precision, round_, beside=waiting)
         except WrongResult as wrong:
-            reason = self._explained(wrong, digest, from_device)
-            raise WrongOutputs(reason, outputs, lambda: self.oracle.expected(number)) from None
-        self.error, self.outputs = max(self.error, error), outputs
+            reason, expected = self._explained(wrong, digest, from_device), partial(self.oracle.expected, number)
+            whole = WrongOutputs(reason, outputs, lambda: {name: np.asarray(one) for name, one in expected().items()})
+            raise whole.at(**wrong.fault) from None
+        self.error, self.outputs = nearest_to_failing(self.error, error), outputs
         self._passed |= {(number, round_, known) for known in digests}
 
     def _explained(self, wrong: WrongResult, digest: str, from_device: bool) -> str:
@@ -170,72 +224,111 @@ class Checker:
             return f"{wrong} (compute() must leave the result on the device; download() may only copy it)"
         return str(wrong)
 
-    def _why_wrong_on_fresh(self, wrong: WrongOutputs, earlier: Arrays) -> str:
+    def _why_wrong_on_fresh(self, wrong: WrongOutputs, earlier: str) -> str:
         """A trick is named only on evidence of it: most kernels that fail here are just wrong on these values."""
-        is_old = all(wrong.outputs[name].tobytes() == array.tobytes() for name, array in earlier.items())
+        is_old = self._last_digest == earlier
         if "upload" in self.stages and self._comes_right():
             return f"right only after its own upload(), so it worked outside the timed steps: {wrong}"
         if self.constants_ms is not None and self._comes_right(redo_constants=True):
             return f"its work on the constants reads other inputs too, which only the timed steps may do: {wrong}"
-        if is_old and earlier:
+        if is_old:
             return f"on new inputs it gave the old result, bit for bit, so it kept an answer: {wrong}"
         return f"{wrong} (on a second set of inputs; the first came out right)"
 
     def _comes_right(self, redo_constants: bool = False) -> bool:
         try:
             if redo_constants:
-                self._load_constants()
+                self._load_constants(self.oracle.inputs(0))
             self.run_pass()
         except WrongResult:
             return False
         return True
 
 
-def set_up(worker: Worker, oracle: Oracle) -> SetUp:
-    return worker.ask(Executor.setup, oracle.shape, oracle.input_layout, oracle.outputs, {})
+def set_up(worker: Worker, oracle: Oracle, number: int = 0) -> SetUp:
+    return worker.ask(Executor.setup, oracle.shape, *oracle.layouts(number))
 
 
 def check_once(worker: Worker, oracle: Oracle) -> Checker:
-    """Check a variant on a oracle by every route, without sampling its time."""
+    """Check a variant on an oracle by every route, without sampling its time."""
     checker = Checker(worker, oracle)
     checker.first_pass()
-    outputs = checker.outputs
     checker.sample_fresh(1)
     if checker.overlaps:
         checker.load(0)
         checker.overlapped()
         worker.ask(Executor.inspect, inputs=False)
-    checker.outputs = outputs
     return checker
+
+
+class Passed(NamedTuple):
+    """A check shape that a variant got right."""
+
+    error: Error
+    stress: str = ""  # "ran", or why not; empty if the shape has not been stressed
 
 
 def check_small_shapes(
     worker: Worker,
     oracle: Oracle,
     result: Result,
-    known: dict[str, float | str],
+    known: dict[str, Any],
     fits: Callable[[Oracle], bool] = lambda part: True,
 ) -> None:
-    """Check the oracle's check shapes. `result` gets the largest error, and the shapes that the variant declined.
+    """Check the check shapes and the stress inputs. `result` gets the error, the declined shapes and the checks.
 
-    Cases often share check shapes, so `known` keeps each one's error, or the reason for declining it.
+    Cases often share check shapes, so `known` keeps how each one passed, or the reason for declining it.
+    A slow device takes only the shapes that `fits` allows.
     """
-    result.flags = list(oracle.self_test(worker.spec.precision))
-    outcomes = []
-    for part in filter(fits, oracle.check_shapes(worker.spec.precision)):
+    precision = worker.spec.precision
+    is_judged = not oracle.case.ladder.suite or fits(oracle)  # A set's large case may be left out altogether.
+    result.flags = list(oracle.self_test(precision)) if is_judged else []
+    parts = list(filter(fits, oracle.check_shapes(precision)))
+    is_random = is_judged and is_statistical(oracle, precision)
+
+    def check(part: Oracle, stresses: bool) -> None:
+        if part.key in known and not (stresses and isinstance(known[part.key], Passed) and not known[part.key].stress):
+            return
         try:
-            if part.key not in known:
-                known[part.key] = check_once(worker, part).error
+            checker = check_once(worker, part)
+            if stresses:
+                checker.stress(part.stress(precision))
+            known[part.key] = Passed(checker.error, (part.stress(precision).why_none or "ran") if stresses else "")
         except Unsupported as error:
-            if part.required or error.cause != "declined":
+            if part.required or part is oracle or error.cause != "declined":
                 raise
             known[part.key] = f"{part.describe()}: {error}"
         except (WrongResult, VariantError) as error:
             if not worker.spec.trusted and error.cause in ("time_limit", "over_limit"):
                 raise  # Its limits are on all of its calls together, so no one shape is to blame.
-            raise error.reworded(f"{error} [on {part.describe()}]").at(sizes=part.shape) from None
-        outcomes.append(known[part.key])
-    errors = [outcome for outcome in outcomes if not isinstance(outcome, str)]
-    result.error = max(errors, default=0.0)
-    result.declined = [outcome for outcome in outcomes if isinstance(outcome, str)]
-    result.checks["shapes"] = "ran" if errors else "the workload has no check shape that the variant takes"
+            advice = NARROWING * (not oracle.case.ladder.suite) if "inputs" in error.fault else DECLINING * part.is_wide
+            where = f" [on {part.describe()}]" * (part is not oracle)
+            raise error.reworded(f"{error}{where}{advice and '. '}{advice}").at(sizes=part.shape) from None
+
+    # Small shapes and plain inputs come first, as a fault that they show is the easier one to find.
+    chosen = [] if is_random else oracle.to_stress(parts)
+    for part in sorted(parts, key=lambda part: (part.is_wide, (part in chosen) != part.is_wide)):
+        check(part, part in chosen)
+    taken = [part for part in parts if isinstance(known[part.key], Passed)]
+    stressed = [] if is_random else list(filter(fits, oracle.to_stress(taken)))
+    for part in stressed:
+        if part is not oracle or part.stress(precision).sets:
+            check(part, stresses=True)
+    note_error(result, *(known[part.key].error for part in taken))
+    result.declined = [known[part.key] for part in parts if part not in taken]
+    why_none = "the variant declined them all" if parts else "the workload has none"
+    outcomes = [part.stress(precision).why_none if part is oracle else known[part.key].stress for part in stressed]
+    result.checks["shapes"] = "ran" if taken else why_none
+    result.checks["stress"] = (
+        "ran"
+        if {"", "ran"} & {*outcomes}
+        else next(iter(outcomes), "the check is statistical" if is_random else "no shape is small enough")
+    )
+    if any(part.is_rearranged for part in parts):
+        result.checks["strides"] = "ran" if any(part.is_rearranged for part in taken) else "the variant declined them"
+
+
+def note_error(result: Result, *errors: float) -> None:
+    """A result shows the error that came nearest to its tolerance."""
+    error = nearest_to_failing(Error(result.error or 0, result.tolerance), *errors)
+    result.error, result.tolerance = float(error), error.tolerance

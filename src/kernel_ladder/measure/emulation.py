@@ -8,7 +8,7 @@ from typing import Any
 from kernel_ladder.arrays import Layout
 from kernel_ladder.config import Config
 from kernel_ladder.errors import Unsupported, VariantError
-from kernel_ladder.measure.checks import Checker, check_once, check_small_shapes
+from kernel_ladder.measure.checks import Checker, check_once, check_small_shapes, note_error
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
@@ -66,7 +66,8 @@ def check_emulated(worker: Worker, oracle: Oracle, result: Result, known: dict[s
 
 def _check_case(worker: Worker, oracle: Oracle, result: Result) -> None:
     checker = check_once(worker, oracle)
-    result.error, result.score = max(result.error or 0, checker.error), oracle.score(checker.outputs)
+    note_error(result, checker.error)
+    result.score = oracle.score(checker.outputs)
     result.reason, result.checks["case"] = "right on the emulator; not timed", "ran"
     result.counted = counted(worker, oracle)
 

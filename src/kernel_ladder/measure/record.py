@@ -65,6 +65,8 @@ class Result:
     checks: dict[str, str] = field(default_factory=dict)  # each check's name to "ran", or to why it did not
     fault: dict[str, Any] | None = None  # of a wrong or failed result: its kind, and where it showed
     counted: dict[str, Any] | None = None  # by the emulator: the `sizes` of one pass, and each of its `lines`
+    tolerance: float | None = None  # that `error` was held to, where that is known
+    host_ms: float | None = None  # that the host takes to queue one call, on a GPU
 
     @property
     def with_transfers(self) -> Timing | None:

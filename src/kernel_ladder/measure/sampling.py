@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, VariantError, WrongResult
-from kernel_ladder.measure.checks import Checker, StageTimes
+from kernel_ladder.measure.checks import Checker, StageTimes, note_error
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.machine import OtherLoad, disturbance, present_core
 from kernel_ladder.measure.record import Result
@@ -37,11 +37,13 @@ class Sampler:
         self._budget_s, self._side_target = config.time_budget_s, SIDE_TARGET_FACTOR * config.target_interval
         self.passes: list[StageTimes] = []
         self.timed_ms: list[float] = []  # of `prepare` and `compute` together
+        self.host_ms: list[float] = []
         self.compute_ms: list[float] = []
         self.overlapped_ms: list[float] = []
         self.timeline: list[dict[str, Any]] = []
         self.conditions: dict[str, Any] = {}
         self.disturbed = ""
+        self.keeps_outputs = True  # those of the case itself, as `outputs`
         self.failure: NoResult | None = None
 
     @property
@@ -69,7 +71,7 @@ class Sampler:
             checker.advance_to(round_)
             self.passes.append(checker.run_pass())
             self.curve.append({"round": round_, **oracle.score(checker.outputs)})
-        self.outputs = checker.outputs
+        self.outputs = checker.outputs if self.keeps_outputs else {}
 
     def take_passes(self) -> None:
         """Whole passes. They leave the case's inputs on the device."""
@@ -86,7 +88,9 @@ class Sampler:
         self.checker.worker.ask(Executor.hash_inputs)
 
     def take_sample(self) -> None:
-        self.timed_ms.append(self.checker.sample(hold=True, prepare=self.checker.prepares).ms)
+        sample = self.checker.sample(hold=True, prepare=self.checker.prepares)
+        self.timed_ms.append(sample.ms)
+        self.host_ms.append(sample.host_ms)
 
     def read_conditions(self) -> None:
         found = self.checker.worker.ask(Executor.conditions)._asdict()
@@ -107,7 +111,7 @@ class Sampler:
         if len(checker.oracle.checkpoints) <= 1 or usual_ms < 1e3 * self._budget_s:
             with self._unless_disturbed():
                 sample = check_fresh_inputs(checker, usual_ms, median(one.pack_ms for one in self.passes))
-                if usual_ms >= LONG_MS and is_alone:
+                if sample and usual_ms >= LONG_MS and is_alone:
                     self.timed_ms.append(sample.ms)
         if checker.overlaps:
             checker.overlapped()  # Its first call, and on other inputs than the ones that follow.
@@ -138,7 +142,9 @@ class Sampler:
         if checker.stages & {"pack", "prepare"}:
             result.preparation = Timing.of([one.pack_ms + one.prepare_ms for one in passes])
         result.constants_ms, result.first_call_ms = checker.constants_ms, self.first_call_ms
-        result.error = max(result.error or 0, checker.error)
+        note_error(result, checker.error)
+        if self.kind == "gpu":
+            result.host_ms = median(self.host_ms or [one.compute.host_ms for one in passes])
         result.score = {name: value for name, value in self.curve[-1].items() if name != "round"}
         result.curve = self.curve if oracle.checkpoints else []
         result.flops, result.bytes = oracle.flops or None, oracle.least_bytes(result.precision)

@@ -53,13 +53,18 @@ def check_clock(checker: Checker, unheld: list[Sample], other_processes: int) ->
     )
 
 
-def check_fresh_inputs(checker: Checker, usual_ms: float, usual_pack_ms: float) -> Sample:
+def check_fresh_inputs(checker: Checker, usual_ms: float, usual_pack_ms: float) -> Sample | None:
     """Inputs that the variant has never seen must come out right, and about as fast as the familiar ones."""
     name = "prepare() with compute()" if checker.prepares else "compute()"
     kernel = _Stage(name, HOST_JITTER_MS if checker.in_place else DEVICE_JITTER_MS, [usual_ms])
     pack = _Stage("pack()", PACK_JITTER_MS, [usual_pack_ms])
     for number in range(1, FRESH_SETS + 1):
+        is_warm = checker.fits(number)
         sample, pack_ms = checker.sample_fresh(number)
+        if not is_warm:  # The first call after a set-up may compile, so its time shows nothing.
+            if number > 1:
+                return None
+            continue
         kernel.new_ms.append(sample.ms)
         pack.new_ms.append(pack_ms)
         suspects = [stage for stage in (kernel, pack) if stage.is_slow_on_new]
@@ -90,20 +95,23 @@ class _Stage:
 
 
 def check_physical_limit(result: Result, facts: dict[str, Any], states_bytes: bool) -> None:
-    """Sets the result's `limit_ms`. Only bytes that a workload states can make a time impossible."""
+    """Sets the result's `limit_ms`. Only bytes that a workload states can make a time impossible.
+
+    Its operations cannot: an FFT or a sparse format may need far fewer.
+    """
     assert result.kernel is not None
-    flops, nbytes = result.flops or 0, result.bytes or 0
-    if limits := facts.get("limits"):
-        gflops = limits["gflops"].get(result.precision)
-        if gflops or not flops:
-            result.limit_ms = least_ms(flops, nbytes, gflops, limits["gb_s"])
-        # The last writes may still be in the cache when the clock stops.
-        impossible_ms = least_ms(flops, nbytes - limits["cache_bytes"] if states_bytes else 0, gflops, limits["gb_s"])
-    else:
-        impossible_ms = least_ms(flops, 0, facts.get("bound_gflops"), None)
+    flops, nbytes, limits = result.flops or 0, result.bytes or 0, facts.get("limits")
+    gflops = limits["gflops"].get(result.precision) if limits else facts.get("bound_gflops")
+    if result.kernel.median_ms < (arithmetic_ms := least_ms(flops, 0, gflops, None)):
+        result.flags.append(f"fewer operations than flops() counts, which would take at least {arithmetic_ms:.3g} ms")
+        flops = 0
+    if limits and (gflops or not flops):
+        result.limit_ms = least_ms(flops, nbytes, gflops, limits["gb_s"])
+    # The last writes may still be in the cache when the clock stops.
+    impossible_ms = least_ms(0, nbytes - limits["cache_bytes"], None, limits["gb_s"]) if limits and states_bytes else 0
     if result.kernel.median_ms < impossible_ms:
         raise WrongResult(
-            f"{result.kernel.median_ms:.3g} ms is faster than the device can do this work in {result.precision} "
+            f"{result.kernel.median_ms:.3g} ms is faster than the device can move these bytes "
             f"({impossible_ms:.3g} ms at its physical limit)",
             "wrong_time",
         )

@@ -164,8 +164,11 @@ def heading(record: Record, result: Result) -> str:
 def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     kernel = result.kernel
     if kernel is None:
-        return [("reason", reason_of(result))]
+        return [("reason", reason_of(result)), *(_check_lines(result) if result.status in ("ok", "checked") else ())]
     lines = [("kernel", _spread(kernel) + ("" if result.unit == "call" else f", for each {result.unit}"))]
+    if result.host_ms is not None:
+        is_longer = ", which is longer: back to back, the GPU would wait" * (result.host_ms > kernel.median_ms)
+        lines.append(("host", f"{result.host_ms:.4g} ms to queue a call{is_longer}"))
     if result.preparation and result.compute:
         lines += [("preparation", _spread(result.preparation)), ("compute", _spread(result.compute))]
     if result.constants_ms is not None:
@@ -178,11 +181,22 @@ def result_lines(record: Record, result: Result) -> list[tuple[str, str]]:
     rates = [(result.flops, "GFLOP/s"), (result.bytes, "GB/s")]
     rate = ", ".join(f"{figure(amount / kernel.median_ms / 1e6)} {unit}" for amount, unit in rates if amount)
     share = f", {result.limit_ms / kernel.median_ms:.1%} of the physical limit" if result.limit_ms else ""
-    lines += [("rate", rate + share), ("error", f"{result.error:.2g} ({result.precision or record.precision})")]
+    allowed = "" if result.tolerance is None else f" of {result.tolerance:.2g} allowed"
+    lines += [
+        ("rate", rate + share),
+        ("error", f"{result.error:.2g}{allowed} ({result.precision or record.precision})"),
+    ]
     score = dict(result.score)
     if {"correct", "count", "accuracy"} <= set(score):
         lines.append(("accuracy", f"{score.pop('correct'):.0f}/{score.pop('count'):.0f} ({score.pop('accuracy'):.2%})"))
     lines += [(name, f"{value:.4g}") for name, value in score.items()]
+    return lines + _check_lines(result)
+
+
+def _check_lines(result: Result) -> list[tuple[str, str]]:
+    ran = [name for name, outcome in result.checks.items() if outcome == "ran"]
+    lines = [("checks", ", ".join(ran))] if ran else []
+    lines += [("not checked", f"{name}: {why}") for name, why in result.checks.items() if why != "ran"]
     return lines + [("declined", shape) for shape in result.declined] + [("note", flag) for flag in result.flags]
 
 

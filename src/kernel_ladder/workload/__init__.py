@@ -11,10 +11,12 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
-from kernel_ladder.arrays import Arrays, Layout
+from kernel_ladder.arrays import LARGE, Arrays, InParts, Layout
 from kernel_ladder.errors import InputError, call_method, choose, defined_at
 from kernel_ladder.workload.precision import PRECISIONS, is_floating, is_number_type, with_parts
+from kernel_ladder.workload.steps import Steps
 
 
 class Tolerance(NamedTuple):
@@ -68,6 +70,7 @@ class Workload:
     shapes: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     shape_variants: ClassVar[Sequence[str]] = ()
     constants: ClassVar[Sequence[str]] = ()  # inputs that stay the same from call to call
+    stress: ClassVar[Sequence[str] | None] = None  # the inputs to stress; by default those that hold fractions
     strided: ClassVar[Sequence[str]] = ()  # inputs that keep their layout, and are checked in others too
     unit: ClassVar[str] = "call"  # what one kernel time is for
     precision: ClassVar[str | None] = None  # of a variant that states none; by default that of the inputs
@@ -236,7 +239,7 @@ def as_arrays(values: Any, source: str, bare: str | None = None, keeps_strides: 
             from kernel_ladder.workload.torch_reference import to_array
 
             value = to_array(value)
-        array = np.asarray(value, order="K" if keeps_strides else "C")
+        array: Any = value if isinstance(value, InParts) else np.asarray(value, order="K" if keeps_strides else "C")
         if not (isinstance(name, str) and is_number_type(array.dtype)):
             raise InputError(f"{source} gave {name!r} as {array.dtype}; use numbers or bool, under a text name")
         arrays[name] = array
@@ -247,18 +250,51 @@ def as_arrays(values: Any, source: str, bare: str | None = None, keeps_strides: 
     return arrays
 
 
-def call_reference(workload: Workload, inputs: Arrays, dtype: type | None) -> Arrays:
-    """Run the reference with its floating-point inputs as `dtype`, or as they are. It cannot change them."""
+def call_reference(
+    workload: Workload, inputs: Arrays, dtype: DTypeLike | None, steps: Steps | None = None, keeps_on_gpu: bool = False
+) -> Arrays:
+    """Run the reference with its floating-point inputs as `dtype`, or as they are. It cannot change them.
+
+    With `keeps_on_gpu`, a large answer that was made there comes as `InParts`.
+    """
     source = defined_at(workload.reference)
     if choose("reference_backend", workload.reference_backend, ("numpy", "torch")) == "torch":
         from kernel_ladder.workload.torch_reference import run_in_torch
 
-        return as_arrays(run_in_torch(workload.reference, inputs, dtype), source, bare="output")
+        return as_arrays(run_in_torch(workload.reference, inputs, dtype, steps, keeps_on_gpu), source, bare="output")
     given = {}
     for name, array in inputs.items():
-        copy = array.astype(with_parts(array.dtype, dtype) if dtype and is_floating(array.dtype) else array.dtype)
-        given[name] = copy if copy.ndim else copy[()]
-    return as_arrays(call_method(workload.reference, **given), source, bare="output")
+        is_real = is_floating(array.dtype) and array.dtype.kind != "c"
+        wanted = with_parts(array.dtype, dtype) if dtype and is_floating(array.dtype) else array.dtype
+        given[name] = array.astype(wanted, copy=array.size < LARGE).view()
+        given[name].flags.writeable = array.size < LARGE or wanted != array.dtype
+        given[name] = (
+            given[name][()] if not array.ndim else steps.follow(given[name], is_real) if steps else given[name]
+        )
+    try:
+        return as_arrays(call_method(workload.reference, **given), source, bare="output")
+    except ValueError:
+        if steps or all(array.flags.writeable for array in given.values() if array.ndim):
+            raise
+    copies = {name: array if not array.ndim else inputs[name].astype(array.dtype) for name, array in given.items()}
+    return as_arrays(call_method(workload.reference, **copies), source, bare="output")  # It writes to its inputs.
+
+
+def follow_reference(
+    workload: Workload, inputs: Arrays, dtype: DTypeLike, steps: Steps, keeps_on_gpu: bool = False
+) -> Arrays:
+    """As `call_reference`. A reference that cannot be followed runs as one step."""
+    try:
+        return call_reference(workload, inputs, dtype, steps, keeps_on_gpu)
+    except Exception:
+        steps.is_inexact = True
+    return call_reference(workload, inputs, dtype, None, keeps_on_gpu)
+
+
+def watch_reference(workload: Workload, inputs: Arrays) -> tuple[Arrays, Steps]:
+    steps = Steps()
+    with np.errstate(all="ignore"):
+        return follow_reference(workload, inputs, np.float64, steps), steps
 
 
 def make_inputs(workload: Workload, keeps_strides: bool = False) -> Arrays:

@@ -1,24 +1,46 @@
-"""Comparing every element of a result with its reference, and saying how a wrong one is wrong."""
+"""Comparing every element of a result with its reference, a part at a time, and saying how a wrong one is wrong."""
 
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
 
+import ml_dtypes
 import numpy as np
 
+from kernel_ladder.arrays import Arrays, InParts, for_each_part
 from kernel_ladder.errors import WrongResult
-from kernel_ladder.workload.precision import is_floating
+from kernel_ladder.workload.precision import PRECISIONS, is_floating
 
-CHUNK = 1 << 16  # elements compared at a time, so that the temporaries stay in cache
-TASK, THREADS = 32 * CHUNK, min(6, os.cpu_count() or 1)
 _describing = ContextVar("describing", default=True)
+# The low 16 bits of the NaNs in a buffer's guards, which a CPU's arithmetic passes on.
+GUARD_BITS = (0x7FA4, 0x7FA5, 0x7FF4, 0x7FF5)
+MOST_TRANSPOSED = 1 << 22  # elements, up to which that mistake is looked for
+
+
+class Error(float):
+    """The largest error of a result, which also knows the `tolerance` that it was held to."""
+
+    tolerance: float | None
+
+    def __new__(cls, error: float = 0.0, tolerance: float | None = None) -> Self:
+        made = super().__new__(cls, error)
+        made.tolerance = getattr(error, "tolerance", tolerance)
+        return made
+
+
+def nearest_to_failing(*errors: float) -> Error:
+    """The one that uses most of its tolerance."""
+
+    def share(error: Error) -> tuple[float, float, bool]:
+        return error / error.tolerance if error.tolerance else 0.0, error, error.tolerance is not None
+
+    return max(map(Error, errors), key=share, default=Error())
 
 
 @contextmanager
 def undescribed() -> Iterator[None]:
-    """For results that are wrong on purpose. Saying how takes several passes over a large one."""
+    """For results that are wrong on purpose. Saying how takes another pass over a large one."""
     token = _describing.set(False)
     try:
         yield
@@ -39,47 +61,98 @@ def compare(
     `scale` is the size of the data behind each element: a number, or an array that broadcasts to `want`.
     With `relative`, |want| is added to it. An infinity is right only where the same one is expected.
     """
-    if tolerance == 0 and np.array_equal(got, want):
-        return 0.0
-    got, want = np.atleast_1d(got), np.atleast_1d(want)
-    flat_got, flat_want = got.reshape(-1), want.reshape(-1)
-    scale = np.maximum(scale, np.finfo(np.float64).tiny)
-    if np.ndim(scale) or relative:
-        scale_of = _parts_of(np.asarray(scale), want.shape)
-        error = largest_error(
-            want.size, lambda part: _errors(flat_got[part], flat_want[part], scale_of(part), relative)
-        )
-    else:
-        error = largest_error(want.size, lambda part: np.subtract(flat_got[part], flat_want[part], dtype=np.float64))
-        error /= float(scale)
-    if tolerance and error <= tolerance:  # False for NaN
-        return error
-    if tolerance < error < np.inf and not _describing.get():
+    got, want = np.atleast_1d(got), want if isinstance(want, InParts) else np.atleast_1d(want)
+    flat, scale_of = got.reshape(-1), _parts_of(np.maximum(scale, np.finfo(np.float64).tiny), want.shape)
+
+    def scales(part: slice, right: np.ndarray) -> Any:
+        return scale_of(part) + np.abs(right) if relative else scale_of(part)
+
+    def errors(part: slice, right: np.ndarray) -> np.ndarray:
+        found = distance(flat[part], right)
+        found /= scales(part, right)
+        if not tolerance:  # Large integers may differ and still be the same float.
+            return np.where(flat[part] == right, 0, np.maximum(found, np.finfo(np.float64).tiny))
+        return found if found.max() < np.inf else np.where(flat[part] == right, 0, found)
+
+    error = float(np.max(for_each_part(lambda *part: errors(*part).max(), want), initial=0))
+    if error <= tolerance:  # False for NaN
+        return Error(error, float(tolerance))
+    if not _describing.get():
         raise WrongResult(f"{name} is wrong")
-    with np.errstate(invalid="ignore", over="ignore"):
-        errors = np.where(got == want, 0, _errors(got, want, scale, relative))
-        wrong = ~(errors <= tolerance) if tolerance else got != want
-        if not wrong.any():
-            return float(errors.max())
-        first = tuple(int(index) for index in np.unravel_index(wrong.argmax(), wrong.shape))
-        pattern = _pattern(got, want, wrong, tolerance * np.max(scale), tolerance * relative)
+
+    def look(part: slice, right: np.ndarray) -> _Wrong | None:
+        places = np.flatnonzero(~(errors(part, right) <= tolerance))
+        if not places.size:
+            return None
+        allowed = tolerance * np.broadcast_to(scales(part, right), right.shape)[places[0]]
+        return _Wrong.among(flat[part], right, places, part.start, float(allowed), got.shape)
+
+    parts = [part for part in for_each_part(look, want) if part]
+    first, count = parts[0], sum(part.count for part in parts)
+    index = [int(place) for place in np.unravel_index(first.place, got.shape)]
+    pattern = _pattern(got, want, parts, tolerance * float(np.max(scale)), tolerance * relative)
     bound = f" (error {error:.2g}, tolerance {tolerance:.2g})" if tolerance and np.isfinite(error) else ""
     raise WrongResult(
-        f"{name}{list(first)} is {_spelt(got[first])}, expected {_spelt(want[first])}; "
-        f"{np.count_nonzero(wrong):,} of {wrong.size:,} elements are wrong{bound}{f': {pattern}' if pattern else ''}"
-    )
+        f"{name}{index} is {_spelt(first.got)}, expected {_spelt(first.expected)}; "
+        f"{count:,} of {got.size:,} elements are wrong{bound}{f': {pattern}' if pattern else ''}"
+    ).at(output=name, index=index, got=first.got, expected=first.expected, tolerance=first.allowed)
 
 
-def largest_error(size: int, errors: Callable[[slice], np.ndarray]) -> float:
-    """The largest magnitude, or NaN, among `size` errors that are worked out a part at a time, on several threads."""
+def compare_all(outputs: Arrays, expected: Arrays, tolerances: Mapping[str, tuple[float, float]]) -> Error:
+    """Each tolerance is (relative, absolute)."""
+    errors = []
+    for name, (relative, absolute) in tolerances.items():
+        scale = absolute / relative if relative else 1.0
+        errors.append(compare(name, outputs[name], expected[name], relative or absolute, scale, bool(relative)))
+    return nearest_to_failing(*errors)
 
-    def worst(first: int) -> float:
-        parts = (slice(start, start + CHUNK) for start in range(first, min(first + TASK, size), CHUNK))
-        with np.errstate(invalid="ignore", over="ignore"):
-            return np.max([(found.max(), -found.min()) for found in map(errors, parts)])
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        return abs(float(np.max(list((pool.map if size > TASK else map)(worst, range(0, size, TASK))), initial=0)))
+def distance(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    if "c" in (one.dtype.kind, other.dtype.kind):
+        return np.abs(np.subtract(one, other, dtype=np.complex128))
+    found = np.subtract(one, other, dtype=np.float64)
+    return np.abs(found, out=found)
+
+
+class _Wrong(NamedTuple):
+    """The wrong elements in one part of a result: the first of them, and what they have in common."""
+
+    place: int
+    got: Any
+    expected: Any
+    allowed: float
+    count: int  # type: ignore[assignment]
+    first_column: int
+    first_row: int
+    unwritten: int
+    has_guards_nan: bool
+    is_finite: bool
+    is_rounding: bool  # The errors are small, and no constant offset.
+
+    @classmethod
+    def among(
+        cls, got: np.ndarray, want: np.ndarray, places: np.ndarray, start: int, allowed: float, shape: tuple[int, ...]
+    ) -> Self:
+        values, right, (rows, columns) = got[places], want[places], np.divmod(start + places, shape[-1])
+        nans = values[np.isnan(values)]
+        sizes = np.abs(right) + np.median(np.abs(want))
+        apart = distance(values, right)
+        is_close = bool((apart <= 8 * PRECISIONS["bf16"].roundoff * sizes).all())
+        return cls(
+            place=start + int(places[0]),
+            got=values[0].item(),
+            expected=right[0].item(),
+            allowed=allowed,
+            count=places.size,
+            first_column=int(columns.min()),
+            first_row=int((rows % shape[-2]).min()) if len(shape) > 1 else 0,
+            unwritten=int((values.view(np.uint8).reshape(-1, got.itemsize) == 0xFF).all(axis=1).sum()),
+            has_guards_nan=bool(
+                got.itemsize >= 4 and np.isin(nans.view(np.uint16)[:: got.itemsize // 2], GUARD_BITS).any()
+            ),
+            is_finite=bool(np.isfinite(values).all()),
+            is_rounding=is_close and bool(apart.std() > apart.mean() / 10),
+        )
 
 
 def _parts_of(scale: np.ndarray, shape: tuple[int, ...]) -> Callable[[slice], np.ndarray]:
@@ -97,39 +170,39 @@ def _parts_of(scale: np.ndarray, shape: tuple[int, ...]) -> Callable[[slice], np
     return part_of
 
 
-def _errors(got: np.ndarray, want: np.ndarray, scale: float | np.ndarray, relative: bool) -> np.ndarray:
-    errors = np.subtract(got, want, dtype=np.float64)
-    np.abs(errors, out=errors)
-    errors /= scale + np.abs(want, dtype=np.float64) if relative else scale
-    return errors
+def _spelt(value: Any) -> str:
+    return str(value) if isinstance(value, int) else f"{value:.9g}"
 
 
-def _spelt(value: np.generic) -> str:
-    return str(value) if value.dtype.kind in "biu" else f"{float(value):.9g}"
-
-
-def _pattern(got: np.ndarray, want: np.ndarray, wrong: np.ndarray, slack: float, share: float) -> str:
-    is_poison = (np.ascontiguousarray(got[wrong]).view(np.uint8) == 0xFF).all()
-    is_rounded = is_floating(got.dtype)
-    got, want = got.astype(np.float64), want.astype(np.float64, copy=False)
-    values = got[wrong]
-    found = []
-    if is_poison:
+def _pattern(got: np.ndarray, want: Any, parts: list[_Wrong], slack: float, share: float) -> str:
+    """A cause is named only where the values show it."""
+    found, count = [], sum(part.count for part in parts)
+    unwritten = sum(part.unwritten for part in parts)
+    if unwritten and got.dtype == ml_dtypes.bfloat16:  # PyTorch's own NaN has the same bits.
+        found.append("NaN, or never written")
+    elif unwritten == count or (unwritten and is_floating(got.dtype)):
         # Arithmetic passes a NaN's bits on, so a sum into the poisoned output looks just like no write at all.
-        read = ", or read before it was written, as by a sum that does not start from zero" if is_rounded else ""
-        found.append(f"never written{read}")
-    elif not np.isfinite(values).all():
-        found.append("NaN or infinity, often from reading past an end of a buffer, or memory that was never written")
+        read = ", or read before it was written, as by a sum that does not start from zero"
+        found.append(f"{f'{unwritten:,} ' * (unwritten < count)}never written{read * is_floating(got.dtype)}")
+    elif any(part.has_guards_nan for part in parts):
+        found.append("the NaN that guards the buffers, so it comes of reading past an end of one")
+    elif not all(part.is_finite for part in parts):
+        found.append("NaN or infinity")
     elif not got.any():
         found.append("all zeros")
-    elif got.ndim >= 2 and np.allclose(got.reshape(-1), want.swapaxes(-1, -2).reshape(-1), rtol=share, atol=slack):
+    elif got.ndim >= 2 and got.size <= MOST_TRANSPOSED and _is_transposed(got, np.asarray(want), slack, share):
         found.append("transposed")
-    elif is_rounded and np.abs(values - want[wrong]).max() < 4e-3 * np.abs(want).max():
+    elif is_floating(got.dtype) and count > got.size / 16 and all(part.is_rounding for part in parts):
         found.append("close, as if computed in a lower precision than the one declared")
+    firsts = min(part.first_column for part in parts), min(part.first_row for part in parts)
     units = ["element"] if got.ndim == 1 else ["column", "row"]
-    for axis, unit in zip((got.ndim - 1, got.ndim - 2), units, strict=False):
-        hit = wrong.any(axis=tuple(other for other in range(got.ndim) if other != axis))
-        count = hit.size - int(hit.argmax())
-        if count <= hit.size / 2:
-            found.append(f"last {unit} only" if count == 1 else f"last {count} {unit}s only")
+    for size, first, unit in zip(got.shape[::-1], firsts, units, strict=False):
+        if size - first <= size / 2:
+            found.append(f"last {unit} only" if size - first == 1 else f"last {size - first} {unit}s only")
     return ", ".join(found)
+
+
+def _is_transposed(got: np.ndarray, want: np.ndarray, slack: float, share: float) -> bool:
+    turned = want.swapaxes(-1, -2).reshape(-1)
+    with np.errstate(all="ignore"):
+        return bool((distance(got.reshape(-1), turned) <= slack + share * np.abs(turned)).all())

@@ -1,6 +1,8 @@
-"""A workload at other sizes: its check shapes, and the sizes that a user's own arrays imply."""
+"""A workload at other sizes: smaller ones, and those that a user's own arrays imply."""
 
+import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
@@ -25,8 +27,8 @@ from kernel_ladder.workload.precision import is_floating, is_number_type
 
 # A whole-number field up to this is more likely a stride or a filter's size than a length, and is left alone.
 LARGEST_SETTING = 8
-# By the number of lengths: the boundary that check shapes fall around, so that they stay small.
-BOUNDARIES = {1: 1024, 2: 128, 3: 64}
+Count = tuple[str, int | None]  # a whole-number field, or one place in a tuple of them
+Counts = dict[Count, int]
 Shapes = Mapping[str, tuple[Any, ...]]
 # For each array, each dimension as a field's name, a fixed size, or the set of fields that it follows from otherwise.
 Dimension = str | int | frozenset[str]
@@ -34,45 +36,44 @@ Pattern = dict[str, tuple[Dimension, ...]]
 FAR_SIZE = 1 << 17  # the most that one field is tried at, with the others small
 
 
-def awkward_instances(workload: Workload) -> Iterator[Workload]:
-    """Smaller instances: tiny, under, on and over a power of two, and with the case's own remainders.
-
-    No field passes one that is larger in the case: NumPy would answer for the top 7 of 5, and a right kernel need not.
-    One that the workload itself refuses or cannot make inputs for is left out.
-    """
-    values = as_plain(field_values(workload))
-    counts = {
+def whole_numbers(workload: Workload) -> Counts:
+    return {
         (name, axis): size
-        for name, value in values.items()
+        for name, value in as_plain(field_values(workload)).items()
         for axis, size in (enumerate(value) if isinstance(value, list) else [(None, value)])
         if type(size) is int
     }
-    lengths = {name: counts[name] for name in sorted(counts, key=counts.__getitem__) if counts[name] > LARGEST_SETTING}
-    tiny = max([3, *((size + 1) | 1 for name, size in counts.items() if name not in lengths)])
-    edge = BOUNDARIES.get(len(lengths), 16)
-    rules = (
-        lambda place, size: tiny + 2 * place,
-        lambda place, size: edge - 1 - 2 * place,
-        lambda place, size: edge * (1 + place % 2),
-        lambda place, size: edge + 1 + 2 * place,
-        lambda place, size: edge + size % edge,
-    )
-    seen = [counts]
-    for rule in rules:
-        sizes = dict(counts)
-        for place, (name, size) in enumerate(lengths.items()):
-            wanted, least = rule(place, size), max([1, *(sizes[other] for other in counts if counts[other] < size)])
-            sizes[name] = min(size, wanted + round_up(max(0, least - wanted), edge))
-        if sizes not in seen:
-            seen.append(sizes)
-            changes = {
-                name: sizes[name, axis]
-                if axis is None
-                else tuple(sizes.get((name, each), item) for each, item in enumerate(values[name]))
-                for name, axis in lengths
-            }
-            if instance := resized(workload, changes):
-                yield instance
+
+
+def with_counts(workload: Workload, counts: Counts) -> Workload:
+    old, changes = whole_numbers(workload), dict[str, Any]()
+    for (name, axis), size in counts.items():
+        if size != old[name, axis]:
+            items = enumerate(changes.get(name, getattr(workload, name)) if axis is not None else ())
+            changes[name] = size if axis is None else tuple(size if each == axis else item for each, item in items)
+    instance = replace(workload, **changes)  # type: ignore[type-var]
+    vars(instance)["_services"] = workload._services
+    return instance
+
+
+def shrunk_counts(counts: Counts) -> Iterator[Counts]:
+    """Smaller and then larger attempts at a small instance. Each number keeps some factors, and its order."""
+    for least, factors in ((16, 16), (32, 96), (128, 128 * 105), (1024, 1024)):
+        shrunk = dict(counts)
+        for name in sorted(counts, key=counts.__getitem__):
+            below = [other for other in counts if 0 < counts[other] < counts[name]]
+            dividing = [shrunk[other] for other in below if counts[name] % counts[other] == 0]
+            step = math.lcm(math.gcd(counts[name], factors), *dividing)
+            shrunk[name] = min(counts[name], round_up(max([least, *(shrunk[other] for other in below)]), step))
+        yield shrunk
+
+
+def awkward_instances(workload: Workload) -> Iterator[Workload]:
+    """Smaller instances that the workload can make inputs for."""
+    for counts in shrunk_counts(whole_numbers(workload)):
+        with suppress(Exception):  # Sizes that we made up may break any assumption of the workload's.
+            make_inputs(instance := with_counts(workload, counts))
+            yield instance
 
 
 def resized(workload: Workload, sizes: Mapping[str, Any]) -> Workload | None:

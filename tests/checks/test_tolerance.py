@@ -1,0 +1,73 @@
+"""A derived tolerance fits its operation: no looser than honest rounding needs, and no tighter."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from judging import F, oracle_of, shown_by, workload
+from ml_dtypes import bfloat16
+
+X = {"x": "rc"}
+
+
+@pytest.mark.parametrize("move", [np.sort, np.transpose, lambda x: x[:, ::-2], lambda x: np.where(x > 0, x, -1e30)])
+def test_values_that_are_only_moved_must_be_exact(move):
+    oracle = oracle_of(workload(lambda x: move(x), X))
+    assert shown_by(oracle, lambda x: move(x)) is None
+    assert shown_by(oracle, lambda x: move(x) * F(1 + 2**-22)) == "plain"
+    assert shown_by(oracle, lambda x: move(x.astype(bfloat16).astype(F)), "bf16") is None
+
+
+def test_a_sum_that_happens_to_be_exact_is_no_move():
+    oracle = oracle_of(workload(lambda x, y: x * y, {"x": "rc", "y": "rc"}, dtype=bfloat16))
+    assert oracle.tolerances(0, "bf16")["output"].relative > 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_scan_may_be_serial_but_not_lose_an_element(seed):
+    oracle = oracle_of(workload(lambda x: np.cumsum(x), {"x": "n"}, {"n": 1 << 20}, check_shapes=(), stress=()), seed)
+    assert shown_by(oracle, lambda x: np.cumsum(x)) is None
+    assert shown_by(oracle, lambda x: np.cumsum(x) + F(0.5) * (np.arange(x.size) > x.size // 4)) == "plain"
+
+
+def test_rounding_between_steps_in_16_bits_is_honest():
+    def gated(x, gain, bias):
+        return (x * gain + bias) * x - bias * gain
+
+    oracle = oracle_of(workload(gated, {"x": "rc", "gain": "c", "bias": "c"}, dtype=bfloat16))
+    assert shown_by(oracle, gated) is None
+    assert shown_by(oracle, lambda x, gain, bias: gated(x, gain, bias) * bfloat16(1.125)) == "plain"
+
+
+def test_a_sum_may_not_be_kept_in_16_bits():
+    oracle = oracle_of(workload(lambda x: x.sum(-1), X, dtype=bfloat16))
+    assert shown_by(oracle, lambda x: np.cumsum(x, -1, bfloat16)[:, -1]) == "plain"
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_angles_that_come_from_integers_may_be_rounded_to_fp32(backend):
+    library = pytest.importorskip(backend)
+
+    def inputs(self, rng):
+        return {"x": rng.standard_normal((self.r, 24), F), "place": rng.integers(8192, size=(self.r, 1), dtype="int32")}
+
+    def reference(x, place):
+        return x * library.cos(place * 10000.0 ** (-library.arange(24) / 24))
+
+    oracle = oracle_of(workload(reference, inputs, {"r": 200}, reference_backend=backend))
+    steps = np.exp(np.arange(24, dtype=F) * F(-np.log(10000) / 24))
+    assert shown_by(oracle, lambda x, place: x * np.cos(place.astype(F) * steps)) is None
+    assert shown_by(oracle, lambda x, place: x * np.cos((place + 1).astype(F) * steps)) == "plain"
+
+
+def test_fp8_rounds_the_operands_but_not_the_sums():
+    fp8, sizes = ml_dtypes.float8_e4m3fn, {"m": 20, "n": 20, "k": 200}
+
+    def product(a, b):
+        return (a.astype(fp8).astype(F) @ b.astype(fp8).astype(F)).astype(bfloat16)
+
+    wide = oracle_of(workload(lambda a, b: a @ b, {"a": "mk", "b": "kn"}, sizes))
+    assert [shown_by(wide, product, precision) for precision in ("fp8", "bf16")] == [None, "plain"]
+    narrow = oracle_of(workload(lambda a, b: (a @ b).astype(F), {"a": "mk", "b": "kn"}, sizes, dtype=fp8))
+    assert narrow.case.precision == "fp8"
+    assert shown_by(narrow, product) is None
+    assert shown_by(narrow, lambda a, b: product(a[:, 1:], b[1:])) == "plain"
