@@ -221,8 +221,8 @@ def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
     for mark in sheet.marks:
         earned = "no mark" if mark.earned is None else f"{round(mark.earned, 2):g}"
         print(f"{mark.title}: {earned} of {round(mark.points, 2):g}")
-        if mark.why not in sheet.grade.reason:
-            print(indent(mark.why, "  "))
+        if mark.why:
+            print(indent("As above." if mark.why in sheet.grade.reason else mark.why, "  "))
     for case, result in sheet.grade.results.items():
         if result.kernel:
             caution = f" (no evidence: {result.disturbed})" if result.disturbed else ""

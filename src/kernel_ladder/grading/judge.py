@@ -18,6 +18,7 @@ from kernel_ladder.grading.intake import Entry, tidy
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.emulation import fits_emulator
 from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.forks import retire_servers
 from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
@@ -79,7 +80,7 @@ class Judge:
         older = self._older.find(f"/{spec.name}/{case}") if self.standing else None
         if older and older.status == "pass" and older.is_final:
             return older.results[case]
-        return self._engine.measure([spec], [self._cases[case]])[0].worst
+        return self._beside_rivals([], [spec], case)[0]
 
     def ceilings(self, entry: Entry, kind: str) -> dict[str, float]:
         """Of the submission's kind of device, measured by a worker that has no code of the student's."""
@@ -90,6 +91,7 @@ class Judge:
                 facts = self._engine.describe_device(backend, parallel=entry.spec.parallel)[1]
             except NoResult:
                 return {}
+            retire_servers()
             known = store.put(asked, {}, facts["ceilings"])
         return dict(known.value)
 
@@ -102,9 +104,17 @@ class Judge:
             older := self._older.interleaved(names, case, rival.name if rival else None)
         ):
             return older
-        specs, rivals = [entry.spec for entry in entries], [rival] if rival else []
-        results = [record.worst for record in self._engine.measure(specs, [self._cases[case]], rivals, factor)]
+        results = self._beside_rivals(entries, [rival] if rival else [], case, factor)
         return [*map(self._vetted, results, entries), *results[len(entries) :]]
+
+    def _beside_rivals(
+        self, entries: Sequence[Entry], rivals: Sequence[VariantSpec], case: str, factor: float = 1
+    ) -> list[Result]:
+        """A rival only sets a time, so like a peer it gets no sanitizer. No server stays, as a container is small."""
+        specs, peers = [entry.spec for entry in entries], [replace(spec, peer=True) for spec in rivals]
+        records = self._engine.measure(specs or peers, [self._cases[case]], peers if specs else (), factor)
+        retire_servers()
+        return [record.worst for record in records]
 
     def _stored(self, entry: Entry) -> Grade | None:
         records = [self._engine.stored(entry.spec, case) for case in self._cases.values()]
