@@ -4,7 +4,7 @@ import json
 
 import pytest
 from one_file import write_workload
-from stand_in_driver import Card, plug_in_everywhere, plug_in_nvml
+from stand_in_driver import Card, plug_in, plug_in_everywhere, plug_in_nvml
 from support import run_bench
 
 from kernel_ladder.backends.cuda.cards import chosen_gpus
@@ -70,6 +70,19 @@ def test_every_card_is_used_and_each_timing_has_its_card_to_itself(bench):
 def test_rivals_share_the_card_that_the_config_chooses(bench):
     records, logs = bench("a.py", "--against", "b.py", "--config=gpus=1")
     assert (records["a.py"]["verdict"], list(logs), len(set(logs["1"]))) == ("tie", ["1"], 2)
+
+
+def test_a_clock_that_was_set_beside_other_work_is_put_right_before_the_samples(monkeypatch):
+    driver = plug_in(monkeypatch, Card(cache_bytes=4096))
+    from kernel_ladder.backends.cuda.clock import Instruments
+
+    gaps_ms = iter([0.002, 0.001, 0.003])
+    driver.cuEventElapsedTime = lambda start, stop: gap_ms
+    gap_ms = next(gaps_ms)
+    clock = Instruments(40, 4096, 0)
+    for gap_ms in gaps_ms:  # noqa: B007
+        clock.calibrate()
+        assert clock.overhead_ms == pytest.approx(0.001)
 
 
 @pytest.mark.parametrize(

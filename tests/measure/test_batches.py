@@ -20,6 +20,7 @@ import kernel_ladder as kl
 from kernel_ladder.errors import WrongResult
 from kernel_ladder.measure import sampling
 from kernel_ladder.measure.locks import Lock
+from scripts import made_up_candidates as made_up
 
 CODE = """#include <stdio.h>
 #include <stdlib.h>
@@ -211,3 +212,15 @@ def test_standard_input_stops_where_there_is_no_sandbox_and_says_how_to_go_on(tm
         run.send_signal(signal.SIGINT)
         assert (run.wait(60), "Traceback" in run.stderr.read()) == (130, False)
     assert has_ended(noted("hanging")[0])
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_batch_on_a_gpu_survives_a_poisoned_context_and_is_not_disturbed_by_its_own_workers():
+    faults = ["right", "wrong", "crashing", "broken", "right", "right"]
+    paths = [made_up.write_candidate(Path(), "softmax", ".cu", fault) for fault in faults]
+    workload = made_up.write_workload(Path(), "softmax")
+    done = run_bench(workload, *paths, "--case=small", "--jsonl", "--no-peers")
+    results = {line["path"]: line["results"][0] for line in map(json.loads, done.stdout.splitlines())}
+    assert [results[str(path)]["status"] == "ok" for path in paths] == [fault == "right" for fault in faults]
+    assert not any(result["conditions"].get("other_processes") for result in results.values())

@@ -245,6 +245,10 @@ class Device(ABC):
     def library_facts(self) -> dict[str, Any]:
         return {} if BACKENDS[self.spec.backend].source else self.library.facts()
 
+    def calibrate(self) -> dict[str, float]:
+        """Measure the clock's own time again, now that the device is idle. Returns the facts that changed."""
+        return {}
+
     def ceilings(self) -> dict[str, float]:
         """Measured rates: `copy_gb_s`, `upload_gb_s`, `download_gb_s` and `<precision>_gflops`."""
         return {}

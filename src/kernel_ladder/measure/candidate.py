@@ -183,6 +183,7 @@ class Candidate:
         """What is left to do before the samples, once it has the device to itself."""
         assert self._worker is not None
         with self._attempt():
+            self._facts.update(self._worker.ask(Executor.calibrate).items())
             if self._policy.ceilings and "ceilings" not in self._facts:
                 self._facts |= self._worker.ask(Executor.ceilings)
             if not self.sampler:

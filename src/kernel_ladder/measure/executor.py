@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from inspect import isfunction
 from time import perf_counter
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from annotated_types import Interval
@@ -101,6 +101,9 @@ class Executor:
         self._host = load_host(device.spec)
         gc.freeze()  # Otherwise each collection in `setup` would walk through every library that was imported.
         return facts
+
+    def calibrate(self) -> dict[Literal["clock_overhead_ms", "timer_floor_ms"], Milliseconds]:
+        return self.device.calibrate()  # type: ignore[return-value]
 
     def ceilings(self) -> dict[str, Any]:
         """The device's facts again, with its measured rates. Those come first, since no limit may be below one."""

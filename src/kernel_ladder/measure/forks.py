@@ -29,6 +29,7 @@ from kernel_ladder.files import content_key
 MOST_SERVERS = 8
 SERVE = [sys.executable, "-P", "-m", "kernel_ladder.measure.serve"]
 CUDA_ERROR_NOT_INITIALIZED = 3
+CHANGING_VARIABLES = ("PYTEST_CURRENT_TEST", "PWD", "OLDPWD")  # No import reads them, so one server does for all.
 # What every worker would import as it goes.
 USUAL_IMPORTS = ("kernel_ladder.backends.libraries", "elftools.elf.elffile", "filelock", "threadpoolctl")
 
@@ -68,13 +69,15 @@ class Forked:
         self, modules: Sequence[str], environment: Mapping[str, str], own: Mapping[str, str], files: Sequence[int]
     ) -> None:
         """`own` are the variables that no import reads. `files` are its output, and the arguments of `serve`."""
-        self._server = _server_for(modules, environment, files[0])
+        shared = {name: value for name, value in environment.items() if name not in CHANGING_VARIABLES}
+        request = json.dumps([str(Path.cwd()), dict(environment.items() - shared.items()) | dict(own)])
+        self._server = _server_for(modules, shared, files[0])
         self._server.workers += 1
         self._pid: Future[int] = Future()
         self._status: Future[int] = Future()
         news, far_end = os.pipe()
         with suppress(ConnectionError):
-            socket.send_fds(self._server.link, [json.dumps(own).encode()], [far_end, *files])
+            socket.send_fds(self._server.link, [request.encode()], [far_end, *files])
         os.close(far_end)
         threading.Thread(target=self._listen, args=(news,), daemon=True).start()
 
@@ -116,7 +119,8 @@ def _server_for(modules: Sequence[str], environment: Mapping[str, str], output: 
     """One that is as a new process would be. Installing a package changes the time of its folder."""
     folders = [Path(name) for name in (*site.getsitepackages(), site.getusersitepackages())]
     installed = [folder.stat().st_mtime_ns for folder in folders if folder.is_dir()]
-    key = content_key(modules, environment, installed, os.getpid(), Path.cwd(), sorted(os.sched_getaffinity(0)))
+    search = [Path(name).absolute() for name in environment.get("PYTHONPATH", "").split(os.pathsep) if name]
+    key = content_key(modules, environment, installed, search, os.getpid(), sorted(os.sched_getaffinity(0)))
     known = _servers.pop(key, None)
     _servers[key] = known if known and known.process.poll() is None else Server(modules, environment, output)
     retire_servers(MOST_SERVERS)
@@ -156,8 +160,8 @@ def _serve_forks(link: socket.socket, modules: Sequence[str]) -> NoReturn:
             reap()
         if link.fileno() not in ready:
             continue
-        own, files, _, _ = socket.recv_fds(link, 1 << 16, 4)
-        if not own:
+        request, files, _, _ = socket.recv_fds(link, 1 << 16, 4)
+        if not request:
             _kill_children(spared=set())
             os._exit(0)
         news, output, *arguments = files
@@ -175,7 +179,9 @@ def _serve_forks(link: socket.socket, modules: Sequence[str]) -> NoReturn:
             os.dup2(output, 2)
             for file in (link.detach(), deaths, wake_up, news, output, *workers.values()):
                 os.close(file)
-            os.environ.update(json.loads(own))
+            folder, variables = json.loads(request)
+            os.chdir(folder)
+            os.environ.update(variables)
             if not can_fork:
                 os.execv(sys.executable, [*SERVE, *map(str, arguments)])
             serve.main(*arguments)

@@ -46,8 +46,14 @@ class Instruments:
         self._start, self._stop = new_event(), new_event()
         self._context = checked(bindings.cuCtxGetCurrent())
         self._fence = checked(bindings.cuEventCreate(int(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING)))
+        self._nothing = nothing
         # Two events around no work are this far apart. That is the clock's time, not the work's.
-        self.overhead_ms = min(self._between_events(nothing, hold=True) for _ in range(9))
+        self.overhead_ms = self._least_ms = self._around_nothing_ms()
+
+    def calibrate(self) -> None:
+        """Other processes on the GPU add up to 0.7 µs to the overhead. It only ever falls, so no variant gains here."""
+        excess_ms = max(0.0, self._least_ms - self._around_nothing_ms())
+        self.overhead_ms, self._least_ms = self.overhead_ms - excess_ms, self._least_ms - excess_ms
 
     def time(self, work: Callable[[], None], hold: bool) -> float:
         return max(self._between_events(work, hold) - self.overhead_ms, 1e-6)
@@ -93,6 +99,9 @@ class Instruments:
             checked(bindings.cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, self.stream, packed, 0))
 
         return launch
+
+    def _around_nothing_ms(self) -> float:
+        return min(self._between_events(self._nothing, hold=True) for _ in range(9))
 
     def _between_events(self, work: Callable[[], None], hold: bool) -> float:
         if hold:

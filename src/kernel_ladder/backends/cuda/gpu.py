@@ -197,6 +197,10 @@ class GpuDevice(Device):
             self._measured |= arithmetic_rates(self._instruments, built, target.capability >= (7, 0))
         return dict(self._measured)
 
+    def calibrate(self) -> dict[str, float]:
+        self._instruments.calibrate()
+        return {"clock_overhead_ms": self._instruments.overhead_ms, "timer_floor_ms": self._instruments.floor_ms()}
+
     def facts(self) -> dict[str, Any]:
         card = self._card
         measured = {**self._measured, "read_gb_s": self._instruments.read_gb_s()}
@@ -212,8 +216,7 @@ class GpuDevice(Device):
             "pinned": self.spec.pinned,
             "libraries": package_versions("pycuda", "cuda-bindings"),
             "limits": card.limits(measured),
-            "clock_overhead_ms": self._instruments.overhead_ms,
-            "timer_floor_ms": self._instruments.floor_ms(),
+            **self.calibrate(),
             **self._built_with,
             **self.library_facts(),
         }
