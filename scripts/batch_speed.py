@@ -1,6 +1,6 @@
 """How fast candidates are judged: the table of docs/batches.md. Every candidate is new, and all checks are on.
 
-python scripts/batch_speed.py [--rows cuda_rate cuda_one c torch default_run] [--operations softmax ...] [KEY=VALUE ...]
+python scripts/batch_speed.py [KEY=VALUE ...] [--rows cuda_rate cuda_one c torch default_run] [--operations NAME ...]
 """
 
 import argparse
@@ -63,7 +63,8 @@ def in_a_loop(suffix: str) -> Callable[[str, int, dict[str, str]], str]:
             results = [harness.bench(write_candidate(Path(), operation, suffix)) for _ in range(count)]
             cpu_s, wall_s = (cpu_seconds() - before) / count, (monotonic() - begun) / count
         statuses = Counter("disturbed" if one.record.worst.disturbed else one.status for one in results)
-        return f"{cpu_s:.2f} CPU s and {wall_s:.2f} s each; {dict(statuses)}"
+        counted = "" if config.get("sandbox") == "true" else f"{cpu_s:.2f} CPU s and "  # A sandbox's is not seen.
+        return f"{counted}{wall_s:.2f} s each; {dict(statuses)}"
 
     return row
 

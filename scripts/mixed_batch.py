@@ -2,7 +2,7 @@
 
 It also shows the command's memory as the batch goes on, and sets the batch's times against fresh ones.
 
-python scripts/mixed_batch.py [--count 500] [--alone 500] [--busy] [KEY=VALUE ...]
+python scripts/mixed_batch.py [KEY=VALUE ...] [--count 500] [--alone 500] [--busy]
 """
 
 import argparse

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ import kernel_ladder as kl
 from kernel_ladder.errors import WrongResult
 from kernel_ladder.measure import sampling
 from kernel_ladder.measure.locks import Lock
+from kernel_ladder.measure.machine import OtherLoad
 from scripts import made_up_candidates as made_up
 
 CODE = """#include <stdio.h>
@@ -224,3 +226,16 @@ def test_a_batch_on_a_gpu_survives_a_poisoned_context_and_is_not_disturbed_by_it
     results = {line["path"]: line["results"][0] for line in map(json.loads, done.stdout.splitlines())}
     assert [results[str(path)]["status"] == "ok" for path in paths] == [fault == "right" for fault in faults]
     assert not any(result["conditions"].get("other_processes") for result in results.values())
+
+
+def test_a_busy_child_of_the_users_script_is_another_program_and_a_worker_is_not(monkeypatch):
+    """Such load once went unseen, so a time that it spoilt was called the kernel's fault."""
+    with subprocess.Popen(["sleep", "60"]) as child:
+        monkeypatch.setattr(psutil, "cpu_times", lambda: SimpleNamespace(user=used_s, nice=0, system=0))
+        monkeypatch.setattr(psutil.Process, "cpu_times", lambda one: [used_s * (one.pid == child.pid), 0, 0, 0])
+        used_s = 0
+        as_other, as_worker = OtherLoad(), OtherLoad([child.pid])
+        used_s = 1000
+        found = as_other.cores(), as_worker.cores()
+        child.kill()
+    assert found[0] > 1 and found[1] == 0

@@ -103,8 +103,9 @@ class OtherLoad:
 
     def __init__(self, workers: Iterable[int] = ()) -> None:
         """Ours are this process, and these with all that they start. In a pipeline, the whole run is."""
-        run = [one.pid for one in psutil.Process().parents() if str(one.pid) == os.environ.get(IN_PIPELINE)]
-        self._families = [ProcessFamily(pid) for pid in run or workers]
+        run = os.environ.get(IN_PIPELINE)
+        self._root = next((one for one in psutil.Process().parents() if str(one.pid) == run), None) if run else None
+        self._workers = set(workers)
         self._begun, self._used_s = monotonic(), self._others_s()
 
     def wait_for_ticks(self) -> None:
@@ -116,7 +117,13 @@ class OtherLoad:
 
     def _others_s(self) -> float:
         """The time of a process that has ended is added to its parent's. A virtual machine's host may steal time."""
-        ours = {psutil.Process(), *(process for family in self._families for process in family.look())}
+        root = self._root or psutil.Process()
+        ours, pids = [root], set(self._workers)
+        for process in root.children(recursive=True):  # A parent comes before its children.
+            with suppress(psutil.Error):
+                if self._root or process.pid in pids or process.ppid() in pids:
+                    ours.append(process)
+                    pids.add(process.pid)
         machine = psutil.cpu_times()
         busy_s = machine.user + machine.nice + machine.system + getattr(machine, "steal", 0)
         for process in ours:

@@ -202,7 +202,8 @@ def sample_together(rivals: Sequence[Sampler], config: Config, turns: Turns) -> 
                 one.passes, one.timed_ms = [], []
         each(Sampler.take_passes)
         spent_s = 0.0
-        if is_alone and well() and rivals[0].is_long and not rivals[0].checker.prepares:
+        # With no launch gap, or one too short to matter, the compute of a whole pass is a sample too.
+        if is_alone and well() and (rivals[0].is_long or rivals[0].kind == "cpu") and not rivals[0].checker.prepares:
             rivals[0].timed_ms = [one.compute.ms for one in rivals[0].passes]
             spent_s = sum(one.total_ms for one in rivals[0].passes) / 1e3
         begun, budget_s, target = monotonic() - spent_s, config.time_budget_s, config.target_interval

@@ -48,6 +48,7 @@ class Turns:
         self._choices, self._references_gpu = [gpu for gpu in gpus if gpu != references_gpu] or gpus, references_gpu
         self.gpu: Gpu | None = None
         self._gpus: dict[Gpu, Lock] = {}
+        self._looked_at = monotonic()
         self._place: threading.Semaphore | None = None
         self._aside, self._awaited_at = threading.Lock(), math.inf
 
@@ -133,6 +134,9 @@ class Turns:
 
     def step_aside(self) -> None:
         """Pause for timings that have waited long enough, so that a hang or a slow build holds up no other."""
+        if monotonic() - self._looked_at < WAVE_PATIENCE_S / 20:
+            return
+        self._looked_at = monotonic()
         modes = {lock: lock.mode for lock in (self._cores, *self._gpus.values()) if lock.mode != "free"}
         if set(modes.values()) != {"shared"} or not any(lock.is_awaited() for lock in modes):
             return
