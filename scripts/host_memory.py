@@ -2,8 +2,8 @@
 
 python scripts/host_memory.py [--megabytes 1024] [softmax gather sum]
 
-It is the peak of the summed memory of the command and its workers, less that of a tiny case. The variants are in C, so
-the worker's own input and output count too.
+It is the peak of the summed memory of the command and its workers; Python's own is included. The variants are in C, so
+the worker's own input and output count too. No peer runs.
 """
 
 import argparse
@@ -63,7 +63,7 @@ OPERATIONS = {
 
 def peak_bytes(folder: Path, rows: int) -> int:
     settings = [f"--set=rows={rows}", "--config=time_budget_s=0.1", "--config=exclusive=false"]
-    command = [sys.executable, "-m", "kernel_ladder", "bench", "large.py", "kernel.c", "--json", *settings]
+    command = [sys.executable, "-m", "kernel_ladder", "bench", "large.py", "kernel.c", "--no-peers", *settings]
     process, peak = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL), 0
     while process.poll() is None:
         with suppress(psutil.Error):
@@ -86,9 +86,9 @@ def main() -> None:
             folder = Path(temporary)
             (folder / "large.py").write_text(WORKLOAD.format(more=more, names="x, ids" if more else "x", answer=answer))
             (folder / "kernel.c").write_text(f"#include <math.h>\n#define WIDTH {WIDTH}\n{kernel}\n")
-            small, begun = peak_bytes(folder, 64), monotonic()
-            large = peak_bytes(folder, nbytes // 4 // WIDTH)
-        print(f"{name}: {(large - small) / nbytes:.1f} bytes for each byte of input, in {monotonic() - begun:.0f} s")
+            begun = monotonic()
+            peak = peak_bytes(folder, nbytes // 4 // WIDTH)
+        print(f"{name}: {peak / nbytes:.1f} bytes for each byte of input, in {monotonic() - begun:.0f} s")
 
 
 if __name__ == "__main__":

@@ -312,6 +312,8 @@ def check_small_shapes(
     taken = [part for part in parts if isinstance(known[part.key], Passed)]
     stressed = [] if is_random else list(filter(fits, oracle.to_stress(taken)))
     for part in stressed:
+        if part is oracle and parts:
+            set_up(worker, oracle)  # A variant that declines the case too is spared the wait for its stress sets.
         if part is not oracle or part.stress(precision).sets:
             check(part, stresses=True)
     note_error(result, *(known[part.key].error for part in taken))
