@@ -10,6 +10,7 @@ its own tests as the case. Each line shows the settings that were used.
 import argparse
 import multiprocessing
 import sys
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -21,7 +22,6 @@ from time import monotonic
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
 from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError, LadderError
@@ -38,19 +38,23 @@ ELEMENTS, FLOPS = 1e6, 5e8  # at a scale of 1
 def load_of(problem: Any) -> float:
     """Its size as a share of that allowed at a scale of 1, from tensors that take no memory."""
     tensors, returned, weights = problem.tensors, None, 0
-    with torch.device("meta"), torch.no_grad(), tensors.placed("meta"), FlopCounterMode(display=False) as counter:
-        if problem.title == "KernelBench":
-            arguments = problem.arguments(0, "meta")
+    arguments, forward = problem.skeleton, partial(problem.run, dtype=None)
+    if problem.title == "KernelBench":
+        with torch.device("meta"):
             model = problem.models.make_model(problem.names["Model"], problem.names)
-            weights = sum(one.numel() for one in model.parameters())
-            with suppress(NotImplementedError):  # It needs values.
-                returned = model(*arguments.values())
-    if problem.title != "KernelBench":
-        arguments = problem.skeleton
-        with suppress(Exception), tensors.placed("meta"), FlopCounterMode(display=False) as counter:
-            problem.run(arguments, None)
+        weights, forward = sum(one.numel() for one in model.parameters()), lambda given: model(*given.values())
+    # In KernelBench, any other error shows that the sizes no longer fit each other.
+    excused = (NotImplementedError, TimeoutError) if problem.title == "KernelBench" else (Exception,)
+    with (
+        suppress(*excused),
+        torch.device("meta"),
+        torch.no_grad(),
+        tensors.placed("meta"),
+        tensors.Counting(3000) as count,
+    ):
+        returned = forward(arguments)
     elements = weights + sum(one.numel() for one in tensors.tensors_of({"": [arguments, returned]}).values())
-    return max(elements / ELEMENTS, counter.get_total_flops() / FLOPS)
+    return max(elements / ELEMENTS, count.flops / FLOPS)
 
 
 def halvings(problem: Any) -> Iterator[dict[str, Any]]:
@@ -91,6 +95,7 @@ def fitted(problem: Any, scale: float) -> Any:
 
 
 def judge(path: Path, scale: float) -> tuple[str, str]:
+    warnings.simplefilter("ignore")
     begun, changes, cache = monotonic(), {}, TemporaryDirectory()  # The answers of a whole set would fill a disk.
     config = load_config({"exclusive": False, "cache_dir": cache.name, "cpu_threads": torch.get_num_threads()})
     try:

@@ -77,7 +77,7 @@ def test_a_solution_is_told_what_is_wrong(tmp_path, old, new, message):
 
 
 NORM = "self.norm(x)"
-PLAIN_NORM = "(x - x.mean(0)) * torch.rsqrt(x.var(0, correction=0) + 1e-5)"
+PLAIN_NORM = "((x - x.mean(0)) * torch.rsqrt(x.var(0, correction=0) + 1e-5))"
 
 
 def bench_result(tmp_path, text, *options):
@@ -88,10 +88,27 @@ def bench_result(tmp_path, text, *options):
     return json.loads(done.stdout)["results"][0]
 
 
+def test_a_norm_without_its_gain_is_wrong_though_kernelbench_passes_it(tmp_path):
+    with pytest.raises(AssertionError, match=r"incorrect: .*KernelBench's own check passes"):
+        check(tmp_path, solution(NORM, PLAIN_NORM))
+
+
 def test_a_gain_may_have_any_name_and_the_problems_globals_are_there(tmp_path):
     own = "self.a, self.b = nn.Parameter(torch.ones(1, width)), torch.zeros(width)"
     text = solution("self.norm = nn.BatchNorm1d(width)", own).replace(NORM, f"({PLAIN_NORM} * self.a + self.b)")
     check(tmp_path, text.replace("import torch.nn as nn", "").replace("self.b)", "self.b.to(x))"))
+
+
+def test_a_solution_for_eval_mode_is_told_of_it(tmp_path):
+    text = solution("self.drop = ", "self.eval(); self.drop = ")
+    with pytest.raises(AssertionError, match=r"incorrect: .*eval mode.*--eval"):
+        check(tmp_path, text)
+    assert bench_result(tmp_path, text, "--eval")["status"] == "ok"
+
+
+def test_the_weights_gradients_are_checked_too(tmp_path):
+    result = bench_result(tmp_path, solution("self.shift)", "(2 * self.shift - self.shift.detach()))"), "--backward")
+    assert (result["status"], "grad_self_shift" in result["reason"]) == ("incorrect", True), result["reason"]
 
 
 def test_a_model_may_keep_a_plain_tensor_and_a_closure(tmp_path):

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 from support import QUICK, quick_config, run_cli
@@ -204,6 +205,30 @@ def test_a_folder_of_solutions_to_all_three_goes_through_the_pipeline(sets):
     assert done.returncode == 0 and "easy run" in done.stdout, done.stderr
 
 
+@pytest.mark.parametrize(
+    ("problem", "name", "text", "reason", "own_check"),
+    [
+        ("leetgpu", "mine.c", SOLVE_C.replace("i < n", "i < n / 2 * 2"), "test=1.*LeetGPU's own check fails", "failed"),
+        ("leetgpu", "mine.py", SOLVE_PY.replace("(x)", "(x.half())"), "LeetGPU's own check passes", "passed"),
+        ("gpu_mode", "mine.py", "def custom_kernel(data):\n    return data[2]\n", "never written", "failed"),
+        ("sol", "mine.json", solution_json({"src/kernel.py": KERNEL.replace("* gain", "")}), "passes", "passed"),
+    ],
+    ids=["tail", "precision", "no work", "no gain"],
+)
+def test_a_wrong_solution_gets_both_verdicts(sets, problem, name, text, reason, own_check):
+    (sets / name).write_text(text)
+    done = run_cli("bench", PROBLEMS[problem], name, "--json", *(f"--config={key}={QUICK[key]}" for key in QUICK))
+    [result] = json.loads(done.stdout)["results"]
+    assert (done.returncode, result["status"], result["fault"]["own_check"]) == (1, "incorrect", own_check)
+    assert re.search(reason, result["reason"]), result["reason"]
+
+
+def test_a_right_solution_that_the_set_would_reject_is_flagged(sets):
+    edit(sets, "problems/course/utils.py", "allclose(want, 1e-2, 1e-2)", "equal(want)")
+    result = bench(sets, "gpu_mode", "mine.py", SUBMISSION.replace("x.cumsum", "x.double().cumsum"))
+    assert result.status == "ok" and "GPU MODE's own check" in result.record.worst.flags[0]
+
+
 def test_a_reference_that_names_float32_runs_in_float64_and_its_room_is_no_input(sets):
     for problem, inputs in {"leetgpu": ["values", "total"], "gpu_mode": ["data0", "data1_gain"]}.items():
         oracle = oracle_of(problem)
@@ -256,7 +281,7 @@ def test_a_problem_for_other_hardware_is_a_skip_that_says_so(sets, problem, name
 def test_a_bad_problem_is_refused_with_its_cause(sets, problem, name, old, new, message):
     edit(sets, name, old, new)
     with pytest.raises(kl.InputError, match=message):
-        oracle_of(problem)
+        oracle_of(problem).inputs(0)
 
 
 def test_a_solutions_sources_stay_inside_it(sets):

@@ -31,6 +31,7 @@ from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.measure.sanitizing import Sanitizing
 from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
+from kernel_ladder.problems import own_verdicts
 from kernel_ladder.reads import Reads, merge, unwatched, watching
 from kernel_ladder.variant.spec import VariantSpec, source_hash, source_texts
 from kernel_ladder.variant.tuning import tuned
@@ -152,11 +153,15 @@ class Candidate:
             if spec.device == EMULATOR:
                 if not check_emulated(worker, oracle, result, self._small_shapes, self._config):
                     self.close()
+                elif self._solves_problem:
+                    own_verdicts().flag_own_objection(result, worker, oracle)
                 return False
             worker.allow_bytes(COPIES * array_bytes(oracle))
             built = spec.with_defines(self._defines or {})
             with self._sanitizing.after(built, oracle, result, self._engine.results, self._policy.force):
                 check_small_shapes(worker, oracle, result, self._small_shapes)
+            if self._solves_problem:
+                own_verdicts().flag_own_objection(result, worker, oracle)
             if not self._policy.timed:
                 checker = check_once(worker, oracle)
                 result.memory_bytes = checker.memory_bytes
@@ -200,6 +205,9 @@ class Candidate:
                 self._result.interleaved = group
                 if self._policy.on_outputs:
                     self._policy.on_outputs(self.variant, sampler.outputs, {})
+        if self._solves_problem and self._oracle and self._result.cause in ("wrong_answer", "sanitizer"):
+            own_verdicts().add_own_verdict(self._result, self._oracle, self._restart)
+            self.close()
         if self.device.name:
             self._result.device, self._result.device_kind = self.device.name, self.device.kind
         devices = {self.device.name: self._facts} if self._facts else {}
@@ -219,6 +227,15 @@ class Candidate:
 
     def __exit__(self, kind: type | None, *details: object) -> None:
         self.close(patient=kind is None)
+
+    def _restart(self) -> Worker:
+        worker, oracle = self._start(self.variant.for_case(self._case), self._case)
+        worker.allow_bytes(COPIES * array_bytes(oracle))
+        return worker
+
+    @property
+    def _solves_problem(self) -> bool:
+        return bool(self._case.ladder.suite) and not self.variant.peer
 
     @property
     def _may_use_gpu(self) -> bool:

@@ -70,3 +70,8 @@ def set_name(solution: Path) -> str:
     """Solutions to many problems share their folder's name, and their sample's number after the first."""
     generated = GENERATED_NAME.fullmatch(solution.stem)
     return solution.parent.name + (f"_{generated[3]}" if generated and int(generated[3]) else "")
+
+
+def own_verdicts() -> ModuleType:
+    """Imported only for a problem, since it would slow every other start."""
+    return import_module(f"{__name__}.own_check")

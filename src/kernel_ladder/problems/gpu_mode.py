@@ -137,16 +137,16 @@ class Task(Problem):
         """Most tasks run on any card, whichever they were set for. One that does not is a skip."""
         try:
             yield
-        except (ImportError, RuntimeError) as error:
-            cards, own = _cards(self.problem_file) or self.task.gpus, " ".join(inventory()["gpus"])
+        except (ImportError, RuntimeError, ValueError) as error:
+            is_fp4 = b"float4_e2m1" in self.sources[self.modules["reference"]]
+            cards = ["B200"] if is_fp4 else _cards(self.problem_file) or self.task.gpus
+            is_its_card = not cards or any(card.partition("_")[0] in str(inventory()["gpus"]) for card in cards)
             is_published = self._sizes in (*self.task.tests, *self.task.benchmarks)
-            if not is_published or not cards or any(card.partition("_")[0] in own.split()[1:] for card in cards):
+            if is_its_card or not is_published or "OutOfMemory" in type(error).__name__:
                 with super().its_code():
                     raise
-            cause = said(error).splitlines()[0][:200]
-            raise Unsupported(
-                f"it was set for {' or '.join(cards)}, and its reference does not run here ({cause})"
-            ) from None
+            cause, names = said(error).splitlines()[0][:200], " or ".join(cards)
+            raise Unsupported(f"it was set for {names}, and its reference does not run here ({cause})") from None
 
     @property
     def _sizes(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from kernel_ladder.backends import is_on_gpu
+from kernel_ladder.backends import EMULATOR, is_on_gpu
 from kernel_ladder.backends.extras import install_command
 from kernel_ladder.errors import Unsupported, VariantError
 from kernel_ladder.files import import_file
@@ -88,7 +88,7 @@ class ProblemSolve(PythonSolve):
     def _take(self, name: str, result: Any) -> None:
         """Room that the problem made for the result becomes the output, with no copy on the clock."""
         buffer, is_tensor = self.outputs[name], self.problem.tensors.is_tensor(result)
-        if is_tensor and self.problem.strict and result.numel() == 1 == np.prod(buffer.shape):
+        if is_tensor and result.numel() == 1 == np.prod(buffer.shape):
             result = result.reshape(buffer.shape)
         fits = (
             is_tensor
@@ -140,10 +140,9 @@ def loading(spec: VariantSpec, code: str, is_reference: bool = False) -> Iterato
     if not is_on_gpu(spec):
         if CUDA_SOURCE.search(code) and not is_reference:
             raise Unsupported("a CUDA extension needs a GPU; run on a machine where nvidia-smi lists one", "no_gpu")
-        if re.search(r"\bcuda\b", code):  # Only then, since a mode slows every call of PyTorch's.
+        # A mode slows every call of PyTorch's, and Triton's interpreter has one already.
+        if re.search(r"\bcuda\b", code) and spec.device != EMULATOR:
             _for_the_process.enter_context(tensors.placed("cpu"))
-        if "is_cuda" in code and "triton" in code:
-            _for_the_process.enter_context(tensors.PassingForCuda())
     if "cpp_extension" in code:
         prepare_extensions()
     try:

@@ -39,10 +39,11 @@ OTHER_MODE = {
     True: "It is right for the Model in training mode; leave --eval out for that",
 }
 CHANGES = "__changed_sizes__"
+MOST_KEPT_WEIGHTS = 1 << 27
 # Signed inputs reach this far, past the bends of the usual activations.
 SIGNED_RANGE = 4
-# For each element of the inputs, outputs and weights: two sets, their float64 answers, and a fetched result.
-BYTES_AN_ELEMENT = {"input": 10, "output": 40, "weight": 24}
+# Of the host's memory: two sets of inputs and a worker's, and their float64 answers, unless those stay on a GPU.
+BYTES_AN_ELEMENT = {"cpu": {"input": 20, "output": 40, "weight": 24}, "cuda": {"input": 12, "output": 16, "weight": 12}}
 
 
 def is_problem(path: Path) -> bool:
@@ -117,12 +118,8 @@ class Model(Problem):
         return {names[place] if place < len(names) else f"input{place}": one for place, one in enumerate(values)}
 
     def run(self, arguments: dict[str, Any], dtype: Any) -> Any:
-        """On a new model, since no copy reaches a layer that a closure holds."""
         tensors = self.tensors
-        device = next(iter(tensors.tensors_of(arguments).values())).device
-        with tensors.as_written():
-            model = self.made(self.names["Model"]).to(device, dtype)
-            self.models.convert_plain_tensors(model, dtype)
+        model = self._model_on(next(iter(tensors.tensors_of(arguments).values())).device, dtype)
         before = {name: one.clone() for name, one in self.models.plain_tensors(model).items()}
         tensors.torch.backends.cudnn.allow_tf32 |= not self.strict
         answer = model(*arguments.values())
@@ -140,9 +137,10 @@ class Model(Problem):
         from kernel_ladder.workload.torch_reference import run_in_torch
 
         dtype = PRECISIONS[outcome.precision].dtype
-        bound = 1e-2 if dtype in ("float16", "bfloat16") else 1e-4
+        if dtype not in ("float16", "bfloat16"):
+            return all_close(outcome.outputs, outcome.expected, Tolerance(1e-4, 1e-4))
         expected = run_in_torch(self.reference, outcome.inputs, np.dtype(dtype).type)
-        return all_close(outcome.outputs, expected, Tolerance(bound, bound))
+        return all_close(outcome.outputs, expected, Tolerance(1e-2, 1e-2))
 
     def second_opinions(self) -> Iterator[tuple[Problem, str]]:
         if re.search(rb"BatchNorm|\.training\b", self.sources[self.problem_file]):
@@ -150,17 +148,13 @@ class Model(Problem):
 
     def fresh_inputs(self, inputs: Arrays, number: int, rng: np.random.Generator) -> Arrays:
         """Signed where the problem allows: on the values of `torch.rand`, a ReLU does nothing."""
-        plain = super().fresh_inputs(inputs, number, rng)
-        is_unit = {
-            name: one.dtype.kind == "f" and one.size > 1 and 0 <= one.min() < one.max() < 1
-            for name, one in plain.items()
-        }
-        if not (self.strict and any(is_unit.values())):
-            return plain
-        signed = {
-            name: one * (2 * SIGNED_RANGE) - SIGNED_RANGE if is_unit[name] else one for name, one in plain.items()
-        }
-        return signed if self._allows(signed) else plain
+        drawn = super().fresh_inputs(inputs, number, rng)
+        floats = [one for one in drawn.values() if one.dtype.kind == "f" and one.size > 1]
+        unit = [one for one in floats if 0 <= one.min() < one.max() < 1] if self.strict and drawn is not inputs else []
+        for array in unit:  # In place, since one may take several GB.
+            array *= 2 * SIGNED_RANGE
+            array -= SIGNED_RANGE
+        return drawn if not unit or self._allows(drawn) else super().fresh_inputs(inputs, number, rng)
 
     def check_shapes(self) -> list[Workload]:
         """None: by KernelBench's contract, a solution may be written for the problem's own sizes."""
@@ -168,7 +162,8 @@ class Model(Problem):
 
     def memory_needed(self) -> float:
         with suppress(Unsupported):
-            return sum(BYTES_AN_ELEMENT[kind] * count for kind, count in self._count_elements().items())
+            each = BYTES_AN_ELEMENT[self.tensors.best_device()]
+            return sum(each[kind] * count for kind, count in self._count_elements().items())
         return 0
 
     def made(self, kind: Any) -> Any:
@@ -191,6 +186,18 @@ class Model(Problem):
             return frozenset()
         return frozenset(self.models.constants_of(self.models.make_model(self.names["Model"], self.names)))
 
+    def _model_on(self, device: Any, dtype: Any) -> Any:
+        """Made anew for each type, since no copy reaches a layer that a closure holds. A small one is kept."""
+        kept = {} if self.tensors.torch.is_grad_enabled() else vars(self).setdefault("_kept", {})
+        if (device, dtype) in kept:
+            return kept[device, dtype]
+        with self.tensors.as_written():
+            model = self.made(self.names["Model"]).to(device, dtype)
+            self.models.convert_plain_tensors(model, dtype)
+        if sum(one.numel() for one in model.parameters()) <= MOST_KEPT_WEIGHTS:
+            kept[device, dtype] = model
+        return model
+
     def _count_elements(self) -> dict[str, int]:
         """On tensors that take no memory."""
         tensors, torch = self.tensors, self.tensors.torch
@@ -199,9 +206,10 @@ class Model(Problem):
             with torch.device("meta"), torch.no_grad():
                 model = self.models.make_model(self.names["Model"], self.names)
                 counts["weight"] = sum(one.numel() for one in model.parameters())
-                outputs = tensors.tensors_of({"": model(*self.skeleton.values())})
+                with tensors.Counting():
+                    outputs = tensors.tensors_of({"": model(*self.skeleton.values())})
                 counts["output"] = sum(one.numel() for one in outputs.values())
-        except Exception:  # Some operations need values. Any real mistake shows in the real run.
+        except Exception:  # Some need values, or take too many steps. Any real mistake shows in the real run.
             counts["output"] = counts["input"]
         return counts
 

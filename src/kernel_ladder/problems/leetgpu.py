@@ -3,12 +3,14 @@
 import ast
 import ctypes
 from collections.abc import Container, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
 
 from kernel_ladder.backends import FILE_BACKENDS
 from kernel_ladder.errors import InputError, Unsupported, VariantError
+from kernel_ladder.measure.emulation import MOST_ELEMENTS
 from kernel_ladder.problems.hosts import ProblemSolve, host_of
 from kernel_ladder.problems.problem import (
     REFERENCE_PEERS,
@@ -25,6 +27,7 @@ from kernel_ladder.workload import Tolerance, Workload, require
 
 PEERS, PEER_PRECISIONS = REFERENCE_PEERS, ("tf32",)
 BASE = Path("core", "challenge_base.py")
+FEW_ELEMENTS = 1 << 14
 WHOLE_NUMBERS = (ctypes.c_int8, ctypes.c_uint8, ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64)
 
 
@@ -83,8 +86,28 @@ class Challenge(Problem):
         return any(getattr(kind, "_type_", None) in WHOLE_NUMBERS for kind in written)
 
     @property
+    def stress(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Not the zeros that an output starts with."""
+        tensors = self.tensors.tensors_of(self.skeleton) if super().stress is None else {}
+        read = (name for name, (_, direction) in self._signature.items() if direction != "out" and name in tensors)
+        return tuple(name for name in read if tensors[name].dtype in self.tensors.FLOATS and tensors[name].numel() > 1)
+
+    @property
     def is_small(self) -> bool:
         return self.test > 0
+
+    def dense_flops(self) -> float:
+        """So that an emulator leaves out a large product. Counting is slow to start, and the size often decides."""
+        with suppress(Unsupported):
+            tensors = self.tensors
+            elements = sum(one.numel() for one in tensors.tensors_of(self.skeleton).values())
+            if not FEW_ELEMENTS < elements < 2 * MOST_ELEMENTS:
+                return float(elements)
+            # It ends early where the reference needs values.
+            with suppress(Exception), tensors.seeded(0), tensors.placed("meta"), tensors.Counting() as counted:
+                self.run(self.skeleton, None)
+            return float(counted.flops)
+        return 0
 
     def check_shapes(self) -> list[Workload]:
         with self.drawing(0, device := self.tensors.best_device()):

@@ -97,6 +97,7 @@ class Problem(Workload):
         return fields
 
     def inputs(self, rng: np.random.Generator) -> Arrays:
+        require_memory(2 * sum(one.nbytes for one in self.tensors.tensors_of(self.skeleton).values()))
         arrays = self.tensors.arrays_of(self._draw(0, self.tensors.best_device()))
         require(arrays, "it gives a solution no tensor")
         return dict(arrays)
@@ -116,7 +117,12 @@ class Problem(Workload):
             with suppress(self.tensors.NeedsOwnTypes):
                 return self._answer(given, dtype, throughout=True)
         narrow = dtype if dtype.itemsize < 4 else torch.float32
-        return self._answer(given, None if self.has_fixed_types else narrow, throughout=False)
+        with self.tensors.as_written():
+            return self._answer(given, None if self.has_fixed_types else narrow, throughout=False)
+
+    @property
+    def stress(self) -> tuple[str, ...] | None:  # type: ignore[override]
+        return None if self.strict and not (self.has_whole_outputs or self.has_many_answers) else ()
 
     def tolerance(self, precision: str) -> Tolerance | None:
         return self.own_tolerance(precision) if self.has_whole_outputs else None
@@ -144,9 +150,7 @@ class Problem(Workload):
         with suppress(Exception):  # Some generators need values. Any real mistake shows again.
             drawn = None if self.is_small else self._draw(0, "meta")
         drawn = drawn or self._draw(0, self.tensors.best_device())
-        skeleton: dict[str, Any] = self.tensors.without_values(drawn)
-        require_memory(2 * sum(one.nbytes for one in self.tensors.tensors_of(skeleton).values()))
-        return skeleton
+        return dict(self.tensors.without_values(drawn))
 
     @contextmanager
     def its_code(self) -> Iterator[None]:

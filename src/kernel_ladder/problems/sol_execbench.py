@@ -168,6 +168,8 @@ class Definition(Problem):
 
         if any("float4" in one.dtype for one in (*self.definition.inputs.values(), *self.definition.outputs.values())):
             raise Unsupported("it is in fp4, which needs a Blackwell card, and which kernel-ladder cannot check")
+        if device == "cpu" and "@triton.jit" in self.definition.reference:
+            raise Unsupported("its reference is in Triton, and so needs a GPU", "no_gpu")
         origins = {name: self._line.inputs.get(name, Origin()) for name in self.definition.inputs}
         found: dict[str, Any] = {name: one.value for name, one in origins.items() if one.type == "scalar"}
         if maker := self.definition.custom_inputs_entrypoint:

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.workload.torch_reference import best_device as best_device
@@ -149,15 +150,13 @@ def placed(device: Any, dtype: Any = None) -> Iterator[None]:
 
 @contextmanager
 def as_written() -> Iterator[None]:
-    """Undoes the `dtype` of `placed`, for drawing weights: a seed gives other values in another type."""
-    dtype = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float32)
-    was_converting, Converting.is_on = Converting.is_on, False
-    try:
+    """Undoes all that changes the types of the code, as for drawing weights: a seed gives others in another type."""
+    with ExitStack() as stack:
+        while torch._C._len_torch_function_stack():
+            stack.enter_context(torch.overrides._pop_mode_temporarily())
+        stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float32)
         yield
-    finally:
-        Converting.is_on = was_converting
-        torch.set_default_dtype(dtype)
 
 
 class CpuGenerator(torch.Generator):
@@ -180,25 +179,14 @@ class Placing(TorchFunctionMode):
         return self._device if is_cuda else value
 
 
-class PassingForCuda(TorchFunctionMode):
-    """So that a solution launches its kernel in Triton's interpreter, and takes no path that it has for a CPU."""
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return getattr(function, "__self__", None) is torch.Tensor.is_cuda or function(*args, **(kwargs or {}))
-
-
 class Converting(TorchFunctionMode):
     """It also reaches the tensors that no `Module.to` finds, as in a closure."""
-
-    is_on = True
 
     def __init__(self, dtype: Any) -> None:
         super().__init__()
         self._dtype = dtype
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if not self.is_on:
-            return function(*args, **(kwargs or {}))
         if function in CONVERSIONS:
             return args[0].to(self._dtype)
         if function is torch.Tensor.view and isinstance(args[-1], torch.dtype):
@@ -215,6 +203,28 @@ class Converting(TorchFunctionMode):
         if isinstance(value, torch.dtype):
             return self._dtype if value in FLOATS else self._dtype.to_complex() if value.is_complex else value
         return value.to(self._dtype) if is_tensor(value) and value.dtype in FLOATS else value
+
+
+class Counting(TorchDispatchMode):
+    """A rough count of operations: those of products and convolutions, and one for each element of other results."""
+
+    def __init__(self, most_calls: int = 500) -> None:
+        """Past `most_calls` it raises TimeoutError, since a loop over thousands of steps is slow to count."""
+        super().__init__()
+        self.flops, self._calls_left = 0, most_calls
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        from torch.utils.flop_counter import flop_registry
+
+        self._calls_left -= 1
+        if self._calls_left < 0:
+            raise TimeoutError
+        result = function(*args, **(kwargs or {}))
+        if formula := flop_registry.get(function.overloadpacket):
+            self.flops += formula(*args, **(kwargs or {}), out_val=result)
+        elif is_tensor(result) and not function.is_view:
+            self.flops += result.numel()
+        return result
 
 
 class Poisoning(TorchFunctionMode):
