@@ -3,10 +3,10 @@
 import json
 import shlex
 
-
 # Snakemake does not track a parameter that takes `threads`, so a change to other config keys makes nothing anew.
-def cnn_files_job(wildcards, threads):
-    return shlex.join(["-m", "kernel_ladder.shipped.cnn.workload", json.dumps(dict(settings))])
+cnn_files_job = lambda wildcards, threads: shlex.join(
+    ["-m", "kernel_ladder.shipped.cnn.workload", json.dumps(dict(settings))]
+)
 
 
 rule cnn_model:

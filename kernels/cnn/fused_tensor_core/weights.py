@@ -71,7 +71,7 @@ def least_trusted(layers: list[np.ndarray], exponents: np.ndarray) -> np.ndarray
     """For rescaled layers, the logit of each class from which an image needs no repair."""
     lost = np.full(1, FLOOR)  # at most, by a value of each channel
     for number, weights in enumerate(layers):
-        lost = (lost @ np.abs(weights)).sum(axis=0)
+        lost = (lost[:, None] * np.abs(weights)).sum(axis=(0, 1))
         if number < 3:  # The last layer's weights stay in fp32. The others meet values of up to 2¹⁵.
             high, low = split(weights, 2)
             lost += 2**TOP * np.maximum(np.abs(weights - high - low) - ROUNDING * np.abs(weights), 0).sum(axis=(0, 1))
