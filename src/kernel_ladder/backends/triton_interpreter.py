@@ -20,6 +20,7 @@ from triton.runtime import autotuner, interpreter
 from kernel_ladder.arrays import plain_type
 from kernel_ladder.backends.cpu import CpuDevice
 from kernel_ladder.backends.device import POISON
+from kernel_ladder.backends.torch_modes import Placing, Poisoning
 from kernel_ladder.config import DeviceConfig
 from kernel_ladder.errors import LadderError, Unsupported, VariantError, WrongResult, users_line
 from kernel_ladder.paths import is_library
@@ -30,7 +31,6 @@ from kernel_ladder.workload.precision import is_floating
 NARROW_TYPES = {"bf16": ml_dtypes.bfloat16, "fp8e4nv": ml_dtypes.float8_e4m3fn, "fp8e5": ml_dtypes.float8_e5m2}
 LIBDEVICE = {"exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "pow", "erf", "erfc", "erfinv"}
 LIBDEVICE |= {"sin", "cos", "tan", "asin", "acos", "atan", "atan2", "sinh", "cosh", "tanh", "floor", "ceil", "trunc"}
-EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
 A100 = SimpleNamespace(name="emulator", major=8, minor=0, multi_processor_count=108, warp_size=32)
 
 
@@ -142,21 +142,11 @@ class CheckedMemory:
             raise VariantError(str(found), "time_limit").at(**found.fault)
 
 
-class OnCpu(torch.overrides.TorchFunctionMode):
-    """Code that asks for the GPU gets the CPU, and what it leaves empty is marked as unset."""
-
-    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
-        def on_cpu(value: Any) -> Any:
-            return "cpu" if isinstance(value, str | torch.device) and str(value).startswith("cuda") else value
-
+class AsIfOnGpu(Placing):
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function == torch.Tensor.is_cuda.__get__:  # type: ignore[attr-defined,unused-ignore]
             return True
-        if function is torch.Tensor.cuda:
-            return arguments[0]
-        result = function(*map(on_cpu, arguments), **{name: on_cpu(value) for name, value in (named or {}).items()})
-        if function in EMPTY and result.is_floating_point():
-            result.untyped_storage().fill_(POISON)
-        return result
+        return super().__torch_function__(function, types, args, kwargs)
 
 
 class NoDriver(SimpleNamespace):
@@ -259,7 +249,8 @@ def _add_libdevice() -> None:
 
 
 def _stand_in_for_gpu() -> None:
-    OnCpu().__enter__()
+    AsIfOnGpu("cpu").__enter__()
+    Poisoning(POISON, floats_only=True).__enter__()
     answers = {"get_device_properties": A100, "get_device_capability": (A100.major, A100.minor), "current_device": 0}
     for name, answer in (answers | {"synchronize": None, "device": nullcontext()}).items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)

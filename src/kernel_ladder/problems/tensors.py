@@ -14,13 +14,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernel_ladder.arrays import Arrays
+from kernel_ladder.backends.torch_modes import Placing, Poisoning
 from kernel_ladder.workload.torch_reference import best_device as best_device
 from kernel_ladder.workload.torch_reference import seeded as seeded
 from kernel_ladder.workload.torch_reference import to_array, to_tensor
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 CONVERSIONS = (torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float, torch.Tensor.double)
-UNINITIALISED = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
 UNSET = 0xA5  # Unlike 0xFF, which is -1, no generator would fill a tensor with it.
 
 
@@ -118,7 +118,7 @@ def random_state() -> list[bytes]:
 def drawing(device: str, seed: int, number: int) -> Iterator[None]:
     """For a generator of inputs. One that sets a seed of its own still gives other values for another `number`."""
     set_seed, states = torch.manual_seed, (random.getstate(), np.random.get_state())
-    with seeded(seed), placed(device), Poisoning(), torch.no_grad(), ExitStack() as stack:
+    with seeded(seed), placed(device), Poisoning(UNSET), torch.no_grad(), ExitStack() as stack:
         stack.enter_context(patch.object(torch, "manual_seed", lambda own: set_seed(own + number)))
         stack.callback(random.setstate, states[0])
         stack.callback(np.random.set_state, states[1])
@@ -162,21 +162,6 @@ def as_written() -> Iterator[None]:
 class CpuGenerator(torch.Generator):
     def __new__(cls, device: Any = None) -> Any:
         return super().__new__(cls)
-
-
-class Placing(TorchFunctionMode):
-    def __init__(self, device: Any) -> None:
-        super().__init__()
-        self._device = device
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.Tensor.cuda:
-            return args[0].to(self._device)
-        return function(*map(self._moved, args), **{key: self._moved(one) for key, one in (kwargs or {}).items()})
-
-    def _moved(self, value: Any) -> Any:
-        is_cuda = isinstance(value, str | torch.device) and str(value).partition(":")[0] == "cuda"
-        return self._device if is_cuda else value
 
 
 class Converting(TorchFunctionMode):
@@ -224,14 +209,6 @@ class Counting(TorchDispatchMode):
             self.flops += formula(*args, **(kwargs or {}), out_val=result)
         elif is_tensor(result) and not function.is_view:
             self.flops += result.numel()
-        return result
-
-
-class Poisoning(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if function in UNINITIALISED and not result.is_meta:
-            result.untyped_storage().fill_(UNSET)
         return result
 
 
