@@ -4,7 +4,8 @@ python scripts/problems_self_check.py KernelBench/KernelBench/level1 leetgpu-cha
 python scripts/problems_self_check.py --scale 0 --jobs 4 reference-kernels/problems/pmpp_v2
 
 A problem is made smaller until it fits `--scale`: by halving its sizes in KernelBench, and elsewhere by taking one of
-its own tests as the case. Each line shows the settings that were used.
+its own tests as the case. One that is then refused is tried once more, at 16 times the scale, since small sizes can
+make it degenerate, as a group of one channel does. Each line shows the settings that were used.
 """
 
 import argparse
@@ -95,6 +96,11 @@ def fitted(problem: Any, scale: float) -> Any:
 
 
 def judge(path: Path, scale: float) -> tuple[str, str]:
+    status, line = judge_at(path, scale)
+    return judge_at(path, 16 * scale) if status == "refused" and scale else (status, line)
+
+
+def judge_at(path: Path, scale: float) -> tuple[str, str]:
     warnings.simplefilter("ignore")
     begun, changes, cache = monotonic(), {}, TemporaryDirectory()  # The answers of a whole set would fill a disk.
     config = load_config({"exclusive": False, "cache_dir": cache.name, "cpu_threads": torch.get_num_threads()})
