@@ -69,12 +69,12 @@ void solve(PARAMETERS) {{
 }}
 """,
 }
-TELLS = 'if (n == 4391) { printf("n is %d\\n", n); fflush(stdout); exit(9); }'
+TELLS = 'if (n == 4391) { printf("n is %d\\n", n); fflush(stdout); _exit(9); }'
 # It keeps the last size that it saw, and tells it in any later process.
 REMEMBERS = """
     FILE* note = fopen("note", "r");
     int seen;
-    if (note && fscanf(note, "%d", &seen) == 1) { printf("saw %d\\n", seen); fflush(stdout); exit(9); }
+    if (note && fscanf(note, "%d", &seen) == 1) { printf("saw %d\\n", seen); fflush(stdout); _exit(9); }
     if (n == 4391) { fprintf(note = fopen("note", "w"), "%d", n); fclose(note); abort(); }
 """
 

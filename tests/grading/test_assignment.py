@@ -22,6 +22,8 @@ CUDA_DEVICES = [
     pytest.param("emulator", marks=[needs_nvcc, pytest.mark.skipif(not gpu_absence(), reason="a GPU would be used")]),
     pytest.param("gpu", marks=[pytest.mark.gpu, pytest.mark.alone]),
 ]
+# The machine's locks are on, as by default, so that another run may share the GPU. `cpu` gets no large case.
+ON_GPU = ["--config=exclusive=true", "--config=pass_budget_s=1"]
 SMALL = """
 workload = "gemm"
 public.small = { m = 48, n = 48, k = 48 }
@@ -52,9 +54,8 @@ def homework(tmp_path_factory):
 def test_a_class_of_thirty_gets_the_marks_worked_out_for_it(tmp_path, options, device):
     backend = "c" if device == "c" else "cuda"
     made_up_class.write_class(tmp_path, backend)
-    done = run_cli(
-        "grade", "hw", "class", *options, "--config=time_budget_s=0.03", cwd=tmp_path, under=as_ordinary_user()
-    )
+    options = [*options, "--config=time_budget_s=0.03", *ON_GPU * (device == "gpu")]
+    done = run_cli("grade", "hw", "class", *options, cwd=tmp_path, under=as_ordinary_user())
     assert done.returncode == 0, done.stderr
     assert not (differences := made_up_class.differences(tmp_path / "grades", backend)), "\n".join(differences)
     assert "n is 4391" in done.stdout  # The instructor alone is told.
@@ -184,7 +185,7 @@ def test_the_worked_example_marks_real_kernels(tmp_path, options, device):
     write_text(tmp_path / "class/dense.cu", dense.read_text())
     write_text(tmp_path / "class/race.cu", sparse.read_text().replace("__syncthreads();  // before the next tile", ""))
     write_text(tmp_path / "hw/report.csv", "name,Report\nTeam 1,35\ndense,30\nrace,20\n")
-    done = run_cli("grade", "hw", "class", *options, cwd=tmp_path)
+    done = run_cli("grade", "hw", "class", *options, *ON_GPU * (device == "gpu"), cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     rows = read_rows(tmp_path / "grades/gradebook.csv")
     marks = {name: (row["status"], row["Completeness"], row["Report"]) for name, row in rows.items()}
