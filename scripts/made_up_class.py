@@ -21,7 +21,7 @@ from kernel_ladder.backends.cuda.cards import inventory
 MANIFEST = """
 workload = "gemm"
 ban_libraries = true
-limits = { time_s = 12, size_mb = 1 }
+limits = { time_s = TIME_S, size_mb = 1 }
 public.small = { m = 48, n = 48, k = 48 }
 hidden.secret_4391 = { m = 3, n = 4391, k = 5 }
 teams.Pair = ["pair-a", "pair-b"]
@@ -133,7 +133,8 @@ def write_class(folder: Path, backend: str) -> None:
     """Write hw/ and class/ in `folder`."""
     kernel_ladder("assign", "gemm", "hw", f"--backend={backend}", cwd=folder)
     suffix, rung = {"c": (".c", "cpu.c"), "cuda": (".cu", "naive/kernel.cu")}[backend]
-    (folder / "hw/assignment.toml").write_text(MANIFEST, encoding="utf-8")
+    time_s = "8" if backend == "cuda" and not is_emulated(backend) else "12"  # A GPU is idle while one hangs.
+    (folder / "hw/assignment.toml").write_text(MANIFEST.replace("TIME_S", time_s), encoding="utf-8")
     rows = "".join(f"{name},{points}\n" for name, points in REPORTS.items())
     (folder / "hw/report.csv").write_text(f"name,Report\n{rows}", encoding="utf-8")
     source, usual = f"kernel{suffix}", kernel(backend, 6)

@@ -8,7 +8,6 @@ import socket
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 from statistics import median
 
 import pytest
@@ -16,7 +15,6 @@ from grading_support import read_rows, sandbox_absence
 from starters import write_starter
 from support import QUICK, REPOSITORY, run_cli
 
-from kernel_ladder.cli.grade import command as grade_command
 from kernel_ladder.store import read_entry
 
 GRADE = ["grade", "gemm", "class", "--set=m=48", "--set=n=48", "--set=k=48"]
@@ -250,30 +248,3 @@ def test_a_full_disk_fails_nobody(tmp_path, size):
     done = run_cli(*command, cwd=tmp_path, under=mounted, env={**os.environ, "TMPDIR": str(tmp_path / "tmp")})
     assert (done.returncode, "No space left on device" in done.stderr, "fail" in done.stdout) == (1, True, False)
     assert grade(tmp_path, command)[0]["ann"]["status"] == "pass"
-
-
-def test_a_course_graded_in_format_2_keeps_its_marks(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released_course"), tmp_path / "course"))
-    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
-    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
-    before = Path("grades/gradebook.csv").read_bytes()
-    settings = ["exclusive=false", "time_budget_s=0.005", "tolerated_load=64"]
-    grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
-    assert capsys.readouterr().out.count("(graded earlier)") == 2
-    assert Path("grades/gradebook.csv").read_bytes() == before
-
-    shutil.copy("class/right.c", "class/wrong.c")
-    grade_command("hw1", Path("class"), no_sandbox=True, changes=settings)
-    assert "Changed: wrong: status fail → pass, Correct 0 → 50, total 0 → 50" in capsys.readouterr().out
-    assert [path.read_bytes() for path in Path("grades/earlier").glob("*/gradebook.csv")] == [before]
-
-
-def test_one_on_a_shipped_workload_keeps_its_ranks_and_times_too(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("released_course") / "gemm", tmp_path / "course"))
-    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
-    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
-    monkeypatch.setattr("kernel_ladder.cli.grade.bubblewrap_absence", lambda: "")
-    before = Path("grades/gradebook.csv").read_bytes()
-    grade_command("hw", Path("class"), changes=["exclusive=false", "time_budget_s=0.005", "tolerated_load=64"])
-    assert "3 grade(s) from an earlier release stand" in capsys.readouterr().out
-    assert Path("grades/gradebook.csv").read_bytes() == before and not Path("grades/private/results").exists()

@@ -19,7 +19,7 @@ from support import quick_config, run_cli
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import load_assignment
-from kernel_ladder.grading.gradescope import CONTAINER_MB, FOR_DATASETS, NOT_FOR_GRADING, memory_mb
+from kernel_ladder.grading.autograder import CONTAINER_MB, FOR_DATASETS, NOT_FOR_GRADING, memory_mb
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.workload.oracle import Oracle
 from scripts import made_up_class

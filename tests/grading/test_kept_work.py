@@ -12,8 +12,8 @@ from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import Assignment, Correct, Limits, Rules
 from kernel_ladder.grading.course import Outcome
 from kernel_ladder.grading.grades import Grade
+from kernel_ladder.grading.grades_folder import claim, grades_folder
 from kernel_ladder.grading.marks import Mark, Sheet
-from kernel_ladder.grading.outputs import claim, grades_folder
 from kernel_ladder.grading.submissions import Student, Submission
 
 CASE = make_case("gemm")

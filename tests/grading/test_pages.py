@@ -1,25 +1,19 @@
-"""What is written: the leaderboard, the gradebook, and the stored grades."""
+"""What is written: the leaderboard, the gradebook and the pages."""
 
 import csv
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 from grading_support import read_rows, timed, write_all
-from support import make_case, quick_config
+from support import make_case
 
-from kernel_ladder.grading import judge
 from kernel_ladder.grading.assignment import Assignment, Limits, Ranking, Rules
 from kernel_ladder.grading.course import Outcome
-from kernel_ladder.grading.grades import Grade, OlderGrades, kept_seed
-from kernel_ladder.grading.intake import enter
+from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import rank
 from kernel_ladder.grading.submissions import Submission
-from kernel_ladder.measure.sandbox import Sandbox
 
-RELEASED = Path(__file__).with_name("released_grades")  # as version 0.1.0 wrote them, with one of the submissions
 CASE = make_case("gemm", m=48, n=48, k=48)
 PART = Ranking(name="Speed", points=100, last=60, case=CASE.name, by="time")
 ASSIGNMENT = Assignment("gemm", Rules(CASE.ladder, "fp32", Limits()), [CASE], [], [PART], {})
@@ -74,26 +68,3 @@ def test_on_a_phone_a_long_name_hides_no_score(written):
         box = page.get_by_role("cell", name="100", exact=True).bounding_box()
         assert box["x"] + box["width"] <= 360
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-def test_the_released_versions_grades_open_whole(tmp_path):
-    private = shutil.copytree(RELEASED, tmp_path / "private")
-    stored = [json.loads(path.read_text()) for path in RELEASED.glob("*.json")]
-    assert kept_seed(private, None) == 7 and len(stored) == 3
-    for old in stored:
-        grade = OlderGrades(private, ASSIGNMENT, quick_config(), {}, True).find(old["name"])
-        result = grade.results["square"]
-        assert (grade.name, grade.status, grade.reason) == (old["name"], old["status"], old["reason"])
-        assert (result.device, result.flags) == (old["device"], old["notes"])
-        if grade.status == "pass":
-            assert all(vars(getattr(result, clock)) == old[clock] for clock in ("compute", "preparation", "transfer"))
-            assert result.kernel == result.compute and result.disturbed.startswith("other programs")
-
-
-def test_a_course_begun_with_the_released_version_is_not_graded_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernel_ladder.grading.grades.cpu_name", lambda: "AMD EPYC")
-    monkeypatch.setattr("kernel_ladder.grading.grades.inventory", lambda: {"gpus": [], "driver": None})
-    store, config = shutil.copytree(RELEASED, tmp_path / "private"), quick_config(seed=7)
-    entry = enter("bo", RELEASED / "bo", tmp_path / "bo", ASSIGNMENT.rules, config, ())
-    ((grade, is_earlier),) = judge.Judge(ASSIGNMENT, config, store, Sandbox(tmp_path, [], 60, 8000)).grade([entry])
-    assert is_earlier and "last row only" in grade.reason

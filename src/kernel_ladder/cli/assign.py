@@ -12,9 +12,8 @@ from kernel_ladder.cli import options
 from kernel_ladder.cli.new import starter_file
 from kernel_ladder.errors import InputError, choose
 from kernel_ladder.files import write_text
-from kernel_ladder.grading.advice import public_workload
-from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, load_assignment, read_manifest
-from kernel_ladder.grading.gradescope import AUTOGRADER, write_autograder
+from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, load_assignment, public_workload, read_manifest
+from kernel_ladder.grading.autograder import AUTOGRADER, write_autograder
 from kernel_ladder.grading.handout import copy_ladder, new_manifest, write_handout
 from kernel_ladder.grading.outputs import writing_to
 from kernel_ladder.variant.finding import read_variant

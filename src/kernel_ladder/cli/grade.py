@@ -20,11 +20,13 @@ from kernel_ladder.errors import InputError, LadderError, choose, said
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.grading.advice import OWN_CHECK
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Limits, Ranking, Rules, load_assignment, manifest_at
-from kernel_ladder.grading.course import Outcome, Session, case_for_class, grade_all
+from kernel_ladder.grading.course import Outcome, Run, grade_all
+from kernel_ladder.grading.default_cases import case_for_class
 from kernel_ladder.grading.grades import Grade
+from kernel_ladder.grading.grades_folder import grades_folder
 from kernel_ladder.grading.gradescope import write_failure, write_results
 from kernel_ladder.grading.marks import Sheet
-from kernel_ladder.grading.outputs import grades_folder, printable, writing_to
+from kernel_ladder.grading.outputs import printable, writing_to
 from kernel_ladder.grading.pages import PAGES, write_pages
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
 from kernel_ladder.measure.sandbox import bubblewrap_absence
@@ -119,10 +121,8 @@ def command(
 
             if not (manifest or case or settings or config.cases):
                 assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
-            session = Session(
-                place, scratch, seed, config.jobs or MOST_RIVALS, sandboxed, user, not one, show, gradescope
-            )
-            outcome = grade_all(assignment, submissions, config, session)
+            run = Run(place, scratch, seed, config.jobs or MOST_RIVALS, sandboxed, user, not one, show, gradescope)
+            outcome = grade_all(assignment, submissions, config, run)
             if not one:
                 _finish_class(place, outcome)
                 return

@@ -1,1 +1,1 @@
-"""Grading a folder of submissions: unpack each, run it confined, and rank them."""
+"""Assignments, and marking a class by them. `course.grade_all` is the way in; docs/grading.md is the manual."""

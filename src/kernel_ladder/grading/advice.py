@@ -3,10 +3,9 @@
 import json
 import shlex
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from kernel_ladder.grading.assignment import PUBLIC_FILE, Assignment, is_shipped
+from kernel_ladder.grading.assignment import PUBLIC_FILE, Assignment, public_parameters, public_workload
 from kernel_ladder.grading.grades import Grade, shown_by
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
@@ -15,9 +14,7 @@ from kernel_ladder.measure.verdict import is_evidence, time_ratio, verdict
 from kernel_ladder.profile.counters import BUSY
 from kernel_ladder.report.text import figure, percent, times
 from kernel_ladder.variant.spec import VariantSpec
-from kernel_ladder.workload import as_plain
 from kernel_ladder.workload.cases import Case
-from kernel_ladder.workload.ladders import Ladder
 from kernel_ladder.workload.precision import satisfies
 
 OWN_CHECK = f"kernel-ladder grade {PUBLIC_FILE} . --one"
@@ -60,20 +57,6 @@ def bench_target(assignment: Assignment, case: Case) -> str:
     for key, value in public_parameters(assignment, case).items():
         words.append(f"--set={key}={_spelt(value)}")
     return shlex.join(words)
-
-
-def public_workload(ladder: Ladder) -> str:
-    """What it is called in the assignment's folder and in the starter's."""
-    return ladder.name if is_shipped(ladder) or not ladder.path else f"{ladder.name}/{ladder.path.name}"
-
-
-def public_parameters(assignment: Assignment, case: Case) -> dict[str, Any]:
-    """As the starter has them: it holds the assignment's files that they name in cases/."""
-    parameters = {key: value for key, value in as_plain(case.parameters).items() if value is not None}
-    for key, value in parameters.items():
-        if isinstance(value, str) and assignment.folder in Path(value).parents:
-            parameters[key] = f"cases/{Path(value).relative_to(assignment.folder or '')}"
-    return parameters
 
 
 def _spelt(value: Any) -> str:

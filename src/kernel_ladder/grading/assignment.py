@@ -12,6 +12,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.measure.verdict import Clock
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.variant.finding import find_variant, read_variant
+from kernel_ladder.workload import as_plain
 from kernel_ladder.workload.cases import Case, list_cases
 from kernel_ladder.workload.ladders import Ladder, find_ladder
 from kernel_ladder.workload.precision import PRECISIONS
@@ -137,6 +138,20 @@ class Assignment:
 
 def is_shipped(ladder: Ladder) -> bool:
     return bool(ladder.path and ladder.path.is_relative_to(KERNELS))
+
+
+def public_workload(ladder: Ladder) -> str:
+    """What it is called in the assignment's folder and in the starter's."""
+    return ladder.name if is_shipped(ladder) or not ladder.path else f"{ladder.name}/{ladder.path.name}"
+
+
+def public_parameters(assignment: Assignment, case: Case) -> dict[str, Any]:
+    """As the starter has them: it holds the assignment's files that they name in cases/."""
+    parameters = {key: value for key, value in as_plain(case.parameters).items() if value is not None}
+    for key, value in parameters.items():
+        if isinstance(value, str) and assignment.folder in Path(value).parents:
+            parameters[key] = f"cases/{Path(value).relative_to(assignment.folder or '')}"
+    return parameters
 
 
 def manifest_at(place: str | Path) -> Path | None:

@@ -1,41 +1,34 @@
 """One whole grading: take the submissions in, run them, mark them and advise on them."""
 
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import Config
-from kernel_ladder.errors import InputError
 from kernel_ladder.grading.advice import Adviser, remedy
-from kernel_ladder.grading.assignment import Assignment, Manual, Rules, is_shipped
+from kernel_ladder.grading.assignment import Assignment, Manual, is_shipped
 from kernel_ladder.grading.copies import code_key, copy_flags
-from kernel_ladder.grading.grades import Grade, kept_seed
+from kernel_ladder.grading.grades import Grade
+from kernel_ladder.grading.grades_folder import claim, kept_seed
 from kernel_ladder.grading.intake import Entry, enter
 from kernel_ladder.grading.judge import Judge
 from kernel_ladder.grading.manual import read_manual
 from kernel_ladder.grading.marks import Marker, Sheet
-from kernel_ladder.grading.outputs import claim
 from kernel_ladder.grading.rules import rung_files, why_banned
 from kernel_ladder.grading.submissions import Submission
-from kernel_ladder.measure.candidate import over_budget
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.measure.verdict import is_evidence
 from kernel_ladder.paths import ROOT
 from kernel_ladder.report.rows import BASELINE
 from kernel_ladder.variant.finding import list_variants, read_variant
-from kernel_ladder.variant.spec import VariantSpec
-from kernel_ladder.workload.cases import Case, list_cases
-from kernel_ladder.workload.ladders import Ladder
 from kernel_ladder.workload.oracle import Oracle
 
 
 @dataclass(frozen=True)
-class Session:
-    """How a grading is run, which has no bearing on what earns a mark."""
+class Run:
+    """Where and how one grading runs, which has no bearing on what earns a mark."""
 
     output: Path
     scratch: Path
@@ -58,14 +51,14 @@ class Outcome:
     standing: int = 0  # how many grades are an earlier release's
 
 
-def grade_all(assignment: Assignment, submissions: Sequence[Submission], config: Config, session: Session) -> Outcome:
+def grade_all(assignment: Assignment, submissions: Sequence[Submission], config: Config, run: Run) -> Outcome:
     rules = assignment.rules
-    parts = [part for part in assignment.parts if isinstance(part, Manual) and session.is_class]
+    parts = [part for part in assignment.parts if isinstance(part, Manual) and run.is_class]
     manual = {part.name: read_manual(assignment.folder or Path(), part, submissions) for part in parts}
     variants = [spec for spec in list_variants(config, rules.ladder) if spec.folder != rules.starter]
     solutions = rung_files(rules, variants)
     entered = [
-        enter(one.name, one.path, session.scratch / str(number), rules, config, solutions)
+        enter(one.name, one.path, run.scratch / str(number), rules, config, solutions)
         for number, one in enumerate(submissions)
     ]
     entries = {one.name: one for one in entered if isinstance(one, Entry)}
@@ -73,28 +66,26 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     for case in assignment.cases.values():
         Oracle(case, config)  # A bad case is refused before anything is written.
 
-    private = session.output / "private"
-    config = replace(config, seed=kept_seed(private, session.seed))
-    claim(session.output, assignment)
-    places = [session.scratch, session.output, Path(config.cache_dir), *secret_places(assignment, config)]
-    places += {one.path.parent if session.is_class else one.path for one in submissions if one.path}
-    places += [session.results_file.parent] if session.results_file and session.user else []
-    unseen = [path.absolute() for path in places] if session.sandboxed else None
+    private = run.output / "private"
+    config = replace(config, seed=kept_seed(private, run.seed))
+    claim(run.output, assignment)
+    places = [run.scratch, run.output, Path(config.cache_dir), *secret_places(assignment, config)]
+    places += {one.path.parent if run.is_class else one.path for one in submissions if one.path}
+    places += [run.results_file.parent] if run.results_file and run.user else []
+    unseen = [path.absolute() for path in places] if run.sandboxed else None
     limits, ban = rules.limits, rules.ban_libraries
-    sandbox = Sandbox(
-        session.scratch, unseen, limits.time_s, limits.memory_mb, ban, partial(why_banned, ban=ban), session.user
-    )
+    sandbox = Sandbox(run.scratch, unseen, limits.time_s, limits.memory_mb, ban, partial(why_banned, ban=ban), run.user)
     if sandbox.user:
         sandbox.admit_user()
     judge = Judge(assignment, config, private, sandbox)
     grades = {one.name: one for one in entered if isinstance(one, Grade)}
     for grade in grades.values():
-        session.on_grade(grade, False)
+        run.on_grade(grade, False)
     for grade, is_earlier in judge.grade(list(entries.values())):
         grades[grade.name] = grade
-        session.on_grade(grade, is_earlier)
+        run.on_grade(grade, is_earlier)
 
-    marker = Marker(assignment, judge, by_name, entries, grades, manual, session.most_rivals, session.is_class)
+    marker = Marker(assignment, judge, by_name, entries, grades, manual, run.most_rivals, run.is_class)
     sheets, adviser = marker.sheets(submissions), Adviser(assignment, judge, variants)
     known = [(f"the {spec.name} variant", spec) for spec in variants]
     # A student who grades their own folder has no other copy of the starter.
@@ -112,29 +103,7 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     baselines = {case: judge.time_variant(by_name[BASELINE], case) for case in ranked if BASELINE in by_name}
     baselines = {case: result for case, result in baselines.items() if is_evidence(result)}
     copies = copy_flags(keys, known, named=True)
-    return Outcome(assignment, sheets, copies, baselines, session.sandboxed, len(judge.standing))
-
-
-def case_for_class(config: Config, rules: Rules, submissions: Sequence[Submission], scratch: Path) -> Case:
-    """The workload's first; or for a class that is mostly on the CPU, the first that suits one."""
-    entered = [enter(one.name, one.path, scratch / f"look{n}", rules, config, ()) for n, one in enumerate(submissions)]
-    on_cpu = [BACKENDS[one.spec.backend].gpu != "needed" for one in entered if isinstance(one, Entry)]
-    baseline = next((spec for spec in list_variants(config, rules.ladder) if spec.name == BASELINE), None)
-    if baseline and 2 * sum(on_cpu) > len(on_cpu):
-        return fitting_case(config, rules.ladder, baseline)
-    return list_cases(config, rules.ladder)[0]
-
-
-def fitting_case(config: Config, ladder: Ladder, baseline: VariantSpec) -> Case:
-    cases = list_cases(config, ladder)
-    # A submission gets about ten passes, and may well be slower than the baseline.
-    hurried = replace(config, pass_budget_s=config.pass_budget_s / 6)
-    for case in cases:
-        if not over_budget(baseline, Oracle(case, config), hurried):
-            if case != cases[0]:
-                print(f"Taking case {case.name}, since {cases[0].name} is too large for a CPU.", file=sys.stderr)
-            return case
-    raise InputError(f"every case of {ladder.name} is too large for a CPU; choose one with --case, or use --set")
+    return Outcome(assignment, sheets, copies, baselines, run.sandboxed, len(judge.standing))
 
 
 def secret_places(assignment: Assignment, config: Config) -> list[Path]:

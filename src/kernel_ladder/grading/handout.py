@@ -1,20 +1,16 @@
-"""A new assignment's folder, and the files in its starter that follow from the manifest."""
+"""A new assignment's manifest, and the files in its starter that follow from the manifest."""
 
 import os
-import sys
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from secrets import randbelow
 from typing import Any
 
 import tomlkit
 
 from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import Config
-from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
-from kernel_ladder.grading.advice import OWN_CHECK, bench_target, public_parameters, public_workload
+from kernel_ladder.grading.advice import OWN_CHECK, bench_target
 from kernel_ladder.grading.assignment import (
     PUBLIC_FILE,
     Assignment,
@@ -25,10 +21,11 @@ from kernel_ladder.grading.assignment import (
     Ranking,
     Sanitizer,
     is_shipped,
+    public_parameters,
+    public_workload,
     rival_of,
 )
-from kernel_ladder.grading.course import fitting_case
-from kernel_ladder.grading.gradescope import CONTAINER_MB, memory_mb
+from kernel_ladder.grading.default_cases import cases_for_assignment
 from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.grading.ranking import scoring_rule
 from kernel_ladder.grading.rules import LIBRARY_BACKENDS
@@ -39,24 +36,15 @@ from kernel_ladder.report.text import settings_text
 from kernel_ladder.variant.finding import list_variants, read_variant
 from kernel_ladder.variant.spec import source_files
 from kernel_ladder.workload import as_plain
-from kernel_ladder.workload.cases import Case, list_cases
+from kernel_ladder.workload.cases import list_cases
 from kernel_ladder.workload.ladders import Ladder
 from kernel_ladder.workload.oracle import Oracle
-from kernel_ladder.workload.sizes import LARGEST_SETTING
 
 WORKFLOW = ".github/workflows/check.yml"
 
 
 def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, folder: Path) -> str:
-    variants = list_variants(config, ladder)
-    baseline = next((spec for spec in variants if spec.name == BASELINE), None)
-    case = list_cases(config, ladder)[0]
-    if BACKENDS[backend].gpu != "needed":
-        try:
-            case = fitting_case(config, ladder, baseline) if baseline else case
-        except InputError:
-            case = _resized(case, config, lambda size: max(size // 4, LARGEST_SETTING + 1))
-        case = _within_container(case, config)
+    variants, (case, hidden) = list_variants(config, ladder), cases_for_assignment(config, ladder, backend)
     # A GPU's case may be too large for `cpu`, so its mark is for beating the back end's own lowest rung.
     lowest = [spec for spec in variants if spec.backend == backend and not spec.peer]
     rival = (lowest or [spec for spec in variants if spec.name == BASELINE or spec.peer])[0]
@@ -69,7 +57,7 @@ def new_manifest(config: Config, ladder: Ladder, backend: str, precision: str, f
         has_sanitizer=backend in ("c", "cuda"),
         case=_value(case.family),
         public=_toml({"public": {case.family: case.parameters}}),
-        hidden=_toml({"hidden": {"other": _resized(case, config, _other_size).parameters}}),
+        hidden=_toml({"hidden": {"other": hidden.parameters}}),
         rival=_value(rival.name),
     )
 
@@ -163,44 +151,6 @@ def _copy_files(outputs: Outputs, ladder: Ladder, files: Iterable[Path], under: 
     if ladder.path and not is_shipped(ladder):
         for file in dict.fromkeys(file for file in files if file.is_relative_to(ladder.path.parent)):
             outputs.write(str(under / ladder.name / file.relative_to(ladder.path.parent)), file.read_bytes())
-
-
-def _within_container(case: Case, config: Config) -> Case:
-    """With its largest size halved until Gradescope has room for it and for a hidden case like it."""
-    oracle = Oracle(case, config, stores=False)
-    while memory_mb([oracle, oracle]) > CONTAINER_MB:
-        sizes = {name: size for name, size in oracle.shape.items() if name in case.parameters and type(size) is int}
-        for name in sorted((name for name in sizes if sizes[name] > 2 * LARGEST_SETTING), key=lambda one: -sizes[one]):
-            with suppress(InputError):
-                oracle = Oracle(oracle.case.changed({name: sizes[name] // 2}), config, stores=False)
-                break
-        else:
-            return case
-    if oracle.case != case:
-        print(f"Making case {case.name} smaller, to fit Gradescope's default container.", file=sys.stderr)
-    return oracle.case
-
-
-def _other_size(size: int) -> int:
-    """By chance, since anyone can read a formula here."""
-    return size - 1 - randbelow(size // 4)
-
-
-def _resized(case: Case, config: Config, change: Callable[[int], int]) -> Case:
-    """With each size changed that the workload lets change."""
-
-    def changed(value: Any) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(changed, value))
-        return change(value) if type(value) is int and value > LARGEST_SETTING else value
-
-    found = Oracle(case, config).shape  # It has the sizes that the case leaves to its data.
-    for name, given in case.parameters.items():
-        value = found.get(name) if given is None else given
-        if (other := changed(value)) != value:
-            with suppress(InputError):
-                case = Oracle(case.changed({name: other}), config).case
-    return case
 
 
 def _for_toml(value: Any) -> Any:

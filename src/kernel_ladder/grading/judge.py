@@ -13,8 +13,9 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported
 from kernel_ladder.files import is_disk_full
 from kernel_ladder.grading.assignment import Assignment
-from kernel_ladder.grading.grades import Grade, OlderGrades
+from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.intake import Entry, tidy
+from kernel_ladder.grading.older_grades import OlderGrades
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.emulation import fits_emulator
 from kernel_ladder.measure.engine import Engine

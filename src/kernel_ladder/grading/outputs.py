@@ -1,8 +1,5 @@
-"""Writing into a folder that a person may have edited, and choosing the folder for an assignment's grades."""
+"""Writing into a folder that a person may have edited."""
 
-import html
-import os
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +7,10 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
-from kernel_ladder.errors import InputError
 from kernel_ladder.files import atomic_path
-from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, Assignment
 from kernel_ladder.report.text import first_few
 
 WRITTEN, EARLIER = ".written", "earlier"
-OWNER = f"{WRITTEN}/assignment"
 
 
 class Outputs:
@@ -87,35 +81,3 @@ def writing_to(folder: Path) -> Iterator[Outputs]:
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def grades_folder(assignment: Assignment, given: Path | None) -> Path:
-    """One folder holds one assignment's grades: `given`, or else `grades`, or else one named after it."""
-    if given:
-        if other := _other_owner(given, assignment):
-            raise InputError(f"{given} holds the grades of {other}; choose another folder with --out")
-        return given
-    name = assignment.folder.name if assignment.folder else assignment.title
-    places = (Path(f"grades-{name}{f'-{number}' * (number > 1)}") for number in count(1))
-    own = next(place for place in places if not _other_owner(place, assignment))
-    return own if (own / OWNER).exists() or _other_owner(Path("grades"), assignment) else Path("grades")
-
-
-def claim(folder: Path, assignment: Assignment) -> None:
-    """By a path from the folder, so that a whole course can move."""
-    place = os.path.relpath(assignment.folder, folder.resolve()) if assignment.folder else ""
-    with atomic_path(folder / OWNER) as partial:
-        partial.write_bytes(os.fsencode(place))
-
-
-def _other_owner(folder: Path, assignment: Assignment) -> str:
-    """The title decides for a plain workload, for an assignment that has moved, and for an earlier release's folder."""
-    outputs = Outputs(folder)
-    place = (folder.resolve() / os.fsdecode(outputs.present(OWNER) or b"")).resolve()
-    if place == assignment.folder:
-        return ""
-    if (place / ASSIGNMENT_FILE).exists():
-        return str(place)
-    page = outputs.generated("leaderboard.html") or outputs.present("leaderboard.html") or b""
-    found = re.search(r"<title>(.*) leaderboard</title>", page.decode(errors="replace"))
-    return title if found and (title := html.unescape(found[1])) != assignment.title else ""
