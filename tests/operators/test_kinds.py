@@ -64,7 +64,9 @@ def test_strides_and_conjugates_are_followed_and_no_input_changes(accumulate, de
 @pytest.mark.filterwarnings("ignore:Torchinductor does not support")
 def test_a_compiled_model_keeps_an_input_that_the_variant_updates(accumulate, device):
     total, x = random(device, 4, 6), random(device, 6, 4)
-    first, second = torch.compile(lambda total, x: (accumulate(total, x.T), accumulate(total, total)))(total, x)
+    backend = "inductor" if device == "cpu" else "aot_eager"  # Inductor cannot copy complex numbers on a GPU.
+    model = torch.compile(lambda total, x: (accumulate(total, x.T), accumulate(total, total)), backend=backend)
+    first, second = model(total, x)
     assert torch.equal(first, total + x.T) and torch.equal(second, total + total)
 
 

@@ -108,3 +108,11 @@ def test_the_sanitizer_is_paid_once_and_again_after_an_edit(tmp_path, monkeypatc
     (tmp_path / "body.h").write_text("volatile float past = x[count];")
     with pytest.raises(AssertionError, match=r"body\.h, line 1"):
         kl.check(workload, source, config=dict(quick_config()))
+
+
+def test_a_sanitizer_that_the_system_kills_is_run_again(tmp_path):
+    mark = tmp_path / "killed once"
+    kill = f'#ifdef __SANITIZE_ADDRESS__\nif (!mkdir("{mark}", 0700)) raise(SIGKILL);\n#endif'
+    result = run_c(tmp_path, f"\n{kill}\nvolatile float past = x[count];", "#include <signal.h>\n#include <sys/stat.h>")
+    assert mark.exists()
+    assert (result.status, result.fault["kind"]) == ("incorrect", "out_of_bounds")

@@ -8,7 +8,7 @@ from support import gpu_absence, make_case, needs_nvcc, quick_config, run_bench,
 
 import kernel_ladder as kl
 from kernel_ladder.backends.cuda import compute_sanitizer
-from kernel_ladder.errors import Unsupported
+from kernel_ladder.errors import NoResult
 from kernel_ladder.variant.finding import list_variants
 
 pytestmark = needs_nvcc
@@ -135,6 +135,11 @@ def test_only_a_summary_is_clean_and_a_librarys_race_is_not_the_variants():
     assert "/tmp" not in str(found)
     assert compute_sanitizer.finding(printed(*race), {"other.cu": "cublasSgemm"}) is None
     assert compute_sanitizer.finding(printed("ERROR SUMMARY: 0 errors"), {}) is None
-    for lines in ([], ["Error: Device not supported.", "ERROR SUMMARY: 1 error"]):
-        with pytest.raises(Unsupported, match="did not check it"):
+    for lines, cause in (
+        ([], "killed"),
+        (["Error: process didn't terminate successfully", "ERROR SUMMARY: 0 errors"], "killed"),
+        (["Error: Device not supported.", "ERROR SUMMARY: 1 error"], "not_installed"),
+    ):
+        with pytest.raises(NoResult, match="did not check it") as raised:
             compute_sanitizer.finding(printed(*lines), {})
+        assert raised.value.cause == cause

@@ -100,11 +100,11 @@ class Lack(NamedTuple):
 def find_missing(config: DeviceConfig) -> list[Lack]:
     found = [*_for_cpu(), *_refusal("OpenCL variants", lambda: require_extra("pyopencl", "PyOpenCL", "opencl"))]
     if no_card := _refusal("GPU variants", cuda.require_card):
-        found += no_card + _refusal("Compiling CUDA variants", require_nvcc)
+        found += no_card + _refusal("Checking CUDA variants on the emulator", require_nvcc)
     else:
         found += [*_for_kernels(config), *_for_libraries()]
     if sys.platform == "linux" and not shutil.which("bwrap"):
-        found.append(Lack("The sandbox of `grade`", "bubblewrap is not installed; run: sudo apt install bubblewrap"))
+        found.append(Lack("The sandbox", "bubblewrap is not installed; run: sudo apt install bubblewrap"))
     return found
 
 

@@ -23,6 +23,7 @@ from kernel_ladder.workload.oracle import Oracle
 
 RAN = "ran"
 SLOWEST_LAUNCH_S = 30  # past which an emulator gives up, and blames nobody
+TRIES = 3
 THREADS = 3  # which share few loops out evenly
 EXPLAINED = ("wrong_answer", "crash", "error")  # the causes that a finding may lie behind
 
@@ -104,7 +105,7 @@ class Sanitizing:
             if name in otherwise and set(map(checks.get, names)) == {RAN}:
                 break
             try:
-                flags += self._run_one(spec, choices, name)
+                flags += self._run_to_its_end(spec, choices, name)
                 checks[name] = RAN
             except NoResult as error:
                 if error.cause == "sanitizer":
@@ -145,6 +146,17 @@ class Sanitizing:
         config = replace(self._config, cpu_threads=THREADS, guard_bytes=sanitizer.guard_bytes)
         tool = sanitizer.tool() if sanitizer.tool else ()
         return Worker(replace(spec, device=name), config, self._sandbox, tool, self._turns)
+
+    def _run_to_its_end(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> list[str]:
+        """A run that was cut short says nothing of the variant, so it gets further tries."""
+        for _ in range(TRIES - 1):
+            try:
+                return self._run_one(spec, choices, name)
+            except NoResult as error:
+                if error.cause != "killed":
+                    raise
+                self.close()
+        return self._run_one(spec, choices, name)
 
     def _run_one(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> list[str]:
         """Returns its remarks. Raises what it found, or why it could not look."""

@@ -170,10 +170,12 @@ class Worker:
 
     @property
     def may_be_on_gpu(self) -> bool:
-        """Not so between requests, or while a variant that is trusted waits for a compiler."""
+        """Not so between requests, or while a variant that is trusted waits for a compiler. A tool always may be."""
+        if self._tool:
+            return True
         if self._request is None or (self._request is Executor.prefetch and not self._context):
             return False
-        is_setting_up = self._request in (Executor.build, Executor.setup) and not self._cell and not self._tool
+        is_setting_up = self._request in (Executor.build, Executor.setup) and not self._cell
         return not (is_setting_up and len(self._family.look()) > 1)
 
     def pause(self, with_compilers: bool = True) -> bool:
@@ -199,11 +201,11 @@ class Worker:
         """Returns when all that it started has gone, so that nothing of it runs beside the next variant."""
         if self._is_closed:
             return
-        if self._turns and self._context and patient:
+        if self._tool:  # It holds the GPU's lock already.
+            self.resume()
+        elif self._turns and self._context and patient:
             self.pause()
             self._turns.before_closing_context()
-        if self._tool:
-            self.resume()
         self._is_closed, self._sealed_reads = True, self.reads
         self._reads_file.close()
         self._channel.close()

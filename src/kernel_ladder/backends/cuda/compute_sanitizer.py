@@ -6,10 +6,11 @@ from itertools import takewhile
 from pathlib import Path
 
 from kernel_ladder.backends.cuda.nvcc import cuda_tool
-from kernel_ladder.errors import Unsupported, WrongResult
+from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 
 TOOLS = ("memcheck", "racecheck")
 PREFIX = "========="
+BROKE_OFF = "didn't terminate successfully"
 KINDS = {"Race reported": "race", "misaligned": "misaligned", "Invalid ": "out_of_bounds"}
 ACCESS = re.compile(r"\bat (?:void )?(?:\S+::)?(\w+).*?\+0x[0-9a-f]+(?: in (\S+):(\d+))?")
 
@@ -24,7 +25,7 @@ def launcher(tool: str) -> list[str]:
 def finding(printed: str, sources: Mapping[str, str]) -> WrongResult | None:
     """The first bad access, or the first race in a kernel that `sources` name: a library's is not the variant's.
 
-    Raises `Unsupported` if the tool did not check the whole run.
+    Raises if the tool did not check the whole run.
     """
     lines = [line.removeprefix(PREFIX).strip() for line in printed.splitlines() if line.startswith(PREFIX)]
     for start, line in enumerate(lines):
@@ -41,5 +42,6 @@ def finding(printed: str, sources: Mapping[str, str]) -> WrongResult | None:
     summary = next((line for line in lines if "SUMMARY" in line), None)
     other = next((line for line in lines if line.startswith(("Error", "Internal")) and "Race" not in line), None)
     if other or not summary:
-        raise Unsupported(f"compute-sanitizer did not check it: {other or 'it gave no summary'}", "not_installed")
+        said = f"compute-sanitizer did not check it: {other or 'it gave no summary'}"
+        raise VariantError(said, "killed") if not other or BROKE_OFF in other else Unsupported(said, "not_installed")
     return None
