@@ -53,6 +53,7 @@ def test_a_right_kernel_is_checked_and_passes_but_has_no_time(tmp_path):
 def test_a_fault_behind_a_right_answer_is_incorrect_with_its_line(tmp_path, emulate, extra, kind):
     result = bench(write(tmp_path, extra), emulate=emulate)
     assert (result.status, result.cause, result.checks.get("memcheck")) == ("incorrect", "sanitizer", None)
+    assert result.checks["emulator"] == "ran"
     assert {"kind": kind, "file": "mine.cu", "line": 5}.items() <= result.fault.items(), result.reason
 
 

@@ -14,7 +14,7 @@ from kernel_ladder.backends import cuda, device_keys
 from kernel_ladder.backends.build import tool_version
 from kernel_ladder.backends.c import has_openmp, host_compiler
 from kernel_ladder.backends.cuda.cards import drivers_cuda, first_capability
-from kernel_ladder.backends.cuda.nvcc import choose_target, cuda_tool, require_nvcc
+from kernel_ladder.backends.cuda.nvcc import choose_target, cuda_tool, nvcc_version, require_nvcc
 from kernel_ladder.backends.extras import fitting_extra, install_command, package_versions, require_extra
 from kernel_ladder.cli import options
 from kernel_ladder.config import Config, DeviceConfig
@@ -61,6 +61,8 @@ def command(
         print(f"{SURVEYED[device['backend']]}: {device.get('name') or device['reason']}")
         for label, text in _lines(device):
             print(f"  {label:<20}{text}")
+    if not first_capability() and nvcc_version():
+        print("With no GPU, CUDA variants run on the emulator, which checks them and gives no time.")
     missing = find_missing(config)
     print("\nMissing here:" if missing else "\nNothing is missing here.")
     for lack in missing:

@@ -3,13 +3,12 @@
 So the C compiler's time grows with the variety of the code, and hardly with its length.
 """
 
-import ctypes
 import json
 import re
 from collections.abc import Iterable
-from functools import cache
 from typing import Any
 
+from kernel_ladder.backends.cuda.entries import short_name
 from kernel_ladder.emulator.arithmetic import Form
 from kernel_ladder.emulator.flow import Constant, Step, assign_rows, inlined, mark_vectors, ordered
 from kernel_ladder.emulator.lowering import RESERVED, Lowering
@@ -21,7 +20,7 @@ def translate(ptx: str) -> str:
     writer = _Writer(parse(ptx))
     kernels = [writer.kernel(one) for one in writer.module.functions.values() if one.is_kernel]
     variables = [
-        {**vars(variable), "title": demangled(variable.name), "initial": variable.initial.hex()}
+        {**vars(variable), "title": short_name(variable.name), "initial": variable.initial.hex()}
         for variable in (writer.module.variables[name] for name in writer.variables)
     ]
     manifest = json.dumps({"kernels": kernels, "variables": variables, "refusals": list(writer.refusals)})
@@ -69,13 +68,13 @@ class _Writer:
         self.tables.append(f"// {kernel.name}\nEXPORT const Kernel {name} = {{\n" + ",\n".join(parts) + "};")
         return {
             "symbol": kernel.name,
-            "name": demangled(kernel.name),
+            "name": short_name(kernel.name),
             "table": name,
             "parameters": [(lowering.parameters[one.name], one.size) for one in kernel.parameters],
             "static_shared": lowering.static_shared,
             "local_bytes": lowering.local_bytes,
             "max_threads": kernel.max_threads,
-            "shared_names": [demangled(variable).rpartition("::")[2] for variable, _, _ in lowering.shared],
+            "shared_names": [short_name(variable).rpartition("::")[2] for variable, _, _ in lowering.shared],
             "lines": list(lines),
         }
 
@@ -102,21 +101,3 @@ def _initializer(value: Any) -> str:
 
 def _array(kind: str, items: Iterable[str], separator: str = ", ") -> str:
     return f"(const {kind}[]){{{separator.join(items)}}}"
-
-
-def demangled(symbol: str) -> str:
-    """A kernel's or variable's name as the source has it, with template arguments but no parameters."""
-    text = _demangler()(symbol.encode(), None, None, None) if symbol.startswith("_Z") else None
-    name, depth = text.decode().removeprefix("void ") if text else symbol, 0
-    for index in reversed(range(len(name))) if name.endswith(")") else ():
-        depth += (name[index] == ")") - (name[index] == "(")
-        if depth == 0:
-            return name[:index]
-    return name
-
-
-@cache
-def _demangler() -> Any:
-    function = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
-    function.restype = ctypes.c_char_p
-    return function

@@ -88,7 +88,8 @@ class Candidate:
     def start(self, spec: VariantSpec, meanwhile: Callable[[], object] = lambda: None) -> None:
         """Start a worker and compile, with no need of the device."""
         if absence := missing_gpu(spec):
-            if self._policy.compiles_without_gpu and spec.trusted and spec.backend == "cuda" and nvcc_version():
+            compiles = self._policy.compiles_without_gpu and not self._config.require_gpu
+            if compiles and spec.trusted and spec.backend == "cuda" and nvcc_version():
                 with waiting():
                     absence.reworded(f"compiled, but not run: {absence}\n{report_without_gpu(spec, self._config)}")
             raise absence

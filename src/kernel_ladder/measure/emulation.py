@@ -7,7 +7,7 @@ from typing import Any
 
 from kernel_ladder.arrays import Layout
 from kernel_ladder.config import Config
-from kernel_ladder.errors import Unsupported, VariantError
+from kernel_ladder.errors import Unsupported, VariantError, WrongResult
 from kernel_ladder.measure.checks import Checker, check_once, check_small_shapes, note_error
 from kernel_ladder.measure.executor import Executor
 from kernel_ladder.measure.record import Result
@@ -39,7 +39,11 @@ def counted(worker: Worker, oracle: Oracle) -> dict[str, Any] | None:
 def check_emulated(worker: Worker, oracle: Oracle, result: Result, known: dict[str, Any], config: Config) -> bool:
     """The check shapes, and the case if the emulator gets through it soon enough. False if that ended the worker."""
     worker.ask(Executor.limit_launches, LIMIT_SHARE * worker.time_limit_s)
-    check_small_shapes(worker, oracle, result, known, fits_emulator)
+    try:
+        check_small_shapes(worker, oracle, result, known, fits_emulator)
+    except WrongResult:
+        result.checks["emulator"] = "ran"
+        raise
     result.status, result.reason = "checked", "right on the emulator, on smaller shapes than the case; not timed"
     result.checks |= {"emulator": "ran", "case": "it is too large to emulate"}
     has_run = result.checks["shapes"] == "ran"

@@ -216,4 +216,6 @@ def against_line(result: Result, rival: Record) -> str:
 
 
 def _spread(timing: Timing) -> str:
-    return f"{timing.median_ms:.4g} ms ({timing.low_ms:.4g} to {timing.high_ms:.4g}, {len(timing.samples_ms)} samples)"
+    count = len(timing.samples_ms)
+    spread = f"{timing.low_ms:.4g} to {timing.high_ms:.4g}, {count} samples" if count > 1 else "1 sample"
+    return f"{timing.median_ms:.4g} ms ({spread})"
