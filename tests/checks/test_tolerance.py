@@ -71,3 +71,37 @@ def test_fp8_rounds_the_operands_but_not_the_sums():
     assert narrow.case.precision == "fp8"
     assert shown_by(narrow, product) is None
     assert shown_by(narrow, lambda a, b: product(a[:, 1:], b[1:])) == "plain"
+
+
+def test_angles_from_a_range_may_be_rounded_to_fp32():
+    class Turned(type(workload(None, X, {"r": 2000, "c": 24}))):
+        def reference(self, x):
+            return x * np.cos(np.arange(self.r)[:, None] * 10000.0 ** (-np.arange(self.c) / self.c))
+
+    def turned(x, first=0):
+        steps = np.exp(np.arange(x.shape[1], dtype=F) * F(-np.log(10000) / x.shape[1]))
+        return x * np.cos((first + np.arange(len(x), dtype=F))[:, None] * steps)
+
+    oracle = oracle_of(Turned())
+    assert [shown_by(oracle, turned), shown_by(oracle, lambda x: turned(x, first=1))] == [None, "plain"]
+    assert np.__name__ == "numpy" and type(np) is type(pytest)
+
+
+def test_a_value_on_a_threshold_may_round_either_way():
+    def quantised(x, to_whole=np.rint):
+        return to_whole(x * (127 / np.abs(x).max(-1, keepdims=True))).astype("int8")
+
+    oracle = oracle_of(workload(quantised, X, {"r": 1024, "c": 1024}, stress=()))
+    assert (quantised(oracle.inputs(0)["x"]) != oracle.expected(0)["output"]).any()
+    assert shown_by(oracle, quantised) is None
+    assert shown_by(oracle, lambda x: quantised(x, np.trunc)) == "plain"
+    assert shown_by(oracle, lambda x: quantised(x.astype("float16").astype(F))) == "plain"
+
+
+def test_a_bin_may_be_found_from_the_start_of_the_range():
+    def histogram(x, has_last_edge=True):
+        inside = (x >= -2) & ((x <= 2) if has_last_edge else (x < 2))
+        return np.bincount(np.minimum(((x[inside] + 2) * 8).astype(int), 31), minlength=32)
+
+    oracle = oracle_of(workload(lambda x: np.histogram(x, 32, (-2, 2))[0], {"x": "n"}, {"n": 5000}))
+    assert [shown_by(oracle, histogram), shown_by(oracle, lambda x: histogram(x, False))] == [None, "tied"]

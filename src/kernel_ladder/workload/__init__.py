@@ -285,7 +285,8 @@ def follow_reference(
 ) -> Arrays:
     """As `call_reference`. A reference that cannot be followed runs as one step."""
     try:
-        return call_reference(workload, inputs, dtype, steps, keeps_on_gpu)
+        with steps.following_ranges(workload.reference):
+            return call_reference(workload, inputs, dtype, steps, keeps_on_gpu)
     except Exception:
         steps.is_inexact = True
     return call_reference(workload, inputs, dtype, None, keeps_on_gpu)

@@ -117,11 +117,12 @@ class DerivedShapes:
         return next(filter(None, (self._try(self._base.counts | {name: size}) for size in sizes if size)), None)
 
     def _candidates(self) -> Iterator[tuple[Trial, bool]]:
-        """Tiny; under and on a power of two; with the case's remainders; wide in each size; with the case's rows."""
+        """Tiny; middling; under and on a power of two; with remainders; wide in each size; with the case's rows."""
         tiny = max([3, *((size + 1) | 1 for size in self._case.values() if size <= LARGEST_SETTING)])
         edge = BOUNDARIES.get(len(self._steps), 16)
         rules = (
             lambda place, size: tiny + 2 * place,
+            *[lambda place, size: edge // 3 + 2 + 2 * place] * (edge > 64),
             lambda place, size: edge - 1 - 2 * place,
             lambda place, size: edge * (1 + place % 2),
             lambda place, size: edge + (size % edge or 1),

@@ -124,6 +124,7 @@ class _Wrong(NamedTuple):
     count: int  # type: ignore[assignment]
     first_column: int
     first_row: int
+    ends: tuple[bool, bool]  # whether the last column and the last row are among them
     unwritten: int
     has_guards_nan: bool
     is_finite: bool
@@ -146,6 +147,7 @@ class _Wrong(NamedTuple):
             count=places.size,
             first_column=int(columns.min()),
             first_row=int((rows % shape[-2]).min()) if len(shape) > 1 else 0,
+            ends=((columns == shape[-1] - 1).any(), len(shape) > 1 and bool(((rows + 1) % shape[-2] == 0).any())),
             unwritten=int((values.view(np.uint8).reshape(-1, got.itemsize) == 0xFF).all(axis=1).sum()),
             has_guards_nan=bool(
                 got.itemsize >= 4 and np.isin(nans.view(np.uint16)[:: got.itemsize // 2], GUARD_BITS).any()
@@ -196,8 +198,8 @@ def _pattern(got: np.ndarray, want: Any, parts: list[_Wrong], slack: float, shar
         found.append("close, as if computed in a lower precision than the one declared")
     firsts = min(part.first_column for part in parts), min(part.first_row for part in parts)
     units = ["element"] if got.ndim == 1 else ["column", "row"]
-    for size, first, unit in zip(got.shape[::-1], firsts, units, strict=False):
-        if size - first <= size / 2:
+    for axis, (size, first, unit) in enumerate(zip(got.shape[::-1], firsts, units, strict=False)):
+        if size - first <= size / 2 and any(part.ends[axis] for part in parts):
             found.append(f"last {unit} only" if size - first == 1 else f"last {size - first} {unit}s only")
     return ", ".join(found)
 

@@ -1,6 +1,6 @@
 """Large cases. Their answers stay where they were made, or are worked out a few rows at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from time import thread_time
 from typing import Any, Self
 
@@ -61,6 +61,16 @@ class Rows:
 
     def solve(self, inputs: Arrays, start: int, stop: int) -> Arrays:
         return call_reference(self.instance(stop - start), self._take(inputs, slice(start, stop)), np.float64)
+
+    def pieces(self, inputs: Arrays, outputs: Arrays) -> Iterator[tuple[Workload, Arrays, Arrays, Arrays]]:
+        """A few rows at a time: their workload, inputs, outputs and right answer."""
+        for start in range(0, self.count, self.step):
+            stop = min(self.count, start + self.step)
+            given, got = (
+                self._take(inputs, slice(start, stop)),
+                {name: one[start:stop] for name, one in outputs.items()},
+            )
+            yield self.instance(stop - start), given, got, self.solve(inputs, start, stop)
 
     def sample(self, inputs: Arrays) -> Arrays:
         """Rows from all over the case."""

@@ -47,13 +47,14 @@ from kernel_ladder.workload import (
 )
 from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.check_shapes import ARRANGEMENTS, STRESSED_ELEMENTS, DerivedShapes, strides_of
-from kernel_ladder.workload.compare import Error, compare_all
+from kernel_ladder.workload.compare import Error, compare_all, nearest_to_failing
 from kernel_ladder.workload.large import Rows
 from kernel_ladder.workload.memory import memory_cap, require_memory
 from kernel_ladder.workload.precision import is_floating, storage_type
 from kernel_ladder.workload.self_test import is_statistical, self_test, suits_own_check
 from kernel_ladder.workload.sizes import whole_numbers, with_own_arrays
 from kernel_ladder.workload.stress import Stress
+from kernel_ladder.workload.thresholds import across_thresholds
 from kernel_ladder.workload.tolerance import FEW_ELEMENTS, MOST_SEARCHED, DerivedTolerance, typical_magnitude
 
 DATA_KEYS = ("dataset", "dataset_split", "label_column", "pixel_max", "test_fraction")
@@ -183,16 +184,39 @@ class Oracle:
         return self._expected[number]
 
     def check(
-        self, number: int, outputs: Arrays, precision: str, round_: int = 1, beside: Callable[[], Any] = nullcontext
+        self,
+        number: int,
+        outputs: Arrays,
+        precision: str,
+        round_: int = 1,
+        beside: Callable[[], Any] = nullcontext,
+        is_strict: bool = False,
     ) -> Error:
-        """Return the error, or raise `WrongResult`. Work that runs none of the workload's code is done in `beside`."""
+        """Return the error, or raise `WrongResult`. Work that runs none of the workload's code is done in `beside`.
+
+        `is_strict` excuses no element for lying on a threshold.
+        """
         if self.has_own_check:
             return self.own_check(
                 outputs, self.inputs(number), precision, number, round_, lambda: self.expected(number)
             )
         expected, tolerances = self.expected(number), self.tolerances(number, precision)
-        with nullcontext() if self._rows else beside():
-            return compare_all(outputs, expected, tolerances)
+        try:
+            with nullcontext() if self._rows else beside():
+                return compare_all(outputs, expected, tolerances)
+        except WrongResult:
+            if is_strict or self.states_check or (self._is_large and self._copies):
+                raise
+            inputs, errors = self.inputs(number), []
+            whole = [(self.workload, inputs, outputs, expected)]
+            with self._its_code():
+                for piece in self._rows.pieces(inputs, outputs) if self._rows else whole:
+                    if (error := across_thresholds(*piece, tolerances, precision)) is None:
+                        break
+                    errors.append(error)
+                else:
+                    return nearest_to_failing(*errors)
+            raise
 
     def own_check(
         self, outputs: Arrays, inputs: Arrays, precision: str, number: int, round_: int, expected: Callable[[], Arrays]

@@ -149,7 +149,7 @@ def _wrong(value: Any, largest: float | None) -> Any:
 def _accepts(oracle: "Oracle", number: int, outputs: Arrays, precision: str) -> bool:
     try:
         with undescribed():
-            oracle.check(number, outputs, precision)
+            oracle.check(number, outputs, precision, is_strict=True)
     except WrongResult:
         return False
     return True

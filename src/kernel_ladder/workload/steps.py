@@ -1,8 +1,10 @@
 """Following a reference step by step: to see what it calls and costs, and to round between its steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partialmethod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -37,6 +39,26 @@ class Steps:
         followed = array.view(Followed)
         followed.steps, followed.is_narrow = self, is_narrow
         return followed
+
+    @contextmanager
+    def following_ranges(self, reference: Callable[..., Any]) -> Iterator[None]:
+        """What a reference works out from `np.arange`, as a table of angles, is rounded too, as in a kernel."""
+
+        def arange(*arguments: Any, **named: Any) -> np.ndarray:
+            return self.follow(np.arange(*arguments, **named), is_narrow=False)
+
+        module = getattr(reference, "__globals__", {}) if self.kept else {}
+        names = [name for name, value in module.items() if value is np]
+        module |= dict.fromkeys(names, _NumPy(arange=arange))
+        try:
+            yield
+        finally:
+            module |= dict.fromkeys(names, np)
+
+
+class _NumPy(SimpleNamespace):
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
 
 
 class Followed(np.ndarray):

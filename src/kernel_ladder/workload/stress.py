@@ -4,17 +4,18 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import InputError, WrongResult
 from kernel_ladder.workload import Tolerance, call_reference, require, stated, stated_inputs, watch_reference
-from kernel_ladder.workload.compare import compare_all, distance, undescribed
+from kernel_ladder.workload.compare import compare_all, undescribed
 from kernel_ladder.workload.precision import is_floating, storage_type, with_parts
 from kernel_ladder.workload.steps import ORDERINGS
 from kernel_ladder.workload.stress_inputs import MILDEST_FIRST, Stressed, stress_inputs
+from kernel_ladder.workload.thresholds import across_thresholds, apart, nudged
 from kernel_ladder.workload.tolerance import (
     FP32,
     LONGEST_SUM,
@@ -38,6 +39,8 @@ STRESS_MARGIN, LEAST_ROUNDINGS, LEAST_NUDGE = 8, 256, 32
 JUMP = 1 / 8
 MOST_SETS, MOST_COST, LEAST_SETS = 48, 1 << 25, 8
 CAREFUL_NEAR_ZERO = {"expm1", "log1p"}
+# A kernel finds a bin from the distance to the range's start, in which a tiny value is lost.
+BINNINGS = {"histogram", "histogram2d", "histogramdd", "histc"}
 
 
 @dataclass
@@ -78,7 +81,9 @@ class Stress:
         try:
             compare_all(outputs, excused, one.tolerances)
         except WrongResult:
-            if not (self._oracle.has_own_check and self._own_check_accepts(outputs, one.inputs, one.expected)):
+            if self._oracle.has_own_check and self._own_check_accepts(outputs, one.inputs, one.expected):
+                return
+            if across_thresholds(self._workload, one.inputs, outputs, excused, one.tolerances, self._precision) is None:
                 raise
 
     def _choose_inputs(self) -> str:
@@ -152,6 +157,8 @@ class Stress:
     def _judge(self, stressed: Stressed) -> dict[str, Arrays] | None:
         """The answer, its unsteady elements and its tolerances; or None where no variant can be held to it."""
         inputs, is_exact = self._plain | stressed.changed, False
+        if stressed.family.name == "tiny" and self._calls & BINNINGS:
+            return None
         if stressed.family.name == "tied":  # Where every step is exact, even a threshold must be met exactly.
             want, steps = watch_reference(self._workload, inputs)
             is_exact = bool(steps.cost) and not steps.is_inexact and result_class(self._precision).roundoff <= FP32
@@ -185,13 +192,13 @@ class Stress:
             return None
         floor, typical = self._floor(name, stressed), typical_magnitude(want)
         far = JUMP * (np.abs(want) + typical + floor.absolute)
-        unsteady = np.any([_apart(run, want) > far for run in (want, *runs)], axis=0)
+        unsteady = np.any([apart(run, want) > far for run in (want, *runs)], axis=0)
         fits = [fit(want, np.where(unsteady, want, run), typical, self._fitted_as) for run in runs or [want]]
         found = np.maximum(STRESS_MARGIN * np.max(fits, axis=0), [floor.relative, floor.relative * typical])
         found[1] = max(found[1], floor.absolute)
         # An error that no nudge explains is the reference's own, as when it takes a variance by the mean square.
-        apart = _apart(trial, want)
-        if (~unsteady & (apart > (found[1] + found[0] * np.abs(want)) / 3)).any() or (apart > far).mean() > 0.1:
+        error = apart(trial, want)
+        if (~unsteady & (error > (found[1] + found[0] * np.abs(want)) / 3)).any() or (error > far).mean() > 0.1:
             return None
         return unsteady | (found[0] > 2 * JUMP), for_output(Tolerance(*(found * self._shrink)), own_type, precision)
 
@@ -214,16 +221,12 @@ class Stress:
         return run_in(self._fitted_as, self._workload, inputs, by_steps=not is_wide_inside)
 
     def _nudged(self, inputs: Arrays) -> Iterator[Arrays]:
-        """Moved one way and the other, by as much as a running sum errs. Equal values stay equal."""
+        """Moved by as much as a running sum errs."""
         amount = max(max(LEAST_NUDGE, MARGIN + self._depth**0.5 / 2) * FP32, min(self._slack, 2.0**-8))
         amount = max(amount, operand_roundoff(self._plain, self._precision))
-        names = [name for name, array in self._plain.items() if array.ndim and has_fractions(array)]
-        wide = {name: inputs[name].astype(with_parts(inputs[name].dtype, float)) for name in names}
+        names = [name for name, array in self._plain.items() if has_fractions(array)]
         has_few = min(self._oracle.expected(1)[name].size for name in self._layout) < 64
-        for seed in range(3 if has_few else 1):
-            moves = {name: amount * _scattered(array, seed) for name, array in wide.items()}
-            for sign in (1, -1):
-                yield {name: array * (1 + sign * moves[name]) for name, array in wide.items()}
+        return nudged(inputs, names, amount, seeds=3 if has_few else 1)
 
     def _depends_on_order_of_ties(self, inputs: Arrays, want: Arrays) -> bool:
         """Whether the answer changes when equal values are set apart, in favour of the first or of the last."""
@@ -237,7 +240,7 @@ class Stress:
             answer = call_reference(self._workload, inputs | tilted, np.float64)
             for name in self._layout:
                 slack = 1e-4 * (np.abs(want[name]) + typical_magnitude(want[name])) * is_floating(want[name].dtype)
-                if (_apart(answer[name], want[name]) > slack + self._plain_tolerances[name].absolute).any():
+                if (apart(answer[name], want[name]) > slack + self._plain_tolerances[name].absolute).any():
                     return True
         return False
 
@@ -279,7 +282,7 @@ class Stress:
                 outputs[name] = np.asarray(expected[name] + moved if is_floating(dtype) else expected[name])
             try:
                 with undescribed():
-                    self._oracle.check(1, outputs, self._precision)
+                    self._oracle.check(1, outputs, self._precision, is_strict=True)
             except WrongResult:
                 continue
             return float(4 * share)
@@ -292,19 +295,6 @@ class Stress:
         except (WrongResult, InputError):
             return False
         return True
-
-
-def _scattered(values: np.ndarray, seed: int) -> Any:
-    """A hash of each value's size, from -1 to 1."""
-    bits = np.abs(values).view(np.uint64) + np.uint64(seed)
-    for _ in range(2):
-        bits ^= bits >> np.uint64(32)
-        bits *= np.uint64(0x9E3779B97F4A7C15)
-    return bits.view(np.int64) / 2.0**63
-
-
-def _apart(got: np.ndarray, want: np.ndarray) -> np.ndarray:
-    return np.where(got == want, 0, distance(np.atleast_1d(got), np.atleast_1d(want)).reshape(want.shape))
 
 
 def _agrees_on_finite(got: np.ndarray, want: np.ndarray) -> bool:

@@ -75,6 +75,7 @@ FAMILIES = (
     Family("shifted", lambda x, spread, _: x * (2**14 / spread) - 2**20, "around minus a million", together=False),
     Family("tiny", lambda x, *_: x / 2**32, "scaled down by 2^32", alone=False),
     Family("zeroed", lambda x, *_: 0 * np.abs(x), "all zeros"),
+    Family("tied", lambda x, spread, _: np.round(2 * x / spread) * spread / 2, "rounded to a grid", alone=False),
     Family(
         "masked",
         _masked(lambda row, column, width: (row % 4 == 3) & (column == 0) & (width > 1)),
