@@ -59,7 +59,7 @@ def load_of(problem: Any) -> float:
 
 
 def halvings(problem: Any) -> Iterator[dict[str, Any]]:
-    """The batch first, and then the largest size, with all that equal it and then alone."""
+    """The batch first, and then the largest size, with all that equal it and then alone. Last, a batch of one."""
     sizes = {name: value for name, value in field_values(problem).items() if type(value) in (int, tuple)}
     if type(sizes.get("batch_size")) is int and sizes["batch_size"] > 3:
         yield {"batch_size": 3}
@@ -71,6 +71,8 @@ def halvings(problem: Any) -> Iterator[dict[str, Any]]:
         changes = {name: new for name, new in changes.items() if new != sizes[name]}
         yield changes
         yield from ({name: new} for name, new in changes.items() if len(changes) > 1)
+    if sizes.get("batch_size") in (2, 3):
+        yield {"batch_size": 1}
 
 
 def fitted(problem: Any, scale: float) -> Any:

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from support import QUICK, quick_config, run_cli
+from support import QUICK, needs_nvcc, quick_config, run_cli
 
 import kernel_ladder as kl
 from kernel_ladder.variant.finding import list_variants
@@ -227,6 +227,23 @@ def test_a_right_solution_that_the_set_would_reject_is_flagged(sets):
     edit(sets, "problems/course/utils.py", "allclose(want, 1e-2, 1e-2)", "equal(want)")
     result = bench(sets, "gpu_mode", "mine.py", SUBMISSION.replace("x.cumsum", "x.double().cumsum"))
     assert result.status == "ok" and "GPU MODE's own check" in result.record.worst.flags[0]
+    assert result.peer.status == "ok"
+
+
+@needs_nvcc
+def test_a_challenges_solution_in_cuda_is_checked_on_the_emulator(sets):
+    (sets / "mine.cu").write_text(SOLVE_CU)
+    result = kl.bench(PROBLEMS["leetgpu"], "mine.cu", config=QUICK | {"emulate": True})
+    assert (result.status, result.record.worst.checks["case"]) == ("checked", "ran"), result
+
+
+def test_a_challenge_may_pass_a_model_whose_weights_are_inputs(sets):
+    text = CHALLENGE.replace("values *= gain", "values *= gain.weight[0]").replace("1.5", "torch.nn.Linear(1, 1)")
+    text = text.replace("(floats, ", "(torch.Tensor, ").replace("(c_float, ", "(torch.nn.Module, ")
+    (sets / "challenges/easy/1_scale/challenge.py").write_text(text)
+    oracle = oracle_of("leetgpu")
+    inputs = oracle.inputs(1)
+    assert oracle.expected(1)["values"] == pytest.approx(inputs["values"] * inputs["gain_weight"][0])
 
 
 def test_a_reference_that_names_float32_runs_in_float64_and_its_room_is_no_input(sets):

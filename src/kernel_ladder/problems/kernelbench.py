@@ -39,7 +39,7 @@ OTHER_MODE = {
     True: "It is right for the Model in training mode; leave --eval out for that",
 }
 CHANGES = "__changed_sizes__"
-MOST_KEPT_WEIGHTS = 1 << 27
+KEPT_SHARE = 1 / 8  # of a GPU's memory, for each of the reference's models; the solution needs room too
 # Signed inputs reach this far, past the bends of the usual activations.
 SIGNED_RANGE = 4
 # Of the host's memory: two sets of inputs and a worker's, and their float64 answers, unless those stay on a GPU.
@@ -187,14 +187,15 @@ class Model(Problem):
         return frozenset(self.models.constants_of(self.models.make_model(self.names["Model"], self.names)))
 
     def _model_on(self, device: Any, dtype: Any) -> Any:
-        """Made anew for each type, since no copy reaches a layer that a closure holds. A small one is kept."""
+        """Made anew for each type, since no copy reaches a layer that a closure holds. That takes seconds."""
         kept = {} if self.tensors.torch.is_grad_enabled() else vars(self).setdefault("_kept", {})
         if (device, dtype) in kept:
             return kept[device, dtype]
         with self.tensors.as_written():
             model = self.made(self.names["Model"]).to(device, dtype)
             self.models.convert_plain_tensors(model, dtype)
-        if sum(one.numel() for one in model.parameters()) <= MOST_KEPT_WEIGHTS:
+        nbytes = sum(one.nbytes for one in model.parameters())
+        if device.type != "cuda" or nbytes <= KEPT_SHARE * self.tensors.torch.cuda.mem_get_info(device)[1]:
             kept[device, dtype] = model
         return model
 
