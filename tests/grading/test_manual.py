@@ -71,6 +71,16 @@ def test_a_row_that_can_be_read_two_ways_is_refused(tmp_path, rows, cause):
         read(tmp_path, f"id,name,Report,comment\n{rows}", part=Manual(name="Report", points=4000, file=PART.file))
 
 
+def test_a_comma_in_an_earlier_columns_number_gives_no_mark(tmp_path):
+    with pytest.raises(InputError, match="35,5 is ambiguous"):
+        read(tmp_path, "name,Essay,Report\nZoë,35,5,\n")
+
+
+def test_a_roster_may_put_the_family_name_first(tmp_path):
+    known = [Submission("Student A", None, (Student("Student A", "1"),))]
+    assert read(tmp_path, 'name,id,Report\n"A, Student",1,3\n', submissions=known) == {"Student A": (3, "")}
+
+
 def test_a_comment_may_have_several_lines_and_each_member_one(tmp_path):
     text = 'name,Report,comment\nZoë,1.250,"Clear,\nbut ""thin"", sadly"\nbob,2,Plots\nRed,2,Prose\n'
     assert read(tmp_path, text) == {"Zoë": (1.25, 'Clear,\nbut "thin", sadly'), "Red": (2, "Plots\nProse")}

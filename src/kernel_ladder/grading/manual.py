@@ -5,6 +5,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import pairwise
 from pathlib import Path
 
 from kernel_ladder.errors import InputError
@@ -95,10 +96,12 @@ def _names_one(cells: list[str], submissions: Sequence[Submission]) -> bool:
 
 def _split_number(kinds: list[str], cells: list[str]) -> str:
     """A comma in a number moves every later cell on, so a number lands in the comment, or the row grows."""
-    pair = cells[kinds.index(MARK) :][:2]
-    moved = zip(kinds[kinds.index(MARK) :], cells[kinds.index(MARK) :], strict=False)
-    has_moved = len(cells) > len(kinds) or any(kind == COMMENT and NUMBER.fullmatch(cell) for kind, cell in moved)
-    return ",".join(pair) if has_moved and len(pair) == 2 and all(map(str.isdecimal, pair)) else ""
+    mark = kinds.index(MARK)
+    moved = zip(kinds[mark:], cells[mark:], strict=False)
+    if len(cells) <= len(kinds) and not any(kind == COMMENT and NUMBER.fullmatch(cell) for kind, cell in moved):
+        return ""
+    pairs = zip(kinds[: mark + 1], pairwise(cells), strict=False)  # Another part's column may come first.
+    return next((",".join(pair) for kind, pair in pairs if kind in (MARK, "") and all(map(str.isdecimal, pair))), "")
 
 
 def _owner(names: Row, submissions: Sequence[Submission]) -> str:

@@ -57,8 +57,9 @@ def folded(name: str) -> str:
 
 @cache
 def _comparable(name: str) -> str:
-    """A spreadsheet drops the zeros that an id starts with."""
-    return re.sub(r"^0+(?=\d+$)", "", folded(name))
+    """A spreadsheet drops the zeros that an id starts with, and a roster puts the family name first."""
+    family, comma, given = folded(name).partition(",")
+    return f"{given.strip()} {family.strip()}" if comma else re.sub(r"^0+(?=\d+$)", "", family)
 
 
 def find_submissions(folder: Path, output: Path, scratch: Path) -> list[Submission]:
