@@ -28,8 +28,9 @@ ASSIGNMENT = Assignment("hw", Rules(PUBLIC.ladder, "fp32", Limits(), starter=Pat
 def marked(monkeypatch):
     monkeypatch.setattr(marks, "program_key", str)
 
-    def mark(result, interleaved=None, most_rivals=8):
-        judge = SimpleNamespace(time_variant=lambda *_: timed(11.4), interleave=lambda *_: interleaved)
+    def mark(result, interleaved=None, most_rivals=8, longer=None):
+        judge = SimpleNamespace(time_variant=lambda *_: timed(11.4))
+        judge.interleave = lambda *asked: longer if asked[-1] else interleaved
         entries, grades = {"ann": SimpleNamespace(spec="ann")}, {"ann": Grade.of("ann", [result])}
         marker = marks.Marker(ASSIGNMENT, judge, {"cpu": "cpu"}, entries, grades, {}, most_rivals, True)
         return marker.sheets([Submission.at(Path("ann"))])[0]
@@ -47,6 +48,12 @@ def test_one_that_is_close_to_the_floor_is_interleaved_with_it(marked, most_riva
 def test_a_tie_that_load_kept_from_being_settled_is_no_mark_yet(marked):
     together = [timed(one, interleaved="a", disturbed="load") for one in (10, 11.6)]
     assert [mark.earned for mark in marked(timed(10), together).marks] == [50, None, None]
+
+
+def test_one_that_is_far_ahead_in_a_noisy_tie_is_timed_for_longer(marked):
+    noisy, longer = ([timed(ms, interleaved="a") for ms in (8, 11.6)] for _ in range(2))
+    noisy[0].kernel.samples_ms[2:] = []
+    assert [mark.earned for mark in marked(timed(8), noisy, longer=longer).marks] == [50, 10, 20]
 
 
 def test_one_that_was_only_checked_is_right_and_its_speed_is_not_run(marked):

@@ -8,14 +8,17 @@ import pytest
 from support import make_case, quick_config
 
 from kernel_ladder.cli.grade import command as grade_command
+from kernel_ladder.files import content_key, write_text
 from kernel_ladder.grading import judge
 from kernel_ladder.grading.assignment import Assignment, Limits, Rules
 from kernel_ladder.grading.grades_folder import kept_seed
 from kernel_ladder.grading.intake import enter
 from kernel_ladder.grading.older_grades import OlderGrades
 from kernel_ladder.measure.sandbox import Sandbox
+from kernel_ladder.workload.oracle import Oracle
 
 RELEASED = Path(__file__).with_name("released_grades")  # as version 0.1.0 wrote them, with one of the submissions
+ATTENTION_KEY = "e9d844d5bb4c422d4971b152c7485d0a87ad627026969339cfc699adbe16407b"  # as 0.2.0 made it
 CASE = make_case("gemm", m=48, n=48, k=48)
 ASSIGNMENT = Assignment("gemm", Rules(CASE.ladder, "fp32", Limits()), [CASE], [], [], {})
 
@@ -68,3 +71,16 @@ def test_one_on_a_shipped_workload_keeps_its_ranks_and_times_too(tmp_path, monke
     grade_command("hw", Path("class"), changes=["exclusive=false", "time_budget_s=0.005", "tolerated_load=64"])
     assert "3 grade(s) from an earlier release stand" in capsys.readouterr().out
     assert Path("grades/gradebook.csv").read_bytes() == before and not Path("grades/private/results").exists()
+
+
+def test_a_workload_that_has_gained_fields_keeps_its_grades_until_one_is_set(tmp_path):
+    key = "e9d844d5bb4c422d4971b152c7485d0a87ad627026969339cfc699adbe16407b"  # as 0.2.0 made it
+    stored = {"format_version": 2, "key": key, "name": "ann", "status": "fail"}
+    write_text(tmp_path / f"{content_key('ann')[:24]}.json", json.dumps(stored))
+
+    def found(**fields):
+        case, config = make_case("attention", "decode", **fields), quick_config(seed=7)
+        assignment = Assignment("hw", Rules(case.ladder, "fp32", Limits(), starter=tmp_path), [case], [], [], {})
+        return OlderGrades(tmp_path, assignment, config, {"decode": Oracle(case, config)}, True).find("ann", {})
+
+    assert found().status == "fail" and not found(kv_heads=4)

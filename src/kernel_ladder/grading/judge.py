@@ -28,6 +28,8 @@ from kernel_ladder.profile import CLEAN
 from kernel_ladder.store import Store
 from kernel_ladder.variant.spec import VariantSpec
 
+LONGER = 4  # times the time budget, and so the time limit, for a second look at a noisy time
+
 
 class Judge:
     def __init__(self, assignment: Assignment, config: Config, private: Path, sandbox: Sandbox) -> None:
@@ -35,6 +37,11 @@ class Judge:
         self._cases, self._sandbox = assignment.cases, sandbox
         self._config = replace(config, opencl_devices=config.opencl_devices[:1])  # One device for a grade
         self._engine = Engine(self._config, Policy(results=private / "results", sandbox=sandbox))
+        self._longer = Engine(
+            replace(self._config, time_budget_s=LONGER * config.time_budget_s),
+            replace(self._engine.policy, sandbox=replace(sandbox, time_s=LONGER * sandbox.time_s)),
+        )
+        self._longer.oracles = self._engine.oracles
         oracles = {name: self._engine.oracle(case) for name, case in self._cases.items()}
         self._older = OlderGrades(private, assignment, self._config, oracles, sandbox.hidden is not None)
         self.standing: set[str] = set()  # the submissions whose grades are an earlier release's
@@ -97,7 +104,7 @@ class Judge:
         return dict(known.value)
 
     def interleave(
-        self, entries: Sequence[Entry], case: str, rival: VariantSpec | None = None, factor: float = 1
+        self, entries: Sequence[Entry], case: str, rival: VariantSpec | None, factor: float, is_longer: bool
     ) -> list[Result]:
         """New results for the entries, and then for the rival that they must beat by `factor`."""
         names = [entry.name for entry in entries]
@@ -105,15 +112,21 @@ class Judge:
             older := self._older.interleaved(names, case, rival.name if rival else None)
         ):
             return older
-        results = self._beside_rivals(entries, [rival] if rival else [], case, factor)
+        results = self._beside_rivals(entries, [rival] if rival else [], case, factor, is_longer)
         return [*map(self._vetted, results, entries), *results[len(entries) :]]
 
     def _beside_rivals(
-        self, entries: Sequence[Entry], rivals: Sequence[VariantSpec], case: str, factor: float = 1
+        self,
+        entries: Sequence[Entry],
+        rivals: Sequence[VariantSpec],
+        case: str,
+        factor: float = 1,
+        is_longer: bool = False,
     ) -> list[Result]:
         """A rival only sets a time, so like a peer it gets no sanitizer. No server stays, as a container is small."""
         specs, peers = [entry.spec for entry in entries], [replace(spec, peer=True) for spec in rivals]
-        records = self._engine.measure(specs or peers, [self._cases[case]], peers if specs else (), factor)
+        engine = self._longer if is_longer else self._engine
+        records = engine.measure(specs or peers, [self._cases[case]], peers if specs else (), factor)
         retire_servers()
         return [record.worst for record in records]
 

@@ -24,6 +24,7 @@ from kernel_ladder.grading.judge import Judge
 from kernel_ladder.grading.ranking import (
     Place,
     close_groups,
+    is_ahead_in_a_tie,
     is_close,
     median_ms,
     rank,
@@ -91,11 +92,14 @@ class Marker:
     most_rivals: int
     is_class: bool  # One submission alone gets only the absolute marks.
 
-    def sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
+    def __post_init__(self) -> None:
         self._rivals: dict[tuple[str, str], Result] = {}
         self._remarks: dict[str, str] = {}
         self._interleaved: dict[tuple[object, ...], list[Result]] = {}
         self._programs = {name: program_key(entry.spec) for name, entry in self.entries.items()}
+
+    def sheets(self, submissions: Sequence[Submission]) -> list[Sheet]:
+        """Made again if a further run fails a submission, since that changes the others' ranks."""
         while True:
             self._before = dict(self.grades)
             sheets = self._sheets(submissions)
@@ -142,6 +146,8 @@ class Marker:
         is_settled = True
         if is_close(slowed(result, factor), rival, part) and (self.most_rivals > 1 or result.device_kind != "gpu"):
             again = self._interleave([name], part.case, variant, factor)
+            if again and is_ahead_in_a_tie(slowed(again[0], factor), again[1], part):
+                again = self._interleave([name], part.case, variant, factor, is_longer=True)
             result, rival = again or (result, rival)
             is_settled = bool(again)
         outcome = verdict(slowed(result, factor), rival, CLOCKS[part.clock])
@@ -149,11 +155,13 @@ class Marker:
             return "no evidence", 0
         return outcome, median_ms(rival, part) / median_ms(result, part)
 
-    def _interleave(self, names: list[str], case: str, variant: str = "", factor: float = 1) -> list[Result]:
+    def _interleave(
+        self, names: list[str], case: str, variant: str = "", factor: float = 1, is_longer: bool = False
+    ) -> list[Result]:
         """They end with the `variant`'s, if there is one. Empty unless all of them are evidence."""
-        if (asked := (*names, case, variant, factor)) not in self._interleaved:
+        if (asked := (*names, case, variant, factor, is_longer)) not in self._interleaved:
             entries, rival = [self.entries[name] for name in names], self.variants.get(variant.casefold())
-            self._interleaved[asked] = self.judge.interleave(entries, case, rival, factor)
+            self._interleaved[asked] = self.judge.interleave(entries, case, rival, factor, is_longer)
         results = self._interleaved[asked]
         for name, result in zip(names, results, strict=False):
             if stands_against(result):

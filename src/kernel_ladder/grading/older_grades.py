@@ -22,7 +22,7 @@ from kernel_ladder.measure.verdict import pooled
 from kernel_ladder.workload import field_values, files_read
 from kernel_ladder.workload.oracle import Oracle
 
-# The hashes of the shipped workloads' files as they were, which the keys of format 2 hold.
+# The keys of format 2 hold the hashes of a shipped workload's files as they were, and none of its later fields.
 FORMAT_2_WORKLOADS = Path(__file__).with_name("format_2_workloads.json")
 _GRADE = TypeAdapter(Grade)
 
@@ -62,13 +62,14 @@ class OlderGrades:
         rules, case, limits = self._assignment.rules, self._assignment.public[0], self._assignment.rules.limits
         measuring = [self._config[key] for key in ("seed", "time_budget_s", "target_interval", "cpu_threads")]
         machine = cpu_name(), inventory(), self._config.opencl_devices
-        code = [file_sha256(path) for path in rules.ladder.code_files]
-        if is_shipped(rules.ladder):
-            code = json.loads(FORMAT_2_WORKLOADS.read_bytes()).get(rules.ladder.name)
+        shipped = json.loads(FORMAT_2_WORKLOADS.read_bytes()) if is_shipped(rules.ladder) else {}
+        then = shipped.get(rules.ladder.name, {})
+        code = then.get("files") or [file_sha256(path) for path in rules.ladder.code_files]
+        cases = {name: _case_key(oracle, then.get("later_fields", {})) for name, oracle in self._oracles.items()}
         version_2 = content_key(
             ("0.2.0", measuring, machine, self._sandboxed),
             (rules.precision, limits.model_dump(), rules.ban_libraries, rules.allow_declines),
-            [(name, _case_key(oracle), self._assignment.is_hidden(name)) for name, oracle in self._oracles.items()],
+            [(name, key, self._assignment.is_hidden(name)) for name, key in cases.items()],
             code,
         )
         stated = {
@@ -85,9 +86,12 @@ class OlderGrades:
         return any(path.stat().st_mtime > grade.stat().st_mtime for path in named)
 
 
-def _case_key(oracle: Oracle) -> str:
-    """As format 2 made it, which an oracle's own key need not stay."""
-    return content_key(type(oracle.workload).__name__, field_values(oracle.workload), oracle.shape, oracle.data_sha256)
+def _case_key(oracle: Oracle, later_defaults: Mapping[str, Any]) -> str:
+    """As format 2 made it. A case that sets a later field is a new one."""
+    values = field_values(oracle.workload)
+    unset = {name for name, default in later_defaults.items() if values[name] == default}
+    values, shape = ({name: own[name] for name in own if name not in unset} for own in (values, oracle.shape))
+    return content_key(type(oracle.workload).__name__, values, shape, oracle.data_sha256)
 
 
 def _from_version_1(stored: dict[str, Any], case: str) -> Grade:

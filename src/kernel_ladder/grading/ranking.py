@@ -34,6 +34,11 @@ def is_close(one: Result, other: Result, part: Timed) -> bool:
     return best_ms < (1 + drift) * median_ms(faster, part)
 
 
+def is_ahead_in_a_tie(one: Result, other: Result, part: Timed) -> bool:
+    """Whether its median is so far ahead that only noise, or too few samples, can have made them tie."""
+    return verdict(one, other, CLOCKS[part.clock]) == "tie" and median_ms(other, part) > 1.1 * median_ms(one, part)
+
+
 def rank(
     results: Mapping[str, Result], part: Ranking, floor: Result | None = None, above_floor: Collection[str] = ()
 ) -> dict[str, Place]:
