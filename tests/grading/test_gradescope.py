@@ -20,6 +20,7 @@ from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import load_assignment
 from kernel_ladder.grading.autograder import CONTAINER_MB, FOR_DATASETS, NOT_FOR_GRADING, memory_mb
+from kernel_ladder.grading.gradescope import write_failure
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.workload.oracle import Oracle
 from scripts import made_up_class
@@ -143,6 +144,12 @@ def test_one_that_cannot_start_says_why_but_not_what_is_hidden(container):
     write_text(container / "source/assignment/assignment.toml", MANIFEST.replace("k = 5", "k = -4391"))
     results = run(container, "", f'exec {sys.executable} "$@"')
     assert "not graded" in results["output"] and "k must be" in results["output"]
+
+
+def test_a_reason_keeps_a_number_that_only_starts_like_a_hidden_one(tmp_path):
+    write_text(tmp_path / "assignment.toml", MANIFEST)
+    write_failure(tmp_path / "results.json", "n=4,391 needs 3.5 GB", tmp_path / "assignment.toml")
+    assert json.loads((tmp_path / "results.json").read_text())["output"].endswith("n=… needs 3.5 GB")
 
 
 @pytest.mark.parametrize(

@@ -99,6 +99,8 @@ def _limit(result: Result, ceilings: Mapping[str, float]) -> str:
         return ""
     gb_s, gflops = (amount / result.kernel.median_ms / 1e6 for amount in (result.bytes, result.flops or 0))
     memory, arithmetic = gb_s / ceilings["copy_gb_s"], gflops / ceilings.get("fp32_gflops", float("inf"))
+    if max(memory, arithmetic) > 1.2:  # Other load has lowered the ceiling, or the kernel skips work.
+        return ""
     shares = f"it moves inputs and outputs at {figure(gb_s)} GB/s, {percent(memory)} of this device's copy rate"
     if arithmetic:
         shares += f", and does {figure(gflops)} billion operations a second, {percent(arithmetic)} of its float32 rate"
@@ -107,5 +109,5 @@ def _limit(result: Result, ceilings: Mapping[str, float]) -> str:
     causes = "too few threads, scattered loads" if result.device_kind == "gpu" else "scalar loops, long chains of sums"
     return (
         f"{shares}. No ceiling limits it yet: look for {causes} and data that is read again. "
-        "`kernel-ladder profile` says more."
+        "The profile command says more."
     )

@@ -12,6 +12,7 @@ from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import median_ms
 from kernel_ladder.measure.verdict import is_evidence
 
+WORD = re.compile(r"\w+(?:,\d{3})*(?:\.\d+)?")  # or a number
 NOT_GRADED = "This was not graded, so its score means nothing. Please tell your instructor. The reason: "
 
 
@@ -21,8 +22,8 @@ def write_failure(path: Path, reason: str, manifest: Path | None) -> None:
         hidden = read_manifest(manifest).hidden if manifest else {}
     except InputError:
         hidden, reason = {}, f"{ASSIGNMENT_FILE} cannot be read."
-    secrets = {*hidden, *(word for case in hidden.values() for word in re.findall(r"\w+", str([*case.values()])))}
-    reason = re.sub(r"\w+(,\d{3})*", lambda word: "…" if word[0].replace(",", "") in secrets else word[0], reason)
+    secrets = {*hidden, *(word for case in hidden.values() for word in WORD.findall(str([*case.values()])))}
+    reason = WORD.sub(lambda word: "…" if word[0].replace(",", "") in secrets else word[0], reason)
     write_text(path, not_graded(reason))
 
 

@@ -224,7 +224,8 @@ class Marker:
             return None, self._why_untimed(part)
         label = self.assignment.label(part.case)
         why = f"{times(speed)} the speed of {part.than} on {label}; over {part.factor:g}× is needed."
-        return part.points * (outcome == "faster"), why + " That is too close to tell." * (outcome == "tie")
+        doubt = " Its lead is within the noise of the measurement." * (outcome == "tie" and speed > part.factor)
+        return part.points * (outcome == "faster"), why + doubt
 
     def _why_untimed(self, part: Faster | Ranking) -> str:
         if (rival := rival_of(part)) and not self._rival(rival, part.case).kernel:
