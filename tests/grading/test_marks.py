@@ -50,7 +50,7 @@ def test_a_tie_that_load_kept_from_being_settled_is_no_mark_yet(marked):
     assert [mark.earned for mark in marked(timed(10), together).marks] == [50, None, None]
 
 
-def test_one_that_is_far_ahead_in_a_noisy_tie_is_timed_for_longer(marked):
+def test_a_noisy_tie_with_the_floor_is_timed_for_longer(marked):
     noisy, longer = ([timed(ms, interleaved="a") for ms in (8, 11.6)] for _ in range(2))
     noisy[0].kernel.samples_ms[2:] = []
     assert [mark.earned for mark in marked(timed(8), noisy, longer=longer).marks] == [50, 10, 20]

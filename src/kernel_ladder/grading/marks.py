@@ -21,15 +21,7 @@ from kernel_ladder.grading.copies import program_key
 from kernel_ladder.grading.grades import Grade, for_students, shown_result
 from kernel_ladder.grading.intake import Entry
 from kernel_ladder.grading.judge import Judge
-from kernel_ladder.grading.ranking import (
-    Place,
-    close_groups,
-    is_ahead_in_a_tie,
-    is_close,
-    median_ms,
-    rank,
-    scoring_rule,
-)
+from kernel_ladder.grading.ranking import Place, close_groups, is_close, is_loose_tie, median_ms, rank, scoring_rule
 from kernel_ladder.grading.submissions import Submission
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.results import stands_against
@@ -146,7 +138,7 @@ class Marker:
         is_settled = True
         if is_close(slowed(result, factor), rival, part) and (self.most_rivals > 1 or result.device_kind != "gpu"):
             again = self._interleave([name], part.case, variant, factor)
-            if again and is_ahead_in_a_tie(slowed(again[0], factor), again[1], part):
+            if again and is_loose_tie(slowed(again[0], factor), again[1], part):
                 again = self._interleave([name], part.case, variant, factor, is_longer=True)
             result, rival = again or (result, rival)
             is_settled = bool(again)

@@ -7,7 +7,7 @@ from math import log
 
 from kernel_ladder.grading.assignment import CLOCKS, Ranking, Timed
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.verdict import is_evidence, places, verdict
+from kernel_ladder.measure.verdict import is_evidence, places, time_ratio, verdict
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,10 @@ def is_close(one: Result, other: Result, part: Timed) -> bool:
     return best_ms < (1 + drift) * median_ms(faster, part)
 
 
-def is_ahead_in_a_tie(one: Result, other: Result, part: Timed) -> bool:
-    """Whether its median is so far ahead that only noise, or too few samples, can have made them tie."""
-    return verdict(one, other, CLOCKS[part.clock]) == "tie" and median_ms(other, part) > 1.1 * median_ms(one, part)
+def is_loose_tie(one: Result, other: Result, part: Timed) -> bool:
+    """Whether they tie with so much noise, or so few samples, that `one` could be a tenth ahead."""
+    clock = CLOCKS[part.clock]
+    return verdict(one, other, clock) == "tie" and time_ratio(other, one, clock, drift=0).high > 1.1
 
 
 def rank(
