@@ -1,51 +1,65 @@
-"""What the derived checks cost on a case: the seconds to derive them, and to put one variant through them.
+"""What the wide shapes, the stress inputs and the sanitizers add to a `bench`, by running it with and without them.
 
 python scripts/checks_cost.py [examples/softmax examples/softmax/cpu.c]
 
-Nothing is taken from the cache. The sanitizers, the build and the case itself are left out.
+Each round starts from an empty cache, and then runs again after an edit. Wall times need an idle machine.
 """
 
 import argparse
-from collections.abc import Iterator
-from contextlib import contextmanager
+import ctypes
+import os
+import shutil
+import subprocess
+import sys
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from kernel_ladder.api import resolve
-from kernel_ladder.measure.checks import check_once
-from kernel_ladder.measure.worker import Worker
-from kernel_ladder.workload.oracle import Oracle
+PR_SET_CHILD_SUBREAPER = 36  # so that the CPU time of workers which outlive their parent is counted
+BENCH = "import runpy; runpy.run_module('kernel_ladder', run_name='__main__')"
+WITHOUT = """
+from kernel_ladder.measure import sanitizing
+from kernel_ladder.workload import check_shapes, stress
+sanitizing.sanitizers_for = lambda *_: ([], [])
+check_shapes.DerivedShapes._widened = lambda *_: None
+stress.Stress._choose_inputs = lambda _: "turned off"
+"""
 
 
-@contextmanager
-def timed(label: str) -> Iterator[None]:
-    begun = perf_counter()
-    yield
-    print(f"{label:<32}{perf_counter() - begun:.3f} s")
+def bench(code: str, workload: str, variant: Path) -> tuple[float, float]:
+    """The wall's seconds and the CPU's."""
+    settings = [f"--config={one}" for one in ("exclusive=false", "time_budget_s=0.05", f"cache_dir={variant.parent}/c")]
+    begun, used = perf_counter(), sum(os.times()[2:4])
+    command = [sys.executable, "-c", code, "bench", workload, variant, "--no-peers", *settings]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    wall_s = perf_counter() - begun
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    return wall_s, sum(os.times()[2:4]) - used
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workload", nargs="?", default="examples/softmax")
-    parser.add_argument("variant", nargs="?", default="examples/softmax/cpu.c")
+    parser.add_argument("variant", nargs="?", default="examples/softmax/cpu.c", help="one file")
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
-    with TemporaryDirectory() as cache:
-        case, spec, config = resolve(options.workload, options.variant, None, None, {"cache_dir": cache})
-        oracle, precision = Oracle(case, config), spec.precision
-        with timed("deriving the check shapes"):
-            parts = oracle.check_shapes(precision)
-            for part in parts if not oracle.has_own_check else ():
-                part.tolerances(0, precision), part.tolerances(1, precision)
-        with timed("deriving the stress sets"):
-            stress = {part: part.stress(precision) for part in oracle.to_stress(parts)}
-        with Worker(spec, config) as worker:
-            worker.open()
-            worker.build({})
-            with timed(f"checking {len(parts)} shapes and {sum(len(one.sets) for one in stress.values())} sets"):
-                for part in parts:
-                    checker = check_once(worker, part)
-                    if part in stress:
-                        checker.stress(stress[part])
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)
+    times = defaultdict(list)
+    for code in (WITHOUT + BENCH, BENCH) * options.rounds:
+        with TemporaryDirectory() as folder:
+            variant = Path(shutil.copy(options.variant, folder))
+            for state in ("first run", "after an edit"):
+                times[state, code == BENCH].append(bench(code, options.workload, variant))
+                variant.write_text(variant.read_text() + "\n")
+    for state in ("first run", "after an edit"):
+        for place, clock in enumerate(("wall", "CPU")):
+            without, with_them = (median(run[place] for run in times[state, is_on]) for is_on in (False, True))
+            print(f"{state}, {clock}: {without:.2f} s without, and {with_them - without:.2f} s more with them")
 
 
 if __name__ == "__main__":

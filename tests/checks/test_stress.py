@@ -158,7 +158,7 @@ OPERATIONS = {
     "rounding": (
         workload(lambda x: np.rint(4 * x).clip(-99, 99).astype("int8"), {"x": "n"}, {"n": 300}),
         [lambda x: np.rint(x / F(0.25)).clip(-99, 99).astype("int8")],
-        [],
+        [("tied", lambda x: np.floor(4 * x + 0.5).clip(-99, 99).astype("int8"))],
     ),
     "round_to_even": (
         workload(lambda x: np.rint(x), X),

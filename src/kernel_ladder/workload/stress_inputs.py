@@ -56,6 +56,12 @@ def _tied(values: np.ndarray, spread: float, bits: int) -> np.ndarray:
     return (np.ceil(levels) if values.min() > 0 else np.round(levels)) * step
 
 
+def _on_grid(values: np.ndarray, spread: float, bits: int) -> np.ndarray:
+    """The tails too. Every second value gets a fine grid, on which some are halves after a quantiser's scale."""
+    step = spread / np.where(np.arange(values.size).reshape(values.shape) % 2, 256, 2)
+    return np.round(values / step) * step
+
+
 def _stretches(row: np.ndarray, column: np.ndarray, width: int) -> np.ndarray:
     ends = [column < 3 * width // 4, column > width // 2, column % 3 == row % 3]
     return np.choose(row % 4, [False, *ends])
@@ -75,7 +81,7 @@ FAMILIES = (
     Family("shifted", lambda x, spread, _: x * (2**14 / spread) - 2**20, "around minus a million", together=False),
     Family("tiny", lambda x, *_: x / 2**32, "scaled down by 2^32", alone=False),
     Family("zeroed", lambda x, *_: 0 * np.abs(x), "all zeros"),
-    Family("tied", lambda x, spread, _: np.round(2 * x / spread) * spread / 2, "rounded to a grid", alone=False),
+    Family("tied", _on_grid, "rounded to a grid", alone=False),
     Family(
         "masked",
         _masked(lambda row, column, width: (row % 4 == 3) & (column == 0) & (width > 1)),
