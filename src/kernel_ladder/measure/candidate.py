@@ -161,6 +161,8 @@ class Candidate:
             built = spec.with_defines(self._defines or {})
             with self._sanitizing.after(built, oracle, result, self._engine.results, self._policy.force):
                 check_small_shapes(worker, oracle, result, self._small_shapes)
+                if spec.backend == "c" and not spec.peer and result.checks["shapes"] != "ran":
+                    check_once(worker, oracle)  # The sanitizer takes the case, and would be blamed for a plain mistake.
             if self._solves_problem:
                 own_verdicts().flag_own_objection(result, worker, oracle)
             if not self._policy.timed:
