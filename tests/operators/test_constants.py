@@ -67,7 +67,7 @@ class Layer(torch.nn.Module):
     def check(self, count=2, call=None):
         x = self.rows(count)
         with torch.no_grad():
-            assert torch.equal((call or self)(x), self.expected(x))
+            assert torch.equal((self if call is None else call)(x), self.expected(x))
 
 
 def write_variant(folder, kernel=KERNEL):
@@ -140,6 +140,7 @@ CHANGES = {
     "through DLPack": lambda layer: torch.from_dlpack(layer.weights.__dlpack__()).add_(1),
     "load_state_dict": lambda layer: layer.load_state_dict({**layer.state_dict(), "weights": layer.weights + 1}),
     "an optimizer": step_optimizer,
+    "in a list": lambda layer: torch._foreach_mul_([layer.scales.data], 2),
     "a new tensor": replace_at_the_same_address,
     "as FSDP does": free_and_gather,
     "seen by another first": write_and_let_another_operator_look,
@@ -153,6 +154,21 @@ def test_a_changed_weight_is_prepared_again(rung, change):
         layer.check()
         CHANGES[change](layer)
     layer.check()
+
+
+@pytest.mark.parametrize("kind", ["SGD", "Adam", "AdamW", "Adagrad"])
+@pytest.mark.parametrize("route", ["fused", "foreach"])
+def test_the_kernels_for_lists_of_tensors_are_counted_and_work_as_before(kind, route):
+    hidden, ends = constants.hidden_writes(), []
+    for choice in ({route: True}, {"foreach": False}):
+        weights, before = torch.nn.Parameter(torch.arange(4.0)), hidden.count
+        optimizer = getattr(torch.optim, kind)([weights], lr=0.1, weight_decay=0.1, **choice)
+        for _ in range(2):
+            weights.grad = weights.detach() + 1
+            optimizer.step()
+        assert (hidden.count > before) == (route in choice and choice[route])
+        ends.append(weights)
+    torch.testing.assert_close(*ends)
 
 
 def test_a_changed_inference_tensor_is_prepared_again(rung):
@@ -174,7 +190,7 @@ def test_layers_that_lie_in_one_storage_are_told_apart(rung, preparations):
 
 def test_memory_that_numpy_shares_is_never_trusted(tmp_path):
     layer = Layer(write_variant(tmp_path), "cpu")
-    view, owner = layer.weights.numpy(), layer.weights.numpy().copy()
+    view, owner = layer.weights.numpy(), layer.weights.clone().numpy()  # NumPy's own memory may not be aligned.
     tensors = layer.weights, torch.from_numpy(owner)
     for array, weights in zip((view, owner), tensors, strict=True):
         layer.weights = weights

@@ -5,6 +5,7 @@ copy-on-write, with no copy sharing it. PyTorch takes that mark off, and moves n
 pointer that could write there.
 """
 
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from typing import Any
 
 import torch
 
+LIST_KERNEL = re.compile(r"aten::_(foreach|amp_foreach|fused_(ada|sgd))\w*_(\.\w+)?")  # those that work in place
 is_marked, storage_address = torch._C._is_cow_tensor, torch._C._data_address
 
 
@@ -69,18 +71,32 @@ def _resize(reference: Callable[[], Any], size: int) -> Any:
     return torch.UntypedStorage.resize_(storage, size)
 
 
-@cache
-def _graph_replays() -> list[int]:
-    """A running count. A graph writes by pointers that it took long ago, and PyTorch has no hook for its replay."""
-    count, replay = [0], torch.cuda.CUDAGraph.replay
+class HiddenWrites:
+    """Counts the work that may write a tensor on a GPU, and leave both its mark and its version as they were.
 
-    @wraps(replay)
-    def counted(graph: Any) -> Any:
-        count[0] += 1
-        return replay(graph)
+    A graph writes by pointers that it took long ago. The kernels for lists of tensors, as in an optimizer, ask
+    for pointers to read, and write through them.
+    """
 
-    torch.cuda.CUDAGraph.replay = counted
-    return count
+    def __init__(self) -> None:
+        self.count, replay = 0, torch.cuda.CUDAGraph.replay
+        torch.cuda.CUDAGraph.replay = wraps(replay)(lambda graph: self._counted(replay, graph))
+        self._library = torch.library.Library("aten", "IMPL")
+        for name in filter(LIST_KERNEL.fullmatch, torch._C._dispatch_get_all_op_names()):
+            packet, _, overload = name.removeprefix("aten::").partition(".")
+            operation = getattr(getattr(torch.ops.aten, packet), overload or "default")
+            # Every call passes this key, at which only factories have a kernel.
+            self._library.impl(operation, partial(self._pass_on, operation), "BackendSelect", with_keyset=True)
+
+    def _counted(self, work: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+        self.count += 1
+        return work(*arguments, **named)
+
+    def _pass_on(self, operation: Any, keys: Any, *arguments: Any, **named: Any) -> Any:
+        return self._counted(operation.redispatch, keys.remove(torch.DispatchKey.BackendSelect), *arguments, **named)
+
+
+hidden_writes = cache(HiddenWrites)
 
 
 class Kept:
@@ -96,14 +112,14 @@ class Keeper:
     def __init__(self, device: torch.device, nbytes: int, is_frozen: bool) -> None:
         self._device, self._nbytes, self._is_frozen = device, nbytes, is_frozen
         self._kept: dict[tuple[Any, ...], Kept] = {}
-        self._replays = _graph_replays() if device.type == "cuda" and not is_frozen else [0]
+        self._hidden = hidden_writes() if device.type == "cuda" and not is_frozen else None
 
     def find(self, tensors: Sequence[torch.Tensor], stream: Any, is_capturing: bool) -> tuple[Kept | None, Any]:
         """The memory for these constants, and their state if it must be prepared again. None if nothing is kept."""
         if is_capturing and not self._is_frozen:  # A replay could not see a write.
             return None, None
         key: list[Any] = []
-        state: list[Any] = [self._replays[0]]
+        state: list[Any] = [self._hidden and self._hidden.count]
         for tensor in tensors:
             watch = getattr(tensor.untyped_storage(), "kernel_ladder_watch", None) or Watch(tensor)
             key += id(watch), tensor.storage_offset()
