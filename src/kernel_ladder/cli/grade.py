@@ -234,7 +234,7 @@ def _print_sheet(sheet: Sheet, assignment: Assignment) -> None:
     for line in [*sheet.notes, *remedy, *sheet.advice]:
         print(line)
     if sheet.marks:
-        print(f"Total: {sheet.so_far:g} of {sheet.points:g}")
+        print(f"Total{' so far' * (sheet.earned() is None)}: {sheet.so_far:g} of {sheet.points:g}")
 
 
 def _line(grade: Grade, is_earlier: bool) -> str:

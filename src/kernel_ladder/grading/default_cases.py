@@ -11,9 +11,7 @@ from typing import Any
 from kernel_ladder.backends import BACKENDS
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError
-from kernel_ladder.grading.assignment import (
-    Rules,
-)
+from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.grading.autograder import CONTAINER_MB, memory_mb
 from kernel_ladder.grading.intake import Entry, enter
 from kernel_ladder.grading.submissions import Submission
