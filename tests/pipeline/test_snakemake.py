@@ -25,6 +25,7 @@ from pipeline.folders import (
 )
 from support import CACHE_DIR, gpu_absence
 
+from kernel_ladder.backends.cuda.nvcc import nvcc_version
 from kernel_ladder.paths import ROOT
 
 PARENT = """
@@ -57,7 +58,10 @@ def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_pat
     rows = summary_rows(folder)
     assert {row["workload"] for row in rows} >= {"mlp", "normalize", "gemm", "cnn", "conv"}
     found = {(row["variant"], row["status"]) for row in rows}
-    assert found == {("cpu", "ok"), ("naive", "skipped" if gpu_absence() else "ok")}
+    assert found == {
+        ("cpu", "ok"),
+        ("naive", "ok" if not gpu_absence() else "checked" if nvcc_version() else "skipped"),
+    }
     assert " jobs" in done.stderr
     assert "\x1b" not in done.stderr
     assert "minibatch: ok" in (folder / "results/logs/benchmark/mlp/cpu.log").read_text()
@@ -79,7 +83,8 @@ def test_snakemakes_views_of_the_workflow_write_nothing(tmp_path, view):
 def test_a_variant_that_lacks_its_gpu_is_not_counted_among_the_timed_jobs(tmp_path):
     add_variant(tmp_path, "mine")
     (tmp_path / LADDER / "gpu.cu").write_text(ON_A_GPU)
-    planned = snakemake(tmp_path, "mine", "gpu", "--dry-run", "--configfile", "test.yaml").stdout
+    config = "--configfile", "test.yaml", "--config", "emulate=false"
+    planned = snakemake(tmp_path, "mine", "gpu", "--dry-run", *config).stdout
     assert dict(re.findall(r"^(benchmark|skip) +(\d+)$", planned, re.MULTILINE)) == {"benchmark": "1", "skip": "1"}
 
 

@@ -1,6 +1,7 @@
 """The emulator as a device, behind the interface that a host side has to a GPU."""
 
 import math
+import re
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +16,7 @@ import psutil
 
 from kernel_ladder import emulator
 from kernel_ladder.arrays import as_bytes, host_digest
-from kernel_ladder.backends.build import NO_COMPILE, Built, build_variant, compiler_message, tool_version
+from kernel_ladder.backends.build import Built, build_variant, compiler_message, tool_version
 from kernel_ladder.backends.c import Function, c_compiler
 from kernel_ladder.backends.cpu import cpu_name
 from kernel_ladder.backends.cuda import emulator_lacks
@@ -72,7 +73,7 @@ def compile_for_emulator(spec: VariantSpec, target: Target, config: DeviceConfig
         with suppress(NoResult):  # The source is not at fault if it builds for a later card.
             if target.capability == emulator.CAPABILITY:
                 compile_variant(replace(spec, capability="9.0a"), (9, 0), config, instance)
-                said = str(error).removeprefix(NO_COMPILE).splitlines()[0]
+                said = "; ".join(re.findall(r"\berror *: (.*)", str(error))[:2])
                 raise emulator.Refusal(f"what only a later card has ({said})") from None
         raise
 
