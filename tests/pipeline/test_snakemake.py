@@ -58,10 +58,8 @@ def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_pat
     rows = summary_rows(folder)
     assert {row["workload"] for row in rows} >= {"mlp", "normalize", "gemm", "cnn", "conv"}
     found = {(row["variant"], row["status"]) for row in rows}
-    assert found == {
-        ("cpu", "ok"),
-        ("naive", "ok" if not gpu_absence() else "checked" if nvcc_version() else "skipped"),
-    }
+    without_gpu = "checked" if nvcc_version() else "skipped"
+    assert found == {("cpu", "ok"), ("naive", without_gpu if gpu_absence() else "ok")}
     assert " jobs" in done.stderr
     assert "\x1b" not in done.stderr
     assert "minibatch: ok" in (folder / "results/logs/benchmark/mlp/cpu.log").read_text()
