@@ -257,6 +257,12 @@ def test_a_reference_that_names_float32_runs_in_float64_and_its_room_is_no_input
     assert total != total.astype("float32")
 
 
+def test_a_sets_own_check_may_judge_alone_though_it_passes_one_wrong_element(sets):
+    assert oracle_of("sol").self_test("bf16") == []
+    (sets / "L1/gated/workload.jsonl").write_text(json.dumps({"axes": {"rows": 70}, "inputs": ORIGINS}))
+    assert oracle_of("sol", strict="false").self_test("bf16") == ["statistical check: one wrong element would pass"]
+
+
 def test_a_sets_tests_are_check_shapes_and_its_benchmarks_cases(sets):
     assert [part.shape["count"] for part in oracle_of("leetgpu").check_shapes()] == [1, 37, 2]
     assert [part.shape["rows"] for part in oracle_of("gpu_mode").check_shapes()] == [3]

@@ -24,7 +24,8 @@ def self_test(oracle: "Oracle", precision: str) -> list[str]:
     """A weakness of the case is excused, with a note, only where a check shape makes up for it."""
     found, notes = _weaknesses(oracle, precision), []
     name, is_editable = oracle.case.workload, not oracle.case.ladder.suite
-    if is_statistical(oracle, precision):
+    # A problem set's own check may ask only that most elements are right.
+    if is_statistical(oracle, precision) or (ELEMENT in found and oracle.has_own_check and not is_editable):
         found, notes = found - {ELEMENT}, ["statistical check: one wrong element would pass"]
     for accepted in (ZEROS, ELEMENT, OLD_ANSWER):
         strict = (part for part in oracle.check_shapes() if part.required)
