@@ -129,7 +129,7 @@ def test_a_reference_that_needs_a_positive_definite_matrix_gets_a_tolerance():
 
 def test_check_shapes_fall_around_a_boundary_and_keep_the_cases_remainders():
     shapes = [tuple(part.shape.values()) for part in task_of(Softmax(4096 + 5, 50_257)).check_shapes()]
-    assert shapes == [(3, 5), (127, 253), (128, 256), (128 + 5, 128 + 81), (7, 4097), (8193, 9), (7, 50_257)]
+    assert shapes == [(3, 5), (44, 46), (127, 253), (128, 256), (128 + 5, 128 + 81), (7, 4097), (8193, 9), (7, 50_257)]
 
 
 def test_check_shapes_of_a_square_case_are_both_wide_and_tall():
@@ -153,7 +153,7 @@ class Largest(kl.Workload):
 @pytest.mark.parametrize("k", [5, 8, 16, 1000])
 def test_check_shapes_keep_the_order_of_the_cases_fields(k):
     parts = task_of(Largest(k=k)).check_shapes()
-    assert len(parts) == 7 and min(part.shape["n"] for part in parts) < 16
+    assert len(parts) == (8 if k <= 8 else 7) and min(part.shape["n"] for part in parts) < 16
     assert all(part.shape["k"] <= part.shape["n"] for part in parts)
 
 
@@ -170,6 +170,7 @@ def test_sizes_that_the_workload_refuses_are_no_check_shapes():
     assert {part.shape["columns"] for part in task_of(Even(16, 512)).check_shapes()} == {
         6,
         10,
+        46,
         126,
         130,
         256,
