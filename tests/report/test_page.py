@@ -161,7 +161,7 @@ def test_the_first_screen_says_what_this_is_and_names_kernels_libraries_and_a_la
     assert words(page.locator(".introduction")).startswith("kernel-ladder checks that kernels give the right answer")
     mlp, gemm, softmax = lines(page.locator(".best-kernels"))
     assert "network" in mlp and mlp.endswith("fused_tensor_core 999 µs – no peer on sgd, fp32 –")
-    assert gemm.endswith("shared_memory 2.00 ms torch 1.00 ms 0.500× loss on square, fp32 3 lost 1 won, 0 tied")
+    assert gemm.endswith("tensor_core 500 µs torch_fp16 50.0 µs 0.100× loss on square, fp16 3 lost 1 won, 0 tied")
     assert softmax.startswith("softmax Rows as <b>odds</b>. mine 1.00 ms † reference 3.00 ms 3.00× win †")
     assert lines(page.locator(".ladder"))[-4:] == [
         "naive The idea of naive. 10.0 ms 3.00× †",

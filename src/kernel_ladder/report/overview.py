@@ -88,14 +88,14 @@ class Overview:
 
     @cached_property
     def best(self) -> TextTable:
-        """Each workload's first case that has a verdict, so that none is picked for its speed-up, beside all others."""
+        """Each workload's fastest variant on one case, beside a count of all the cases."""
         scored, rows = scores(self.findings), by_workload(self.run.all_rows)
         lines: list[dict[str, str]] = []
         for name in self.run.workloads:
             line: dict[str, str] = {"Workload": Cell(name, place=("workload", name), detail=self.descriptions[name])}
             if name in scored.index:
                 score = dict(scored.loc[name])
-                line |= _best_cells(min(score["findings"], key=lambda found: found.outcome not in DECIDED))
+                line |= _best_cells(_opening_finding(score["findings"]))
                 counts = [f"{score[outcome]} {word}" for outcome, word in (("faster", "won"), ("tie", "tied"))]
                 lost = Cell(f"{score['slower']} lost", "slower" if score["slower"] else "", detail=", ".join(counts))
                 line["All cases"] = lost if score["mean"] else MISSING
@@ -177,6 +177,13 @@ def _description(workload: str, path: Path) -> str:
     text = ast.get_docstring(module) or next(filter(None, classes), "")
     sentence = re.split(r"(?<=\.)\s|\n\n", text, maxsplit=1)[0].removeprefix(f"{workload}:").replace("`", "")
     return re.sub(r"^[a-z](?=[a-z]+ )", lambda letter: letter[0].upper(), " ".join(sentence.split()))
+
+
+def _opening_finding(findings: list[Finding]) -> Finding:
+    """Of the first case that has a verdict, so that none is picked for its speed-up."""
+    decided = [found for found in findings if found.outcome in DECIDED]
+    first = [found for found in decided if found.row.result.case == decided[0].row.result.case]
+    return min(first, key=lambda found: found.row.ms, default=findings[0])
 
 
 def _best_cells(found: Finding) -> dict[str, str]:
