@@ -80,8 +80,9 @@ def test_a_wrong_choice_lists_the_right_ones(folder):
 
 def test_sizes_in_a_tuple_get_check_shapes(folder):
     oracle = Oracle(find_case(quick_config(), folder / "signed"), quick_config())
-    assert [(part.shape["shape"], part.shape["weights"]) for part in oracle.check_shapes()][:2] == [
+    assert [(part.shape["shape"], part.shape["weights"]) for part in oracle.check_shapes()][:3] == [
         ([3, 5], [0.5, 2]),
+        ([40, 46], [0.5, 2]),
         ([7, 1025], [0.5, 2]),
     ]
 
