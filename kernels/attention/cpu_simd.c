@@ -27,6 +27,7 @@ enum { STRIP_QUERIES = WIDTH * LANES, STRIPS = 8, TILE_KEYS = 48, MAX_DIMENSION 
 enum { PADDING = 16 };
 
 typedef int Integers __attribute__((vector_size(4 * LANES)));
+typedef unsigned Bits __attribute__((vector_size(4 * LANES)));
 typedef Vector Row[WIDTH];  // a value for each query of a strip
 
 // A size that such a function is given as a constant makes a copy of it with unrolled loops.
@@ -68,7 +69,7 @@ static inline Vector power_of_two(Vector x) {
     const Vector low = 1 + f * 0.69314698f, middle = 0.24022242f + f * 0.055507337f,
                  high = 0.0096715129f + f * 0.0013264727f;
     const Vector series = low + f * f * (middle + f * f * high);
-    return (Vector)(((Integers)series + ((Integers)whole << 23)) & ~(x < -64));
+    return (Vector)(((Bits)series + ((Bits)whole << 23)) & ~(Bits)(x < -64));
 }
 
 // result[row] = result[row] × shrink + Σ a[row × row_stride + i × i_stride] · b[i], for ROWS rows and i < depth.
