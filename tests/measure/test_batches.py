@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -108,9 +109,10 @@ def test_the_reference_and_the_peer_are_made_once():
     write_workload(Path("ladder"), COUNTING)
     with harness() as judge:
         first, calls = judge.bench(write("a.c")), Path("references").read_text()
-        second = judge.bench(write("b.c", "*output += 1"))
         assert judge.bench_all([write("c.c")])[0].peer is first.peer
-    assert (first.status, second.status, Path("references").read_text()) == ("ok", "incorrect", calls)
+        assert Path("references").read_text() == calls
+        second = judge.bench(write("b.c", "*output += 1"))  # The reference is asked if that value is on a threshold.
+    assert (first.status, second.status) == ("ok", "incorrect")
     assert second.outputs["output"][0] == pytest.approx(second.expected["output"][0] + 1)
 
 
@@ -207,7 +209,8 @@ def test_standard_input_stops_where_there_is_no_sandbox_and_says_how_to_go_on(tm
     bare = {**os.environ, "PATH": str(tools)}
     with from_standard_input(env=bare) as run:
         assert (run.wait(), "--config sandbox=false" in run.stderr.read()) == (2, True)
-    with from_standard_input("sandbox=false", env=bare) as run:
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it.
+    with from_standard_input("sandbox=false", env=bare, preexec_fn=heed) as run:
         assert answer(run, write("a.c"))["status"] == "ok"
         print(write("hanging.c", 'note("hanging"); pause()'), file=run.stdin, flush=True)
         wait_until(lambda: noted("hanging"))

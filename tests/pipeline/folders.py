@@ -83,5 +83,6 @@ def statuses(folder, variant):
 
 
 def modified_times(folder):
-    files = (path for path in (folder / "results").rglob("*") if path.is_file() and path.name != "lock")
+    of_the_lock = ("lock", "last-run")
+    files = (path for path in (folder / "results").rglob("*") if path.is_file() and path.name not in of_the_lock)
     return {path: path.stat().st_mtime_ns for path in files}
