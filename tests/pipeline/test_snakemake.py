@@ -51,6 +51,7 @@ def test_the_quick_config_runs_every_workload_and_then_has_nothing_to_do(tmp_pat
     folder = tmp_path / 'it\'s a "Földer" $(x) <y> {z}'
     folder.mkdir()
     config = ["--configfile", QUICK_FILE, "--config", "variants=cpu,naive", "exclusive=false", f"cache_dir={CACHE_DIR}"]
+    config.append("tolerated_load=1000")  # A disturbed time would be taken again.
     config.append("cases=minibatch,uint8,ragged,test10,sparse")  # .ci/try-wheel runs them all.
     done = snakemake(folder, *config)
     assert done.returncode == 0, done.stderr
