@@ -207,8 +207,10 @@ def test_a_build_with_variables_of_its_own_prepares_each_time(tmp_path):
 
 
 def test_the_prepared_memory_goes_with_the_weights(rung, monkeypatch):
-    kept, add = [], constants.Keeper._add
-    monkeypatch.setattr(constants.Keeper, "_add", lambda *given: kept.append(weakref.ref(one := add(*given))) or one)
+    kept, add = [], constants.PreparedCache._add
+    monkeypatch.setattr(
+        constants.PreparedCache, "_add", lambda *given: kept.append(weakref.ref(one := add(*given))) or one
+    )
     layer = Layer(*rung)
     layer.check()
     assert kept[0]()

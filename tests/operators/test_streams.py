@@ -3,6 +3,7 @@
 import ctypes
 import subprocess
 
+import numpy as np
 import pytest
 from one_file import write_workload
 from stand_in_driver import Card, plug_in
@@ -171,9 +172,20 @@ def test_a_launch_gets_each_calls_addresses_and_variables_are_seen(gpu, tmp_path
     recorder, seen = recorder_for(gpu, tmp_path, kind), []
     x, between = (recorder.allocate(role, role, (8,), "float32") for role in ("input", "scratch"))
     stage = recorder.kernel("stage").bind(1, 4, x.at(4), between, dependent=True)
-    replay = Replay(recorder, [x], (), ([], [], recorder.noted(stage, stage)))
+    replay = Replay(recorder, [x], (), ([], [], recorder.record(stage, stage)))
     for addresses in ([1000, 2000], [3000, 4000]):
         run_steps(replay.each, addresses, LEGACY_STREAM)
     # Only the second launch of a call may overtake the one before it.
     assert seen == [(0, 1016, 2000), (1, 1016, 2000), (0, 3016, 4000), (1, 3016, 4000)]
     assert gpu.has_variables == (kind == "device_variable")
+
+
+@needs_nvcc
+def test_a_tensor_map_is_encoded_for_a_calls_address_with_the_harnesss_defaults(gpu, tmp_path, monkeypatch):
+    from kernel_ladder.operators.cuda import _map_at
+
+    monkeypatch.setattr("kernel_ladder.backends.cuda.gpu.encode_tensor_map", lambda one, *rest: (one.address, *rest))
+    recorder = recorder_for(gpu, tmp_path, "scratch")
+    placeholder = recorder.tensor_map(recorder.allocate("x", "input", (4, 64), "float16"), (2, 8), 32, start=8)
+    map_at = _map_at(np.frombuffer(bytearray(placeholder), np.uint8), *recorder.maps[0])
+    assert map_at(4096) == (4096, (2, 8), 32, None, None, 8, 128)

@@ -20,7 +20,7 @@ from kernel_ladder.workload import Workload, field_values, stated
 from kernel_ladder.workload.sizes import Dimensions
 
 MOST_PLANS = 1024
-# With each output's shape, strides and type: PyTorch allocates quickest when it is given all three.
+# A plan, with each output's shape, strides and type: PyTorch allocates fastest when it is given all three.
 Planned = tuple[Plan, list[tuple[Any, Any, torch.dtype]]]
 
 
@@ -37,7 +37,7 @@ class Operator:
             address_for_reading if name in workload.constants else torch.Tensor.data_ptr for name in self.inputs
         ]
         self._plans: dict[tuple[Any, ...], Planned] = {}
-        self._typed: Plan | None = None  # any plan, since the types do not change with the shape
+        self._any_plan: Plan | None = None  # for the arrays' types, which are the same in every plan
         self.backward: Operator | None = None
         # For tensors that autograd or the compiler placed, where a user could do nothing about their alignment
         self.call_or_copy = partial(self._call, True)
@@ -74,17 +74,19 @@ class Operator:
         """What torch.compile sees. Sizes may be symbols, and stay so."""
         sizes = self._sizes(tensors)
         with unset_fake_temporarily():  # A workload's reference may use PyTorch.
-            if self._typed is None:
+            if self._any_plan is None:
                 self._plan(tensors, {name: _example(size) for name, size in sizes.items()})
             shapes = self._dimensions.output_shapes(sizes)
-        assert self._typed is not None
-        self._require_types(self._typed, tensors)
+        assert self._any_plan is not None
+        self._require_types(self._any_plan, tensors)
         from kernel_ladder.operators.lowering import call_directly  # It imports PyTorch's compiler.
 
         # A backward pass that comes from the compiler's cache is never traced.
         for one in filter(None, (self, self.backward)):
             call_directly(one.registered, one._name, one.call_or_copy, one._constants)
-        outputs = [tensors[0].new_empty(shapes[name], dtype=dtype) for name, (_, dtype) in self._typed.outputs.items()]
+        outputs = [
+            tensors[0].new_empty(shapes[name], dtype=dtype) for name, (_, dtype) in self._any_plan.outputs.items()
+        ]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _aligned(self, tensors: Sequence[torch.Tensor], addresses: list[int], to: int, may_copy: bool) -> list[Any]:
@@ -125,8 +127,8 @@ class Operator:
             raise ValueError(f"{self.title}: {error}") from None
         named, layouts = dict(zip(self.inputs, tensors, strict=True)), self._dimensions.layouts(sizes)
         strides = {name: tuple(map(_example, named[name].stride())) for name in self._strided}
-        self._typed = self._planner.plan(tensors[0].device, stated(instance, "variant_shape"), *layouts, strides)
-        return self._typed
+        self._any_plan = self._planner.plan(tensors[0].device, stated(instance, "variant_shape"), *layouts, strides)
+        return self._any_plan
 
     def _require_types(self, plan: Plan, tensors: Sequence[torch.Tensor]) -> None:
         for (name, (_, dtype)), tensor in zip(plan.inputs.items(), tensors, strict=True):
@@ -140,7 +142,7 @@ def _example(size: Any) -> int:
 
 
 def _dimensions_of(workload: Workload) -> Dimensions:
-    """A field that is None, and for which a variant sees a number, is read from the tensors too if they have it."""
+    """Also of the fields that default to None, such as attention's `kv_heads`, where they are a tensor's dimension."""
     values, dimensions = field_values(workload), Dimensions(workload)
     for name, size in stated(workload, "variant_shape").items():
         if name in values and values[name] is None and type(size) is int:

@@ -1,8 +1,8 @@
 """Keeping what was prepared from a workload's constants, for as long as their tensors are not written.
 
-A tensor's version misses a write through `.data`, and an inference tensor has none. So its storage is also marked
-copy-on-write, with no copy sharing it. PyTorch takes that mark off, and moves nothing, before it gives any code a
-pointer that could write there.
+A tensor's version counter misses a write through `.data`, and an inference tensor has no such counter. So its storage
+is also marked copy-on-write. PyTorch removes that mark before it gives out a pointer that could write there. Since no
+other tensor shares the storage, nothing is ever copied.
 """
 
 import re
@@ -23,7 +23,7 @@ def address_for_reading(tensor: torch.Tensor) -> int:
     return storage_address(tensor) + tensor.storage_offset() * tensor.itemsize
 
 
-class Turns:
+class StreamOrder:
     """Makes calls on different streams that share memory follow one another."""
 
     def __init__(self, device: torch.device) -> None:
@@ -31,8 +31,8 @@ class Turns:
         self.stream: Any = None  # of the last call, as steps take it
         self._last: Any = None
 
-    def take(self, stream: Any, *tensors: torch.Tensor) -> None:
-        """For a stream other than the last, which is about to use `tensors`."""
+    def switch_to(self, stream: Any, *tensors: torch.Tensor) -> None:
+        """Make the current stream, which is about to use `tensors`, wait for the last one."""
         current = torch.cuda.current_stream(self._device)
         if self._last is not None:
             current.wait_stream(self._last)
@@ -41,12 +41,12 @@ class Turns:
         self.stream, self._last = stream, current
 
 
-class Watch:
+class WriteCounter:
     """Lives as long as one storage, and counts the times that it may have been written."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self.writes = 0
-        tensor.untyped_storage().kernel_ladder_watch = self
+        tensor.untyped_storage().kernel_ladder_writes = self
 
     def mark(self, tensor: torch.Tensor) -> bool:
         """Whether the next write will be seen. It would not in memory that NumPy or another process shares."""
@@ -99,43 +99,46 @@ class HiddenWrites:
 hidden_writes = cache(HiddenWrites)
 
 
-class Kept:
-    def __init__(self, memory: torch.Tensor, watches: list[Watch], forget: Callable[[Any], Any]) -> None:
-        self.memory, self.address, self.turns = memory, memory.data_ptr(), Turns(memory.device)
+class Prepared:
+    def __init__(self, memory: torch.Tensor, counters: list[WriteCounter], forget: Callable[[Any], Any]) -> None:
+        self.memory, self.address, self.order = memory, memory.data_ptr(), StreamOrder(memory.device)
         self.state: Any = None  # of the constants that it was prepared from
-        self._owners = [weakref.ref(watch, forget) for watch in watches]
+        self._owners = [weakref.ref(counter, forget) for counter in counters]
 
 
-class Keeper:
+class PreparedCache:
     """The kept memory of one preparation, for each set of constants that is alive."""
 
     def __init__(self, device: torch.device, nbytes: int, is_frozen: bool) -> None:
         self._device, self._nbytes, self._is_frozen = device, nbytes, is_frozen
-        self._kept: dict[tuple[Any, ...], Kept] = {}
+        self._kept: dict[tuple[Any, ...], Prepared] = {}
         self._hidden = hidden_writes() if device.type == "cuda" and not is_frozen else None
 
-    def find(self, tensors: Sequence[torch.Tensor], stream: Any, is_capturing: bool) -> tuple[Kept | None, Any]:
-        """The memory for these constants, and their state if it must be prepared again. None if nothing is kept."""
+    def find(self, tensors: Sequence[torch.Tensor], stream: Any, is_capturing: bool) -> tuple[Prepared | None, Any]:
+        """The memory for these constants, or None if nothing can be kept for them.
+
+        The second value is None if that memory is up to date. Otherwise store it as its `state` after preparing again.
+        """
         if is_capturing and not self._is_frozen:  # A replay could not see a write.
             return None, None
         key: list[Any] = []
         state: list[Any] = [self._hidden and self._hidden.count]
         for tensor in tensors:
-            watch = getattr(tensor.untyped_storage(), "kernel_ladder_watch", None) or Watch(tensor)
-            key += id(watch), tensor.storage_offset()
+            counter = getattr(tensor.untyped_storage(), "kernel_ladder_writes", None) or WriteCounter(tensor)
+            key += id(counter), tensor.storage_offset()
             if not self._is_frozen:
-                if not (watch.writes and is_marked(tensor)) and not watch.mark(tensor):
+                if not (counter.writes and is_marked(tensor)) and not counter.mark(tensor):
                     return None, None
-                state += watch.writes, tensor.is_inference() or tensor._version
+                state += counter.writes, tensor.is_inference() or tensor._version
         kept = self._kept.get(tuple(key))
         if is_capturing:
             return kept if kept and kept.state == state else None, None
         kept = kept or self._add(tuple(key), tensors)
-        if stream is not kept.turns.stream:
-            kept.turns.take(stream, kept.memory)
+        if stream is not kept.order.stream:
+            kept.order.switch_to(stream, kept.memory)
         return kept, None if kept.state == state else state
 
-    def _add(self, key: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Kept:
+    def _add(self, key: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Prepared:
         allocate = partial(torch.empty, self._nbytes, dtype=torch.uint8, device=self._device)
         if self._device.type == "cuda" and (current := torch.cuda.current_stream(self._device)).cuda_stream:
             # torch.compile warms a graph up on a side stream, and lets nothing that this thread allocates outlive that.
@@ -144,6 +147,6 @@ class Keeper:
             current.wait_stream(torch.cuda.default_stream(self._device))
         else:
             memory = allocate()
-        watches = [tensor.untyped_storage().kernel_ladder_watch for tensor in tensors]
-        kept = self._kept[key] = Kept(memory, watches, lambda _: self._kept.pop(key, None))
+        counters = [tensor.untyped_storage().kernel_ladder_writes for tensor in tensors]
+        kept = self._kept[key] = Prepared(memory, counters, lambda _: self._kept.pop(key, None))
         return kept

@@ -18,7 +18,8 @@ from elftools.elf.elffile import ELFFile
 from kernel_ladder.arrays import round_up
 from kernel_ladder.backends.build import Built
 from kernel_ladder.backends.c import load_library
-from kernel_ladder.backends.cuda.driver import Card, bindings, checked, driver_version, encode_tensor_map
+from kernel_ladder.backends.cuda.driver import Card, bindings, checked, driver_version
+from kernel_ladder.backends.cuda.gpu import GpuDevice
 from kernel_ladder.backends.cuda.kernel import CheckedKernel, HostFunction, Launch, argument_bytes
 from kernel_ladder.backends.cuda.nvcc import choose_target, find_kernel, has_solve
 from kernel_ladder.backends.device import Buffer
@@ -87,34 +88,25 @@ def _stream(handle: int) -> Any:
 
 
 class GpuRecorder(Recorder):
-    """Work on several streams is noted in the order that it was queued."""
+    """Work on several streams is recorded in the order that it was queued."""
 
     def __init__(self, gpu: Gpu, spec: VariantSpec) -> None:
         super().__init__(gpu, spec)
         self.capability, self.multiprocessors = gpu.target.capability, gpu.card.multiprocessors
         self.cache_bytes, self.max_shared_bytes = gpu.card.cache_bytes, gpu.card.max_shared_bytes
-        self.maps: list[tuple[Buffer, tuple[Any, ...]]] = []
+        self.maps: list[tuple[Buffer, tuple[Any, ...], dict[str, Any]]] = []
 
     def kernel(self, name: str, defines: Mapping[str, Any] | None = None) -> Any:
         loaded, signature = self.processor.load(self.spec.with_defines(defines or {}), name)
         return (RecordedSolve if isinstance(loaded, ctypes.CDLL) else RecordedKernel)(self, loaded, signature)
 
-    def tensor_map(
-        self,
-        buffer: Buffer,
-        box: tuple[int, ...],
-        swizzle: int = 0,
-        *,
-        shape: tuple[int, ...] | None = None,
-        strides: tuple[int, ...] | None = None,
-        start: int = 0,
-        promotion: int = 128,
-    ) -> bytes:
-        self.maps.append((buffer, (box, swizzle, shape, strides, start, promotion)))
+    def tensor_map(self, buffer: Buffer, *arguments: Any, **options: Any) -> bytes:
+        """A placeholder. The real one is encoded once a call gives the buffer an address."""
+        self.maps.append((buffer, arguments, options))
         return (len(self.maps) - 1).to_bytes(8, "little") + MAP_MARK
 
     def graph(self, work: Callable[[], None]) -> Callable[[], None]:
-        recorded = self.noted(work)
+        recorded = self.record(work)
         return lambda: self.steps.extend(recorded)
 
     def stream(self) -> Any:
@@ -156,7 +148,7 @@ class RecordedKernel(CheckedKernel):
             values, steps = (*arguments, *scalars), self._device.steps
             self.signature.check(values)
             parts = [argument_bytes(*pair) for pair in zip(self.signature.parameters, values, strict=True)]
-            # A first kernel was checked only on inputs that were complete, so it may not overtake what writes them.
+            # The harness checked a first kernel only on finished inputs, so it must not start early here.
             steps.append(self._step(launch if steps else launch._replace(dependent=False), parts))
 
         return note
@@ -167,7 +159,7 @@ class RecordedKernel(CheckedKernel):
         packed = b"".join(parts)
         slots = [mark.start() - 8 for mark in re.finditer(re.escape(MAP_MARK), packed)]
         maps = [self._device.maps[int.from_bytes(packed[at : at + 8], "little")] for at in slots]
-        packed += b"".join(buffer.address.to_bytes(8, "little") for buffer, _ in maps)
+        packed += b"".join(buffer.address.to_bytes(8, "little") for buffer, *_ in maps)
         room = np.zeros(len(packed) + ARGUMENT_ALIGNMENT, np.uint8)
         memory = room[-room.ctypes.data % ARGUMENT_ALIGNMENT :][: len(packed)]
         memory[:] = np.frombuffer(packed, np.uint8)
@@ -190,19 +182,21 @@ class RecordedKernel(CheckedKernel):
             if status:
                 raise VariantError(f"{name}: the driver refused the launch: {status.name}")
 
-        return Step((id(self._module), name, launch, str([(one.shape, how) for one, how in maps])), words, run)
+        return Step((id(self._module), name, launch, str([(one.shape, how) for one, *how in maps])), words, run)
 
 
-def _map_at(slot: np.ndarray, buffer: Buffer, options: tuple[Any, ...]) -> Callable[[int], bytes]:
-    """A function that gives the tensor map for a buffer's address. It works in `slot`, where the last one is."""
-    in_place, start = bindings.CUtensorMap(_ptr=slot.ctypes.data), options[4] * buffer.dtype.itemsize
+def _map_at(
+    slot: np.ndarray, buffer: Buffer, arguments: tuple[Any, ...], options: dict[str, Any]
+) -> Callable[[int], bytes]:
+    """A function that gives the tensor map for a buffer's address. `slot` holds the last map, which is readdressed."""
+    in_place, start = bindings.CUtensorMap(_ptr=slot.ctypes.data), options.get("start", 0) * buffer.dtype.itemsize
 
     @lru_cache(KEPT_MAPS)  # PyTorch's allocator hands out the same few addresses again and again.
     def map_at(address: int) -> bytes:
         if slot.data[8:] == MAP_MARK:
             real = copy(buffer)
             real.address = address
-            return encode_tensor_map(real, *options)
+            return GpuDevice.tensor_map(real, *arguments, **options)
         checked(bindings.cuTensorMapReplaceAddress(in_place, address + start))
         return slot.tobytes()
 
@@ -210,7 +204,7 @@ def _map_at(slot: np.ndarray, buffer: Buffer, options: tuple[Any, ...]) -> Calla
 
 
 class RecordedSolve(RecordedFunction):
-    """A `solve` runs as in the harness, on the legacy default stream, but for what solve_streams.cuh says of graphs."""
+    """A `solve` runs on the legacy default stream, as in the harness. For graphs, see solve_streams.cuh."""
 
     def __init__(self, recorder: GpuRecorder, library: ctypes.CDLL, signature: Signature) -> None:
         super().__init__(recorder, library, signature)
@@ -222,7 +216,7 @@ class RecordedSolve(RecordedFunction):
         try:
             with self._ordered(stream) if self._makes_streams or stream is not LEGACY_STREAM else NOTHING:
                 self.raw(*values)
-        finally:  # The call that spoilt a capture says more than what failed after it.
+        finally:  # The call that broke a capture is a better error than whatever failed after it.
             self._raise_last_error()
 
     @contextmanager
@@ -241,7 +235,7 @@ class RecordedSolve(RecordedFunction):
             self._follow(own, stream)
 
     def _follow(self, leader: Any, follower: Any) -> None:
-        if self._makes_streams:  # The harness checked it between two such waits, which hold for any kind of stream.
+        if self._makes_streams:  # An event would miss its streams. The harness, too, synchronises around it.
             checked(bindings.cuCtxSynchronize())
         else:
             checked(bindings.cuEventRecord(self._event, leader))
@@ -250,7 +244,7 @@ class RecordedSolve(RecordedFunction):
 
 @cache
 def _makes_streams(library: str) -> bool:
-    """Whether it calls the runtime for one, which solve_streams.cuh marks, or the driver."""
+    """Whether it creates one through the driver, or through the runtime, whose calls solve_streams.cuh marks."""
     with Path(library).open("rb") as file:
         names: Any = ELFFile(file).get_section_by_name(".strtab")
         return bool(re.search(rb"(kernel_ladder_|cu|cuGreenCtx)StreamCreate", names.data()))
@@ -258,5 +252,5 @@ def _makes_streams(library: str) -> bool:
 
 @cache
 def _event(gpu: Gpu) -> Any:
-    """One serves all of a variant's shapes, since its calls take turns."""
+    """One serves all of a variant's shapes, since its calls hold a lock."""
     return checked(bindings.cuEventCreate(int(bindings.CUevent_flags.CU_EVENT_DISABLE_TIMING)))

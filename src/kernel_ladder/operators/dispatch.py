@@ -19,7 +19,7 @@ requires_grad = attrgetter("requires_grad")
 
 
 class Gradient:
-    """That of an operator which has none: it raises once it is asked for."""
+    """How an operator is differentiated. This base class has no gradient, and raises when asked for one."""
 
     def __init__(self, title: str) -> None:
         self.title = title

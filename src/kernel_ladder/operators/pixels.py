@@ -1,4 +1,4 @@
-"""The released operator `kernel_ladder::normalize`, which takes any shape and either type of pixel."""
+"""The ready-made operator `kernel_ladder::normalize`, which takes any shape and either type of pixel."""
 
 from functools import cache, lru_cache
 
@@ -14,7 +14,7 @@ def _run(pixels: torch.Tensor) -> torch.Tensor:
     """clamp(2 * pixels / 255 - 1, -1, 1) as float32, for a contiguous CUDA tensor of uint8 or float32."""
     output = _checked_output(pixels)
     if pixels.numel():
-        # A slice may start where no vector does. It gets the kernel that reads a pixel at a time, and still no copy.
+        # A slice may not be aligned for vector loads. It gets the kernel that reads a pixel at a time, and no copy.
         rung = "naive" if pixels.data_ptr() % (4 * pixels.element_size()) else "vectorized"
         _plan(rung, pixels.device, pixels.dtype, pixels.numel()).run([pixels], [pixels.data_ptr(), output.data_ptr()])
     return output

@@ -15,7 +15,7 @@ from kernel_ladder.backends.device import Buffer
 from kernel_ladder.backends.extras import require_extra
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
-from kernel_ladder.operators.constants import Keeper, Turns
+from kernel_ladder.operators.constants import PreparedCache, StreamOrder
 from kernel_ladder.operators.recording import Processor
 from kernel_ladder.operators.replay import Replay, run_steps
 from kernel_ladder.variant import Variant
@@ -43,7 +43,7 @@ def require_dense(taker: str, tensor: torch.Tensor, device_type: str, is_strided
         )
 
 
-class Site:
+class DeviceState:
     """What a variant's plans on one device share."""
 
     def __init__(self, device: torch.device, config: Config) -> None:
@@ -51,13 +51,15 @@ class Site:
             require_extra("cuda.bindings", "cuda-bindings", "gpu")
             from kernel_ladder.operators.cuda import Gpu
         self.processor = Gpu(config, device.index) if device.type == "cuda" else Processor(config)
-        self.device, self.lock, self.turns = device, threading.Lock(), Turns(device)
-        self.keepers: dict[Hashable, Keeper] = {}
+        self.device, self.lock, self.order = device, threading.Lock(), StreamOrder(device)
+        self.caches: dict[Hashable, PreparedCache] = {}
 
 
 class Plan:
-    def __init__(self, site: Site, replay: Replay, keeper: Keeper | None, inputs: Layout, outputs: Layout) -> None:
-        self._site, self._replay, self._keeper, self.alignment = site, replay, keeper, site.processor.alignment
+    def __init__(
+        self, state: DeviceState, replay: Replay, cache: PreparedCache | None, inputs: Layout, outputs: Layout
+    ) -> None:
+        self._state, self._replay, self._cache, self.alignment = state, replay, cache, state.processor.alignment
         self.inputs, self.outputs = (
             {name: (tuple(shape), getattr(torch, dtype)) for name, (shape, dtype) in layout.items()}
             for layout in (inputs, outputs)
@@ -65,8 +67,8 @@ class Plan:
 
     def run(self, inputs: Sequence[torch.Tensor], addresses: list[int]) -> None:
         """Queue the work, given where the workload's inputs and then its outputs are."""
-        site, replay = self._site, self._replay
-        processor = site.processor
+        state, replay = self._state, self._replay
+        processor = state.processor
         if not processor.is_current():  # Another GPU's context is, or none in a new thread.
             with processor.current():
                 return self.run(inputs, addresses)
@@ -74,25 +76,25 @@ class Plan:
         # Each call has its own. The allocator hands it out again only to later work on this stream.
         workspace = self._allocate(replay.workspace_bytes) if replay.workspace_bytes else None
         addresses.append(0 if workspace is None else workspace.data_ptr())
-        with site.lock:
-            if processor.has_variables and stream is not site.turns.stream and not processor.is_capturing(stream):
-                site.turns.take(stream)
-            if self._keeper:
+        with state.lock:
+            if processor.has_variables and stream is not state.order.stream and not processor.is_capturing(stream):
+                state.order.switch_to(stream)
+            if self._cache:
                 constants = [inputs[index] for index in replay.sources]
-                kept, new_state = self._keeper.find(constants, stream, processor.is_capturing(stream))
+                kept, constants_state = self._cache.find(constants, stream, processor.is_capturing(stream))
                 if kept is None:
                     memory = self._allocate(replay.kept_bytes)
                     addresses.append(memory.data_ptr())
                     run_steps(replay.once, addresses, stream)
                 else:
                     addresses.append(kept.address)
-                    if new_state is not None:
+                    if constants_state is not None:
                         run_steps(replay.once, addresses, stream)
-                        kept.state = new_state
+                        kept.state = constants_state
             run_steps(replay.each, addresses, stream)
 
     def _allocate(self, nbytes: int) -> torch.Tensor:
-        return torch.empty(nbytes, dtype=torch.uint8, device=self._site.device)
+        return torch.empty(nbytes, dtype=torch.uint8, device=self._state.device)
 
 
 class Planner:
@@ -106,27 +108,29 @@ class Planner:
         self.device_type = DEVICE_TYPES[spec.backend]
         self._spec, self._config, self._constants, self._is_frozen = spec, config, constants, is_frozen
         self._lock = threading.Lock()
-        self._sites: dict[torch.device, Site] = {}
+        self._states: dict[torch.device, DeviceState] = {}
 
     def plan(
         self, device: torch.device, shape: Mapping[str, Any], inputs: Layout, outputs: Layout, strides: Strides
     ) -> Plan:
         with self._lock:
-            site = self._sites[device] = self._sites.get(device) or Site(device, self._config)
-            with site.processor.current():
-                recorder = site.processor.recorder(tuned(self._spec, site.processor.name, self._config, shape))
+            state = self._states[device] = self._states.get(device) or DeviceState(device, self._config)
+            with state.processor.current():
+                recorder = state.processor.recorder(tuned(self._spec, state.processor.name, self._config, shape))
                 variant = self._host(recorder, shape, inputs, outputs)
                 variant.strides = strides
-                once = recorder.noted(variant.setup, variant.prepare_constants)
-                prepare = recorder.noted(variant.prepare, partial(_copy_updated, variant))
-                stages = once, prepare, recorder.noted(variant.compute)
+                once = recorder.record(variant.setup, variant.prepare_constants)
+                prepare = recorder.record(variant.prepare, partial(_copy_updated, variant))
+                stages = once, prepare, recorder.record(variant.compute)
             if missing := [name for name in outputs if name not in variant.outputs]:
                 raise Unsupported(f"{self._spec.name} never asked for the output {missing[0]!r}")
             given = [*map(variant.inputs.get, inputs), *map(variant.outputs.get, outputs)]
-            replay, keeper = Replay(recorder, given, self._constants, stages), None
+            replay, cache = Replay(recorder, given, self._constants, stages), None
             if replay.kept_bytes:
-                keeper = site.keepers.setdefault(replay.preparation, Keeper(device, replay.kept_bytes, self._is_frozen))
-            return Plan(site, replay, keeper, _as_asked(inputs, variant.inputs), _as_asked(outputs, variant.outputs))
+                cache = state.caches.setdefault(
+                    replay.preparation, PreparedCache(device, replay.kept_bytes, self._is_frozen)
+                )
+            return Plan(state, replay, cache, _as_asked(inputs, variant.inputs), _as_asked(outputs, variant.outputs))
 
     @cached_property
     def _host(self) -> type[Variant]:

@@ -1,6 +1,6 @@
-"""A device that runs nothing. It notes a variant's work, on stand-in addresses, for replay.py to run on any.
+"""A device that runs nothing. It records a variant's work on stand-in addresses, which replay.py swaps for real ones.
 
-What is here serves C on the CPU, and cuda.py extends it for a GPU.
+This file serves C on the CPU, and cuda.py extends it for a GPU.
 """
 
 import ctypes
@@ -109,7 +109,7 @@ class Recorder:
         self.buffers: list[StandIn] = []
         self.steps: list[Step] = []
 
-    def noted(self, *stages: Callable[[], None]) -> list[Step]:
+    def record(self, *stages: Callable[[], None]) -> list[Step]:
         """The steps of these functions."""
         before, self.steps = self.steps, []
         for stage in stages:
@@ -117,7 +117,7 @@ class Recorder:
         steps, self.steps = self.steps, before
         return steps
 
-    def note_call(self, what: Hashable, call: Callable[..., object], *values: Any) -> None:
+    def record_call(self, what: Hashable, call: Callable[..., object], *values: Any) -> None:
         """A step that is `call(stream, *values)`."""
         own = list(values)
         self.steps.append(Step(what, own, lambda stream: call(stream, *own)))
@@ -158,7 +158,7 @@ class RecordedFunction(c.Function):
             raise Unsupported("an operator's scalar inputs are tensors, so solve must take them by pointer")
         in_memory = repr([one for one in arguments if isinstance(one, str | list | c.Strides)])
         what, values = (self._library, self.signature.symbol, in_memory), self.c_values(arguments)
-        return lambda: self._recorder.note_call(what, self._call, *values)
+        return lambda: self._recorder.record_call(what, self._call, *values)
 
     def _call(self, stream: Any, *values: Any) -> None:
         threads = _openmp_threads(self._library, self._recorder.threads) if self._recorder.spec.parallel else NOTHING
@@ -196,11 +196,11 @@ class StandIn(Buffer):
         self.host: Any = NoValues(shape)
 
     def fill(self, byte: int) -> None:
-        self.device.note_call("fill", self.device.fill, self.address, byte, self.nbytes)
+        self.device.record_call("fill", self.device.fill, self.address, byte, self.nbytes)
 
     def copy_from(self, source: Buffer, start: int = 0, stop: int | None = None) -> None:
         first, end = start * source.row_bytes, source.nbytes if stop is None else stop * source.row_bytes
-        self.device.note_call("copy", self.device.copy, self.address, source.address + first, end - first)
+        self.device.record_call("copy", self.device.copy, self.address, source.address + first, end - first)
 
     def digest(self, *arguments: Any) -> NoReturn:
         _refuse_host_memory()

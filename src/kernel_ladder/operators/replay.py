@@ -1,4 +1,4 @@
-"""Running what a Recorder noted on a call's addresses, with as little as possible done for each call."""
+"""Running what a Recorder recorded on a call's addresses, with as little as possible done for each call."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
@@ -78,7 +78,7 @@ class Replay:
         recorder = self._recorder
         if not buffers:
             return []
-        return recorder.noted(lambda: recorder.note_call("fill", recorder.fill, buffers[0].address, 0, nbytes))
+        return recorder.record(lambda: recorder.record_call("fill", recorder.fill, buffers[0].address, 0, nbytes))
 
     def _placed(self, steps: list[Step]) -> Placed:
         def place(step: Step, at: int, buffer: Buffer) -> tuple[int, int, int]:
@@ -89,7 +89,7 @@ class Replay:
 
 
 def run_steps(steps: Placed, addresses: list[int], stream: Any) -> None:
-    """The steps' values are rewritten in place, so calls must take turns. A launch copies them."""
+    """The steps' values are rewritten in place, so the caller must hold a lock. A launch copies them."""
     for values, places, run in steps:
         for at, index, offset in places:
             values[at] = addresses[index] + offset

@@ -110,8 +110,8 @@ class GpuDevice(Device):
         self._graphs.append(graph)
         return self.traced("kernel", "graph", lambda: checked(bindings.cuGraphLaunch(graph, self.stream_handle)))
 
+    @staticmethod
     def tensor_map(
-        self,
         buffer: Buffer,
         box: tuple[int, ...],
         swizzle: int = 0,
