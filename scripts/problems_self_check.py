@@ -42,7 +42,7 @@ def load_of(problem: Any) -> float:
     arguments, forward = problem.skeleton, partial(problem.run, dtype=None)
     if problem.title == "KernelBench":
         with torch.device("meta"):
-            model = problem.models.make_model(problem.names["Model"], problem.names)
+            model = problem.models.make_model(problem.namespace["Model"], problem.namespace)
         weights, forward = sum(one.numel() for one in model.parameters()), lambda given: model(*given.values())
     # In KernelBench, any other error shows that the sizes no longer fit each other.
     excused = (NotImplementedError, TimeoutError) if problem.title == "KernelBench" else (Exception,)

@@ -10,7 +10,7 @@ from support import make_case, run_cli
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
 from kernel_ladder.grading.assignment import Assignment, Correct, Limits, Rules
-from kernel_ladder.grading.course import Outcome
+from kernel_ladder.grading.course import GradedClass
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.grades_folder import claim, grades_folder
 from kernel_ladder.grading.marks import Mark, Sheet
@@ -39,7 +39,7 @@ def write(folder, assignment=ASSIGNMENT, **marks):
         Sheet(Submission(name, None, (Student(name, "007"),)), Grade(name, "pass"), [Mark("Right", "", 50, mark, "")])
         for name, mark in marks.items()
     ]
-    write_all(folder, Outcome(assignment, sheets, {}, {}, sandboxed=True))
+    write_all(folder, GradedClass(assignment, sheets, {}, {}, sandboxed=True))
     return read_rows(folder / "gradebook.csv")
 
 

@@ -8,7 +8,7 @@ from grading_support import read_rows, timed, write_all
 from support import make_case
 
 from kernel_ladder.grading.assignment import Assignment, Limits, Ranking, Rules
-from kernel_ladder.grading.course import Outcome
+from kernel_ladder.grading.course import GradedClass
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.marks import Mark, Sheet
 from kernel_ladder.grading.ranking import rank
@@ -34,7 +34,7 @@ def written(tmp_path):
     sheets = [Sheet(Submission.at(tmp_path, one.name), one, places={"Speed": places[one.name]}) for one in grades]
     failed = Grade('a,"b"', "fail", "@x: <script>\nline 2")
     sheets.append(Sheet(Submission.at(tmp_path, failed.name), failed, [Mark("Speed", "Speed", 100, 0, failed.reason)]))
-    outcome = Outcome(ASSIGNMENT, sheets, {}, {CASE.name: timed(100)}, sandboxed=True)
+    outcome = GradedClass(ASSIGNMENT, sheets, {}, {CASE.name: timed(100)}, sandboxed=True)
     write_all(tmp_path, outcome)
     return tmp_path
 

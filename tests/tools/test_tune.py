@@ -21,7 +21,7 @@ def test_the_fastest_right_candidate_is_stored_and_then_used(tmp_path):
 
     stored.write_text("{")
     done = run_bench("gemm", "./mine", *SETTINGS, cwd=tmp_path)
-    assert (done.returncode, "not a whole tuning" in done.stderr) == (2, True)
+    assert (done.returncode, "not an intact tuning" in done.stderr) == (2, True)
 
 
 def test_nothing_is_stored_when_every_candidate_is_wrong(tmp_path):

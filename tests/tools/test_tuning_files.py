@@ -76,6 +76,6 @@ def test_a_damaged_file_is_named_and_left_as_it_is(spec, config, text):
     path = Path(config.tuning_dir, "some-gpu/sum/mine.json")
     write(path, text)
     for use in (lambda: tile(spec, config, n=5), lambda: store_tuning(spec, GPU, config, {"TILE": 2}, {"n": 5})):
-        with pytest.raises(InputError, match=r"mine\.json is not a whole tuning"):
+        with pytest.raises(InputError, match=r"mine\.json is not an intact tuning"):
             use()
     assert path.read_text() == text

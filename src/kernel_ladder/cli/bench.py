@@ -21,7 +21,7 @@ from kernel_ladder.measure.judging import Bench, Judged, Peers
 from kernel_ladder.measure.record import document_text
 from kernel_ladder.measure.verdict import time_ratio, verdict
 from kernel_ladder.paths import KERNELS
-from kernel_ladder.report.text import against_line, duration, print_record
+from kernel_ladder.report.text import against_line, duration, print_record, printable
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload.cases import Case, list_cases
 from kernel_ladder.workload.ladders import Ladder
@@ -103,8 +103,7 @@ def _print_each(each: Any, as_lines: bool, output: TextIO) -> int:
     with closing(each):
         for path, judged in each:
             line = json.dumps({"path": path, **_document(judged)}) if as_lines else f"{path}: {_summary(judged)}"
-            shown = line if line.isprintable() else "".join(one if one.isprintable() else " " for one in line)
-            print(shown, file=output, flush=True)
+            print(printable(line), file=output, flush=True)
             status = max(status, 2 if judged.is_unread else int(judged.record.is_failure))
     return status
 

@@ -20,18 +20,18 @@ from kernel_ladder.errors import InputError, LadderError, choose, said
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.grading.advice import OWN_CHECK
 from kernel_ladder.grading.assignment import CLOCKS, Assignment, Limits, Ranking, Rules, load_assignment, manifest_at
-from kernel_ladder.grading.course import Outcome, Run, grade_all
+from kernel_ladder.grading.course import GradedClass, GradingRun, grade_all
 from kernel_ladder.grading.default_cases import case_for_class
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.grades_folder import grades_folder
 from kernel_ladder.grading.gradescope import write_failure, write_results
 from kernel_ladder.grading.marks import Sheet
-from kernel_ladder.grading.outputs import printable, writing_to
+from kernel_ladder.grading.outputs import writing_to
 from kernel_ladder.grading.pages import PAGES, write_pages
 from kernel_ladder.grading.submissions import Submission, find_submissions, with_teams
 from kernel_ladder.measure.sandbox import bubblewrap_absence
 from kernel_ladder.report.rows import BASELINE
-from kernel_ladder.report.text import duration, first_few
+from kernel_ladder.report.text import duration, first_few, printable
 from kernel_ladder.variant.finding import list_variants
 from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.precision import PRECISIONS
@@ -121,18 +121,20 @@ def command(
 
             if not (manifest or case or settings or config.cases):
                 assignment = on_case(case_for_class(config, assignment.rules, submissions, scratch))
-            run = Run(place, scratch, seed, config.jobs or MOST_RIVALS, sandboxed, user, not one, show, gradescope)
-            outcome = grade_all(assignment, submissions, config, run)
+            run = GradingRun(
+                place, scratch, seed, config.jobs or MOST_RIVALS, sandboxed, user, not one, show, gradescope
+            )
+            graded = grade_all(assignment, submissions, config, run)
             if not one:
-                _finish_class(place, outcome)
+                _finish_class(place, graded)
                 return
             if output:
                 with writing_to(output) as outputs:
-                    write_pages(outputs, outcome, is_class=False)
-    sheet = outcome.sheets[0]
+                    write_pages(outputs, graded, is_class=False)
+    sheet = graded.sheets[0]
     if gradescope:
-        write_results(gradescope, sheet, outcome.assignment)
-    _print_sheet(sheet, outcome.assignment)
+        write_results(gradescope, sheet, graded.assignment)
+    _print_sheet(sheet, graded.assignment)
     raise typer.Exit(EXIT_STATUSES[sheet.grade.status])
 
 
@@ -183,22 +185,22 @@ def _plain_assignment(
     )
 
 
-def _finish_class(folder: Path, outcome: Outcome) -> None:
+def _finish_class(folder: Path, graded: GradedClass) -> None:
     # They need pandas, which the autograder does not install.
     from kernel_ladder.grading.gradebook import write_gradebook
     from kernel_ladder.grading.leaderboard import write_leaderboard
 
     with writing_to(folder) as outputs:
-        write_gradebook(outputs, outcome, write_pages(outputs, outcome))
-        write_leaderboard(outputs, outcome)
-    if outcome.standing:
+        write_gradebook(outputs, graded, write_pages(outputs, graded))
+        write_leaderboard(outputs, graded)
+    if graded.from_older_release:
         print(
-            f"{outcome.standing} grade(s) from an earlier release stand, though new work gets stricter checks. "
-            f"To hold all to those, delete {folder / 'private'} and run this again."
+            f"{graded.from_older_release} grade(s) from an earlier release stand, though new work gets stricter "
+            f"checks. To hold all to those, delete {folder / 'private'} and run this again."
         )
-    for name, flag in outcome.copies.items():
+    for name, flag in graded.copies.items():
         print(printable(f"{name}: {flag}"))
-    grades = [sheet.grade for sheet in outcome.sheets]
+    grades = [sheet.grade for sheet in graded.sheets]
     if disturbed := [grade.name for grade in grades if grade.status == "pass" and not grade.is_final]:
         print(
             f"The machine was busy, so {printable(first_few(disturbed, 5))} may lack a rank or a mark for speed, "
@@ -209,7 +211,7 @@ def _finish_class(folder: Path, outcome: Outcome) -> None:
             "With no GPU, the emulator checked these, on smaller shapes where a case is large. "
             "Run this again on a GPU for the cases in full, and for the marks for speed."
         )
-    if waiting := Counter(mark.part for sheet in outcome.sheets for mark in sheet.marks if mark.earned is None):
+    if waiting := Counter(mark.part for sheet in graded.sheets for mark in sheet.marks if mark.earned is None):
         print(f"Marks yet to come, for want of which a total is empty: {', '.join(waiting)}.")
     counts = ", ".join(f"{number} {status}" for status, number in Counter(one.status for one in grades).most_common())
     print(f"{counts}. Leaderboard: {folder / 'leaderboard.html'} and {folder / 'leaderboard.csv'}")

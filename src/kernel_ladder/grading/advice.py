@@ -18,7 +18,7 @@ from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.precision import satisfies
 
 OWN_CHECK = f"kernel-ladder grade {PUBLIC_FILE} . --one"
-# `bench` does not hold a variant to an assignment's rules. An earlier release's results have no cause.
+# Failures that `bench` would not show, since it knows no assignment's rules. An older release stored no cause.
 RULES_CAUSES = ("declined", "time_limit", "over_limit", "")
 HIDDEN = "It is right on the public cases, so look for what it assumes of the sizes or of the values."
 SHAPES = "Check shapes are other, awkward sizes that are tried before each case: look at edges, tails and wide rows."

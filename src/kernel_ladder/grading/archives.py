@@ -35,7 +35,7 @@ def unpack(source: Path, target: Path, limit_mb: float, wanted: Wanted = bool, i
     try:
         with ExitStack() as stack:
             for name, open_member in _members(_lone_archive(source) or source, limit_mb, stack):
-                if not all(map(matters, name.parts)) or not wanted(name) or (is_class and not open_member):
+                if not all(map(is_content, name.parts)) or not wanted(name) or (is_class and not open_member):
                     continue
                 if open_member is None:
                     raise InputError(f"{name} is a link or a special file, and only plain files are taken")
@@ -62,7 +62,8 @@ def archive_suffix(path: Path) -> str:
     return next((suffix for suffix in ARCHIVE_SUFFIXES if path.name.lower().endswith(suffix) and path.is_file()), "")
 
 
-def matters(name: str) -> bool:
+def is_content(name: str) -> bool:
+    """Whether a file or folder is neither hidden nor an operating system's clutter."""
     return not name.startswith(".") and name not in CLUTTER
 
 
@@ -101,7 +102,7 @@ def _tar_members(archive: tarfile.TarFile, limit_mb: float) -> Iterator[Member]:
 
 
 def _folder_members(folder: Path, under: PurePosixPath) -> Iterator[Member]:
-    for path in sorted(path for path in folder.iterdir() if matters(path.name)):
+    for path in sorted(path for path in folder.iterdir() if is_content(path.name)):
         if path.is_dir() and not path.is_symlink():
             yield from _folder_members(path, under / path.name)
         else:
@@ -117,7 +118,7 @@ def _inner_name(spelt: str) -> PurePosixPath:
 
 def _lone_archive(folder: Path) -> Path | None:
     """Course sites hand out each student's upload inside a folder with their name, perhaps beside their report."""
-    entries = [path for path in folder.iterdir() if matters(path.name)] if folder.is_dir() else []
+    entries = [path for path in folder.iterdir() if is_content(path.name)] if folder.is_dir() else []
     entries = [path for path in entries if path.suffix.lower() not in (".pdf", ".docx", ".txt", ".md")]
     return entries[0] if len(entries) == 1 and archive_suffix(entries[0]) and not entries[0].is_symlink() else None
 

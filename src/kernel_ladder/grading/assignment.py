@@ -64,7 +64,7 @@ class Ranking(Timed):
     floor: str | None = None
 
     @model_validator(mode="after")
-    def _falls(self) -> Self:
+    def _check_last(self) -> Self:
         if self.last > self.points:
             raise ValueError("`last` must not be above `points`")
         return self
@@ -118,7 +118,7 @@ class Assignment:
 
     @property
     def cases(self) -> dict[str, Case]:
-        """The public ones come first, so that no submission has seen a hidden one when it speaks of them."""
+        """The public ones run first, so that what a submission prints on them cannot give a hidden one away."""
         return {case.name: case for case in [*self.public, *self.hidden]}
 
     @property
@@ -189,9 +189,9 @@ def load_assignment(path: Path, config: Config) -> Assignment:
             for table in (manifest.public, manifest.hidden)
         )
         names = [case.name for case in [*public, *hidden]]
-        _refuse_twins("cases", names)
-        _refuse_twins("parts of the marks", [part.name for part in manifest.marks])
-        _refuse_twins("team members", [member for members in manifest.teams.values() for member in members])
+        _refuse_duplicates("cases", names)
+        _refuse_duplicates("parts of the marks", [part.name for part in manifest.marks])
+        _refuse_duplicates("team members", [member for members in manifest.teams.values() for member in members])
         starter = read_variant(folder / manifest.starter, ladder)
         code = starter.source or starter.host_file
         if code is None or not code.is_relative_to(starter.folder):
@@ -237,7 +237,7 @@ def rival_of(part: Part) -> str | None:
     return part.than if isinstance(part, Faster) else part.floor if isinstance(part, Ranking) else None
 
 
-def _refuse_twins(kind: str, names: list[str]) -> None:
+def _refuse_duplicates(kind: str, names: list[str]) -> None:
     folded = [name.casefold() for name in names]
     if twice := [name for name in names if folded.count(name.casefold()) > 1]:
         raise InputError(f"two {kind} are named {twice[0]!r}")

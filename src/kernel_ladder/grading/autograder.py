@@ -11,7 +11,7 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from kernel_ladder.backends import PYTHON_BACKENDS
 from kernel_ladder.config import Config
-from kernel_ladder.grading.archives import matters
+from kernel_ladder.grading.archives import is_content
 from kernel_ladder.grading.assignment import ASSIGNMENT_FILE, Assignment, Faster, rival_of
 from kernel_ladder.grading.gradescope import not_graded
 from kernel_ladder.grading.outputs import Outputs
@@ -110,14 +110,14 @@ def write_autograder(outputs: Outputs, assignment: Assignment, config: Config) -
     outputs.write(AUTOGRADER, content.getvalue())
     needed = memory_mb(Oracle(case, config, stores=False) for case in assignment.cases.values())
     if needed > CONTAINER_MB:
-        outputs.words.append(
+        outputs.messages.append(
             f"These cases need about {needed:,} MB, and Gradescope's default container has {CONTAINER_MB}. "
             f"Choose a larger one under Autograder Settings, or make the cases in {ASSIGNMENT_FILE} smaller."
         )
     if is_cuda and any(isinstance(part, Faster) for part in assignment.parts):
-        outputs.words.append("With no GPU, Gradescope gives no marks for speed: those come from grading its export.")
+        outputs.messages.append("With no GPU, Gradescope gives no marks for speed: those come from grading its export.")
     if minutes > USUAL_MINUTES:
-        outputs.words.append(f"On Gradescope, set the autograder's timeout to {minutes} minutes or more.")
+        outputs.messages.append(f"On Gradescope, set the autograder's timeout to {minutes} minutes or more.")
 
 
 def _requirements(assignment: Assignment, config: Config) -> list[str]:
@@ -173,5 +173,5 @@ def _files(place: Path, but: str = "") -> Iterator[Path]:
     if place.is_file():
         yield place
     for path in sorted(place.glob("*")):
-        if matters(path.name) and path.name != but:
+        if is_content(path.name) and path.name != but:
             yield from _files(path)

@@ -27,7 +27,7 @@ from kernel_ladder.workload.oracle import Oracle
 
 
 @dataclass(frozen=True)
-class Run:
+class GradingRun:
     """Where and how one grading runs, which has no bearing on what earns a mark."""
 
     output: Path
@@ -42,16 +42,18 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class GradedClass:
     assignment: Assignment
     sheets: list[Sheet]
     copies: dict[str, str]  # by submission; these name other students, so they are for the instructor
     baselines: dict[str, Result]  # the `cpu` variant's, by ranked case
     sandboxed: bool
-    standing: int = 0  # how many grades are an earlier release's
+    from_older_release: int = 0  # how many of the grades
 
 
-def grade_all(assignment: Assignment, submissions: Sequence[Submission], config: Config, run: Run) -> Outcome:
+def grade_all(
+    assignment: Assignment, submissions: Sequence[Submission], config: Config, run: GradingRun
+) -> GradedClass:
     rules = assignment.rules
     parts = [part for part in assignment.parts if isinstance(part, Manual) and run.is_class]
     manual = {part.name: read_manual(assignment.folder or Path(), part, submissions) for part in parts}
@@ -103,7 +105,7 @@ def grade_all(assignment: Assignment, submissions: Sequence[Submission], config:
     baselines = {case: judge.time_variant(by_name[BASELINE], case) for case in ranked if BASELINE in by_name}
     baselines = {case: result for case, result in baselines.items() if is_evidence(result)}
     copies = copy_flags(keys, known, named=True)
-    return Outcome(assignment, sheets, copies, baselines, run.sandboxed, len(judge.standing))
+    return GradedClass(assignment, sheets, copies, baselines, run.sandboxed, len(judge.from_older_release))
 
 
 def secret_places(assignment: Assignment, config: Config) -> list[Path]:

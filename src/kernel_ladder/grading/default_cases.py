@@ -75,7 +75,7 @@ def _within_container(case: Case, config: Config) -> Case:
 
 
 def _other_size(size: int) -> int:
-    """By chance, since anyone can read a formula here."""
+    """Random, since a student could work a formula out from this source."""
     return size - 1 - randbelow(size // 4)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from kernel_ladder.grading.course import Outcome
+from kernel_ladder.grading.course import GradedClass
 from kernel_ladder.grading.marks import Sheet
 from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.report.summary import csv_text
@@ -21,38 +21,38 @@ AFTER_PARTS = ("total", "out_of", "reason", "flags", "page")
 Rows = dict[tuple[str, str], dict[str, str]]  # by the student's name and the submission's
 
 
-def write_gradebook(outputs: Outputs, outcome: Outcome, pages: Mapping[str, str]) -> None:
-    generated = (FOR_EXCEL + _gradebook_text(outcome, pages)).encode()
+def write_gradebook(outputs: Outputs, graded: GradedClass, pages: Mapping[str, str]) -> None:
+    generated = (FOR_EXCEL + _gradebook_text(graded, pages)).encode()
     present, last = outputs.present(GRADEBOOK), outputs.generated(GRADEBOOK)
     # An earlier release kept only the gradebook itself.
     new, edited, given = _rows(generated), _rows(present), _rows(last or present)
     changes = [change for key, row in given.items() if (change := _change(row, new.get(key)))]
-    outputs.words += changes
+    outputs.messages += changes
     merged = _with_edits(new, given, edited, outputs) if last and present != last else None
     if present not in (None, merged or generated) and (changes or present != last):
         outputs.keep_copy(GRADEBOOK)
     outputs.replace(GRADEBOOK, merged or generated, generated)
 
 
-def _gradebook_text(outcome: Outcome, pages: Mapping[str, str]) -> str:
+def _gradebook_text(graded: GradedClass, pages: Mapping[str, str]) -> str:
     """A row for each student, so that a team's members each have its marks."""
     parts = {
         part.name: f"{part.name} (part)" if part.name in (*BEFORE_PARTS, *AFTER_PARTS) else part.name
-        for part in outcome.assignment.parts
+        for part in graded.assignment.parts
     }
     rows = []
-    for sheet in outcome.sheets:
+    for sheet in graded.sheets:
         name = sheet.grade.name
         shared: dict[str, Any] = {column: sheet.earned(part) for part, column in parts.items()}
         shared |= {"submission": name, "status": sheet.grade.status, "reason": sheet.grade.reason, "page": pages[name]}
-        shared |= {"total": sheet.earned(), "out_of": sheet.points, "flags": _flags(sheet, outcome)}
+        shared |= {"total": sheet.earned(), "out_of": sheet.points, "flags": _flags(sheet, graded)}
         rows += [{**student._asdict(), **shared} for student in sheet.submission.students]
     rows.sort(key=lambda row: row["name"].casefold())
     return csv_text([*BEFORE_PARTS, *parts.values(), *AFTER_PARTS], rows)
 
 
-def _flags(sheet: Sheet, outcome: Outcome) -> str:
-    copy = outcome.copies.get(sheet.grade.name, "")
+def _flags(sheet: Sheet, graded: GradedClass) -> str:
+    copy = graded.copies.get(sheet.grade.name, "")
     kind = copy.partition(":")[0]
     return "; ".join(copy if note.partition(":")[0] == kind else note for note in sheet.notes)
 
@@ -100,10 +100,10 @@ def _with_edits(new: Rows, given: Rows, edited: Rows, outputs: Outputs) -> bytes
             rows[key] = rows.get(key, {}) | edits
             kept.append(row["name"])
     if lost:
-        outputs.words.append(f"Your edits for {first_few(lost, 6)} no longer fit their marks: make them again.")
+        outputs.messages.append(f"Your edits for {first_few(lost, 6)} no longer fit their marks: make them again.")
     if not kept:
         return None
-    outputs.words.append(f"Kept your edits to the gradebook for {first_few(kept, 6)}. No page shows them.")
+    outputs.messages.append(f"Kept your edits to the gradebook for {first_few(kept, 6)}. No page shows them.")
     columns = list({column: None for row in rows.values() for column in row})
     writer = csv.DictWriter(text := io.StringIO(), columns, lineterminator="\n")
     writer.writeheader()

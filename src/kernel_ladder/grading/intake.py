@@ -15,6 +15,7 @@ from kernel_ladder.grading.archives import unpack
 from kernel_ladder.grading.assignment import Rules
 from kernel_ladder.grading.grades import Grade
 from kernel_ladder.grading.rules import admit
+from kernel_ladder.report.text import printable
 from kernel_ladder.variant.finding import list_variants, read_variant
 from kernel_ladder.variant.spec import HEADERS, MANIFEST, VariantSpec, read_source, source_files
 from kernel_ladder.variant.starter import starter_files
@@ -48,9 +49,9 @@ def enter(
 
 
 def tidy(reason: str, place: Path) -> str:
-    """Without this machine's folders, and without what a terminal would obey or a file could not hold."""
+    """Printable, and without this machine's folders."""
     reason = reason.replace(f"{place}/code/", "").replace(f"{place}/", "")
-    return "".join(letter if letter.isprintable() or letter == "\n" else " " for letter in reason)
+    return "\n".join(map(printable, reason.split("\n")))
 
 
 def take_in(submission: Path | None, place: Path, rules: Rules, config: Config) -> Path:

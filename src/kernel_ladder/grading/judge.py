@@ -44,7 +44,7 @@ class Judge:
         self._longer.oracles = self._engine.oracles
         oracles = {name: self._engine.oracle(case) for name, case in self._cases.items()}
         self._older = OlderGrades(private, assignment, self._config, oracles, sandbox.hidden is not None)
-        self.standing: set[str] = set()  # the submissions whose grades are an earlier release's
+        self.from_older_release: set[str] = set()  # names of submissions
 
     def grade(self, entries: Sequence[Entry]) -> Iterator[tuple[Grade, bool]]:
         """Each submission's grade as soon as it is kept, and whether an earlier run made it."""
@@ -85,7 +85,7 @@ class Judge:
 
     def time_variant(self, spec: VariantSpec, case: str) -> Result:
         """One of the ladder's own, which is trusted."""
-        older = self._older.find(f"/{spec.name}/{case}") if self.standing else None
+        older = self._older.find(f"/{spec.name}/{case}") if self.from_older_release else None
         if older and older.status == "pass" and older.is_final:
             return older.results[case]
         return self._beside_rivals([], [spec], case)[0]
@@ -108,7 +108,7 @@ class Judge:
     ) -> list[Result]:
         """New results for the entries, and then for the rival that they must beat by `factor`."""
         names = [entry.name for entry in entries]
-        if self.standing >= set(names) and (
+        if self.from_older_release >= set(names) and (
             older := self._older.interleaved(names, case, rival.name if rival else None)
         ):
             return older
@@ -123,11 +123,11 @@ class Judge:
         factor: float = 1,
         is_longer: bool = False,
     ) -> list[Result]:
-        """A rival only sets a time, so like a peer it gets no sanitizer. No server stays, as a container is small."""
+        """A rival only sets a time, so like a peer it gets no sanitizer."""
         specs, peers = [entry.spec for entry in entries], [replace(spec, peer=True) for spec in rivals]
         engine = self._longer if is_longer else self._engine
         records = engine.measure(specs or peers, [self._cases[case]], peers if specs else (), factor)
-        retire_servers()
+        retire_servers()  # Gradescope's container has little memory.
         return [record.worst for record in records]
 
     def _stored(self, entry: Entry) -> Grade | None:
@@ -138,7 +138,7 @@ class Judge:
         older = None if results else self._older.find(entry.name, entry.files)
         if not (older and older.is_final):
             return None
-        self.standing.add(entry.name)
+        self.from_older_release.add(entry.name)
         return older
 
     def _vetted(self, result: Result, entry: Entry) -> Result:
@@ -165,7 +165,7 @@ class Judge:
         return result
 
     def _why_unfinished(self, emulated: Result) -> str:
-        """A time limit is for a GPU's speed, so passing it here shows neither a fault nor a right answer."""
+        """The time limit is meant for a GPU, so going over it on the emulator is neither a failure nor a pass."""
         if emulated.cause == "time_limit":
             return emulated.reason
         is_left_out = emulated.status == "checked" and emulated.checks["case"] != RAN

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernel_ladder.grading.assignment import CLOCKS, Ranking
-from kernel_ladder.grading.course import Outcome
+from kernel_ladder.grading.course import GradedClass
 from kernel_ladder.grading.gradebook import FOR_EXCEL
 from kernel_ladder.grading.outputs import Outputs
 from kernel_ladder.grading.pages import render_page
@@ -17,17 +17,17 @@ COLUMNS = (
 )
 
 
-def write_leaderboard(outputs: Outputs, outcome: Outcome) -> None:
-    boards = [(part, _rows(outcome, part)) for part in outcome.assignment.rankings]
+def write_leaderboard(outputs: Outputs, graded: GradedClass) -> None:
+    boards = [(part, _rows(graded, part)) for part in graded.assignment.rankings]
     outputs.write("leaderboard.csv", FOR_EXCEL + csv_text(COLUMNS, (row for _, rows in boards for row in rows)))
-    values = {"boards": boards, "rule": scoring_rule, "count": len(outcome.sheets)}
-    outputs.write("leaderboard.html", render_page("leaderboard.html", outcome, **values))
+    values = {"boards": boards, "rule": scoring_rule, "count": len(graded.sheets)}
+    outputs.write("leaderboard.html", render_page("leaderboard.html", graded, **values))
 
 
-def _rows(outcome: Outcome, part: Ranking) -> list[dict[str, Any]]:
+def _rows(graded: GradedClass, part: Ranking) -> list[dict[str, Any]]:
     """Fastest first. No text in them is a submission's own."""
-    baseline, rows = outcome.baselines.get(part.case), []
-    for sheet in outcome.sheets:
+    baseline, rows = graded.baselines.get(part.case), []
+    for sheet in graded.sheets:
         if not (place := sheet.places.get(part.name)):
             continue
         row: dict[str, Any] = {"rank": place.rank, "name": sheet.submission.public_name, "status": sheet.grade.status}

@@ -32,6 +32,7 @@ from kernel_ladder.variant.spec import VariantSpec
 
 NO_EVIDENCE = "No mark yet: the machine was busy while this was timed."
 NOT_TIMED = "Not run: this machine has no GPU, so it was checked on an emulator and has no time."
+UNSTEADY = "unsteady: it gave no time when it was timed again"
 NEEDS_ALL = "This needs a right result on every case."
 
 
@@ -86,7 +87,7 @@ class Marker:
 
     def __post_init__(self) -> None:
         self._rivals: dict[tuple[str, str], Result] = {}
-        self._remarks: dict[str, str] = {}
+        self._unsteady: set[str] = set()
         self._interleaved: dict[tuple[object, ...], list[Result]] = {}
         self._programs = {name: program_key(entry.spec) for name, entry in self.entries.items()}
 
@@ -108,7 +109,8 @@ class Marker:
         parts = [part for part in self.assignment.parts if self.is_class or not isinstance(part, Ranking | Manual)]
         for sheet in sheets:
             sheet.marks = [mark for part in parts for mark in self._marks(part, sheet)]
-            sheet.notes += [note for name, note in self._remarks.items() if name == sheet.grade.name]
+            if sheet.grade.name in self._unsteady:
+                sheet.notes.append(UNSTEADY)
         return sheets
 
     def _rank(self, part: Ranking) -> dict[str, Place]:
@@ -127,7 +129,7 @@ class Marker:
         return rank(field, part, floor, [name for name, outcome in against.items() if outcome == "faster"])
 
     def _original(self, name: str, case: str) -> str:
-        """Copies of one program share one's time, so that chance cannot part them."""
+        """The copy whose time stands for all copies of this program, so that noise cannot rank them apart."""
         copies = [other for other, key in self._programs.items() if key == self._programs[name]]
         timed = (one for one in copies if self._before[one].status == "pass")
         return max(timed, key=lambda one: (is_evidence(self._before[one].results[case]), one))
@@ -150,7 +152,7 @@ class Marker:
     def _interleave(
         self, names: list[str], case: str, variant: str = "", factor: float = 1, is_longer: bool = False
     ) -> list[Result]:
-        """They end with the `variant`'s, if there is one. Empty unless all of them are evidence."""
+        """New results for `names`, and last for `variant` if one is given. Empty if any is disturbed or missing."""
         if (asked := (*names, case, variant, factor, is_longer)) not in self._interleaved:
             entries, rival = [self.entries[name] for name in names], self.variants.get(variant.casefold())
             self._interleaved[asked] = self.judge.interleave(entries, case, rival, factor, is_longer)
@@ -159,7 +161,7 @@ class Marker:
             if stands_against(result):
                 self.grades[name] = Grade.of(name, list({**self.grades[name].results, case: result}.values()))
             elif result.status != "ok":
-                self._remarks[name] = "unsteady: it gave no time when it was timed again"
+                self._unsteady.add(name)
         return results if all(map(is_evidence, results)) else []
 
     def _rival(self, name: str, case: str) -> Result:

@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 
 from kernel_ladder.files import atomic_path
-from kernel_ladder.report.text import first_few
+from kernel_ladder.report.text import first_few, printable
 
 WRITTEN, EARLIER = ".written", "earlier"
 
@@ -18,7 +18,7 @@ class Outputs:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.names = folder, set[str]()
-        self.words: list[str] = []  # for the person
+        self.messages: list[str] = []  # printed at the end
         self.copied: list[str] = []
         stamp = datetime.now().strftime("%Y-%m-%d_%H.%M.%S")
         places = (folder / EARLIER / f"{stamp}{'+' * number}" for number in count())
@@ -31,14 +31,14 @@ class Outputs:
         return self.present(f"{WRITTEN}/{name}")
 
     def write(self, name: str, content: str | bytes) -> None:
-        """Edits stay if we have nothing new, or if they only add text before or after ours. Others go to a copy."""
+        """Edits stay if we have nothing new, or if they only surround our text. Otherwise they go to a copy."""
         new = content.encode() if isinstance(content, str) else content
         present, last, merged = self.present(name), self.generated(name), new
         if present is not None and present not in (last, new):
             before, ours, after = present.replace(b"\r\n", b"\n").partition(last) if last else (b"", b"", b"")
             if ours or last == new:
                 merged = present if last == new else before + new + after
-                self.words.append(f"Kept your edits to {self.folder / name}.")
+                self.messages.append(f"Kept your edits to {self.folder / name}.")
             else:
                 self.keep_copy(name)
         self.replace(name, merged, new)
@@ -74,10 +74,8 @@ def writing_to(folder: Path) -> Iterator[Outputs]:
         yield outputs
     finally:
         if outputs.copied:
-            outputs.words.append(f"Replaced or removed {first_few(outputs.copied, 6)}. Copies are in {outputs.copies}.")
-        for word in outputs.words:
-            print(printable(word))
-
-
-def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
+            outputs.messages.append(
+                f"Replaced or removed {first_few(outputs.copied, 6)}. Copies are in {outputs.copies}."
+            )
+        for message in outputs.messages:
+            print(printable(message))

@@ -45,7 +45,7 @@ def rank(
 ) -> dict[str, Place]:
     """Fastest first. Those of one rank share its points, and a time that is no evidence gets no place.
 
-    `above_floor` are those that were shown to be faster than `floor`. So then is any of their rank or a better one.
+    `above_floor` were shown to be faster than `floor`. Anyone of their rank or a better one then counts as faster too.
     """
     names, clock = _fastest_first(results, part), CLOCKS[part.clock]
     field = [results[name] for name in names]

@@ -43,9 +43,9 @@ def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> Vari
     own_keys = not rules.starter or (path / MANIFEST).read_bytes() != (rules.starter / MANIFEST).read_bytes()
     if own_keys:
         _refuse_keys(spec, rules)
-    sources = own_kernel_files(spec, rung_sources, own_keys)
+    sources = _own_kernel_files(spec, rung_sources, own_keys)
     if used := next(_libraries(spec, sources, rules.ban_libraries), None):
-        raise InputError(banned(used))
+        raise InputError(_banned(used))
     # The time limit decides what is too slow, and not the submission's own guess.
     return replace(spec, precision=rules.precision, follows_case=False, nominal_gflops=None, tune={}, trusted=False)
 
@@ -61,23 +61,23 @@ def rung_files(rules: Rules, variants: Iterable[VariantSpec]) -> set[Path]:
     return found - set(source_files(read_variant(rules.starter, rules.ladder)) if rules.starter else ())
 
 
-def banned(used: str) -> str:
+def _banned(used: str) -> str:
     return f"vendor libraries are banned, and it uses {used}"
 
 
 def why_banned(library: str, ban: bool | list[str]) -> str:
     """For a shared library's file that a submission has loaded. Empty if it is allowed."""
-    return banned(library) if is_banned(library, LIBRARY_FILE.match(library), ban) else ""
+    return _banned(library) if _is_banned(library, LIBRARY_FILE.match(library), ban) else ""
 
 
-def is_banned(name: str, is_vendors: object, ban: bool | list[str]) -> bool:
+def _is_banned(name: str, is_vendors: object, ban: bool | list[str]) -> bool:
     """`ban` is true for all that we know to be a vendor's, or lists how the banned names start."""
     if isinstance(ban, bool):
         return ban and bool(is_vendors)
     return any(name.casefold().removeprefix("lib").startswith(word.casefold()) for word in ban)
 
 
-def own_kernel_files(spec: VariantSpec, rung_sources: Collection[Path] = (), own_keys: bool = True) -> list[Path]:
+def _own_kernel_files(spec: VariantSpec, rung_sources: Collection[Path], own_keys: bool) -> list[Path]:
     """Follow the includes, but open nothing outside the submission: this process is not in the sandbox."""
     roots = [spec.folder, KERNELS] if own_keys else spec.include_dirs
 
@@ -116,14 +116,14 @@ def _refuse_keys(spec: VariantSpec, rules: Rules) -> None:
 
 
 def _libraries(spec: VariantSpec, sources: Iterable[Path], ban: bool | list[str]) -> Iterator[str]:
-    if is_banned(spec.backend, True, ban) and spec.backend in LIBRARY_BACKENDS:
+    if _is_banned(spec.backend, True, ban) and spec.backend in LIBRARY_BACKENDS:
         yield f"the {spec.backend} back end"
     for flag in spec.flags:
-        if flag.startswith("-l") and is_banned(flag[2:], LIBRARY_FILE.match(f"lib{flag[2:]}"), ban):
+        if flag.startswith("-l") and _is_banned(flag[2:], LIBRARY_FILE.match(f"lib{flag[2:]}"), ban):
             yield flag
     for path in sources:
         for name in INCLUDE.findall(read_source(path)):
-            if is_banned(name, LIBRARY_HEADER.match(name), ban):
+            if _is_banned(name, LIBRARY_HEADER.match(name), ban):
                 yield f"{name} ({path.name})"
     for path in host_files(spec):
         try:
@@ -131,7 +131,7 @@ def _libraries(spec: VariantSpec, sources: Iterable[Path], ban: bool | list[str]
         except SyntaxError:
             continue  # The worker reports it, with its line.
         for node in ast.walk(tree):
-            if (used := _library_call(node)) and is_banned(used, True, ban):
+            if (used := _library_call(node)) and _is_banned(used, True, ban):
                 yield f"{used} ({path.name}, line {getattr(node, 'lineno', '?')})"
 
 

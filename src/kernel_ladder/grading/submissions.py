@@ -13,11 +13,11 @@ from typing import NamedTuple
 from kernel_ladder.backends import FILE_BACKENDS
 from kernel_ladder.documents import parse_yaml
 from kernel_ladder.errors import InputError
-from kernel_ladder.grading.archives import archive_suffix, matters, unpack
+from kernel_ladder.grading.archives import archive_suffix, is_content, unpack
 from kernel_ladder.variant.spec import MANIFEST
 
 GRADESCOPE_INDEX = "submission_metadata.yml"
-# Each of a submission's fields but `:submitters`. They hold every attempt's output, so may be huge or invalid.
+# Every field of a submission except `:submitters`. They hold each attempt's output, which may be huge or invalid.
 UNUSED_LINES = re.compile(
     rb"^  :(?!submitters:)\w+:.*(?:\n(?:   .*|  -.*|[ \r]*$))*|^(?:\.\.\.|---)[ \r]*$", re.MULTILINE
 )
@@ -78,7 +78,9 @@ def find_submissions(folder: Path, output: Path, scratch: Path) -> list[Submissi
         )
     if (folder / MANIFEST).exists():
         raise InputError(f"{given} is one variant; add --one, or give the folder that holds the submissions")
-    entries = [path for path in sorted(folder.iterdir()) if matters(path.name) and path.resolve() != output.resolve()]
+    entries = [
+        path for path in sorted(folder.iterdir()) if is_content(path.name) and path.resolve() != output.resolve()
+    ]
     if not entries:
         raise InputError(f"{given} holds no submissions: expected a folder, an archive or a source file for each")
     for place in [folder, *entries[: len(entries) == 1]]:
@@ -123,13 +125,13 @@ def _exported(index: Path) -> list[Submission]:
             students = tuple(
                 Student(*(one.get(field, "").strip() for field in (":name", ":sid", ":email"))) for one in people
             )
-            shown = " & ".join(_printable(one.name if one.name and "@" not in one.name else key) for one in students)
-            students = tuple(one._replace(name=_printable(one.name or one.email or one.id or key)) for one in students)
+            shown = " & ".join(_as_text(one.name if one.name and "@" not in one.name else key) for one in students)
+            students = tuple(one._replace(name=_as_text(one.name or one.email or one.id or key)) for one in students)
             name = " & ".join(one.name for one in students)
             found.append(Submission(name, index.parent / Path(key).name, students, shown))
     except (AttributeError, KeyError, TypeError):
         raise InputError(f"{index.name} must list each submission's folder with its `:submitters`") from None
-    unlisted = {path for path in index.parent.iterdir() if path.is_dir() and matters(path.name)}
+    unlisted = {path for path in index.parent.iterdir() if path.is_dir() and is_content(path.name)}
     return found + [Submission.at(path) for path in sorted(unlisted - {one.path for one in found})]
 
 
@@ -139,7 +141,7 @@ def _told_apart(submissions: list[Submission]) -> list[Submission]:
         name = one.name
         if uses[name] > 1 and one.path:
             extra = one.students[0].id or one.students[0].email
-            name = f"{name} ({extra})" if extra else _printable(one.path.name)
+            name = f"{name} ({extra})" if extra else _as_text(one.path.name)
         while name in found:
             name += "+"
         is_unnamed = one.students == (Student(one.name),)
@@ -153,8 +155,9 @@ def _is_clone(path: Path) -> bool:
 
 def _name(path: Path) -> str:
     suffix = archive_suffix(path) or (path.suffix if path.suffix.lower() in FILE_BACKENDS and path.is_file() else "")
-    return _printable(path.name[: len(path.name) - len(suffix)])
+    return _as_text(path.name[: len(path.name) - len(suffix)])
 
 
-def _printable(name: str) -> str:
+def _as_text(name: str) -> str:
+    """A file's name may hold bytes that are no UTF-8, and macOS decomposes its accents."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace"))

@@ -67,7 +67,7 @@ def solves(solution: Path, problem: Path) -> bool:
 
 
 def set_name(solution: Path) -> str:
-    """Solutions to many problems share their folder's name, and their sample's number after the first."""
+    """The variant's name: that of the solution's folder, with the sample's number unless it is 0."""
     generated = GENERATED_NAME.fullmatch(solution.stem)
     return solution.parent.name + (f"_{generated[3]}" if generated and int(generated[3]) else "")
 

@@ -115,7 +115,7 @@ class Task(Problem):
     def own_check(self, outcome: Outcome) -> float:
         tensors, device = self.tensors, self.tensors.best_device()
         outputs = tuple(tensors.on_device(outcome.outputs, device).values())
-        with self.its_code(), tensors.seeded(0), tensors.placed(device), tensors.torch.no_grad():
+        with self.skipping_if_unavailable(), tensors.seeded(0), tensors.placed(device), tensors.torch.no_grad():
             values = tensors.filled(self.skeleton, tensors.on_device(outcome.inputs, device), device, None)
             data = tensors.rebuilt(self.skeleton, values)["data"]
             verdict = self._reference.check_implementation(data, outputs[0] if len(outputs) == 1 else outputs)
@@ -133,7 +133,7 @@ class Task(Problem):
         return [self.changed(**(keys | sizes)) for sizes in self.task.tests if sizes != self._sizes]
 
     @contextmanager
-    def its_code(self) -> Iterator[None]:
+    def skipping_if_unavailable(self) -> Iterator[None]:
         """Most tasks run on any card, whichever they were set for. One that does not is a skip."""
         try:
             yield
@@ -143,7 +143,7 @@ class Task(Problem):
             is_its_card = not cards or any(card.partition("_")[0] in str(inventory()["gpus"]) for card in cards)
             is_published = self._sizes in (*self.task.tests, *self.task.benchmarks)
             if is_its_card or not is_published or "OutOfMemory" in type(error).__name__:
-                with super().its_code():
+                with super().skipping_if_unavailable():
                     raise
             cause, names = said(error).splitlines()[0][:200], " or ".join(cards)
             raise Unsupported(f"it was set for {names}, and its reference does not run here ({cause})") from None

@@ -33,13 +33,13 @@ Entry = Callable[[dict[str, Any]], Any]
 
 
 class ProblemSolve(PythonSolve):
-    """It gives `entry` the problem's arguments, with the harness's buffers for their tensors."""
+    """Calls a solution with the problem's arguments, whose tensors are the harness's buffers."""
 
     kind: type[Problem]
     solution: Any  # None where the problem's reference is its own solution
 
     def entry(self) -> Entry:
-        """By position, unless the set has another contract."""
+        """The function that calls the solution: by position, unless a subclass has another contract."""
         solution, problem = self.solution, self.problem
         return lambda arguments: solution(*arguments.values()) if solution else problem.run(arguments, None)
 
@@ -75,7 +75,7 @@ class ProblemSolve(PythonSolve):
             if name not in names:
                 like = tensors.stored(one)
                 values[name] = self._arrays.view(self.scratch(name, tuple(like.shape), self._arrays.dtype(like)))
-        self._rooms = {one.data_ptr() for one in values.values() if tensors.is_tensor(one)}
+        self._output_addresses = {one.data_ptr() for one in values.values() if tensors.is_tensor(one)}
 
     def listed(self, returned: Any) -> Any:
         """What it returned, in the form that `solve` may."""
@@ -86,7 +86,7 @@ class ProblemSolve(PythonSolve):
         return self.own_type(role, name) if self.kind.has_fixed_types else super().declared_type(role, name)
 
     def _take(self, name: str, result: Any) -> None:
-        """Room that the problem made for the result becomes the output, with no copy on the clock."""
+        """An empty tensor that the problem passed in for the result becomes the output, with no copy on the clock."""
         buffer, is_tensor = self.outputs[name], self.problem.tensors.is_tensor(result)
         if is_tensor and result.numel() == 1 == np.prod(buffer.shape):
             result = result.reshape(buffer.shape)
@@ -95,7 +95,7 @@ class ProblemSolve(PythonSolve):
             and result.is_contiguous()
             and (result.shape, self._arrays.dtype(result)) == (buffer.shape, buffer.dtype)
         )
-        if fits and result.data_ptr() in self._rooms:
+        if fits and result.data_ptr() in self._output_addresses:
             self._arrays.adopt(buffer, result)
         else:
             super()._take(name, result)

@@ -111,10 +111,10 @@ class Model(Problem):
 
     def arguments(self, number: int, device: str) -> dict[str, Any]:
         """What `get_inputs` gives, under the names of `forward`'s parameters."""
-        parameters = list(inspect.signature(self.names["Model"].forward).parameters.values())[1:]
+        parameters = list(inspect.signature(self.namespace["Model"].forward).parameters.values())[1:]
         names = [one.name for one in parameters if one.kind == one.POSITIONAL_OR_KEYWORD]
         with self.tensors.torch.device(device):
-            values = self.names["get_inputs"]()
+            values = self.namespace["get_inputs"]()
         return {names[place] if place < len(names) else f"input{place}": one for place, one in enumerate(values)}
 
     def run(self, arguments: dict[str, Any], dtype: Any) -> Any:
@@ -166,9 +166,9 @@ class Model(Problem):
             return sum(each[kind] * count for kind, count in self._count_elements().items())
         return 0
 
-    def made(self, kind: Any) -> Any:
+    def build(self, kind: Any) -> Any:
         """The problem's `Model` or a solution's, in the problem's mode."""
-        model = self.models.make_model(kind, self.names, self._constants)
+        model = self.models.make_model(kind, self.namespace, self._constants)
         return model.eval() if self.eval else model
 
     @cached_property
@@ -176,7 +176,7 @@ class Model(Problem):
         return self.tensors and import_module("kernel_ladder.problems.kernelbench_model")
 
     @cached_property
-    def names(self) -> dict[str, Any]:
+    def namespace(self) -> dict[str, Any]:
         return self.tensors and run_with(self.problem_file, self.sources[self.problem_file], field_values(self))
 
     @cached_property
@@ -184,7 +184,7 @@ class Model(Problem):
         """Gains of 1 and biases of 0 would let a solution leave them out."""
         if not self.strict:
             return frozenset()
-        return frozenset(self.models.constants_of(self.models.make_model(self.names["Model"], self.names)))
+        return frozenset(self.models.constants_of(self.models.make_model(self.namespace["Model"], self.namespace)))
 
     def _model_on(self, device: Any, dtype: Any) -> Any:
         """Made anew for each type, since no copy reaches a layer that a closure holds. That takes seconds."""
@@ -192,7 +192,7 @@ class Model(Problem):
         if (device, dtype) in kept:
             return kept[device, dtype]
         with self.tensors.as_written():
-            model = self.made(self.names["Model"]).to(device, dtype)
+            model = self.build(self.namespace["Model"]).to(device, dtype)
             self.models.convert_plain_tensors(model, dtype)
         nbytes = sum(one.nbytes for one in model.parameters())
         if device.type != "cuda" or nbytes <= KEPT_SHARE * self.tensors.torch.cuda.mem_get_info(device)[1]:
@@ -205,7 +205,7 @@ class Model(Problem):
         counts = {"input": sum(one.numel() for one in tensors.tensors_of(self.skeleton).values())}
         try:
             with torch.device("meta"), torch.no_grad():
-                model = self.models.make_model(self.names["Model"], self.names)
+                model = self.models.make_model(self.namespace["Model"], self.namespace)
                 counts["weight"] = sum(one.numel() for one in model.parameters())
                 with tensors.Counting():
                     outputs = tensors.tensors_of({"": model(*self.skeleton.values())})
@@ -252,14 +252,14 @@ class ModelSolve(ProblemSolve):
         dtype = getattr(torch, PRECISIONS[self.device.spec.precision].dtype or "float32")
         torch.backends.cudnn.allow_tf32 |= not problem.strict
         if self.solution:  # It often repeats the problem's sizes, and reads them when it is called.
-            vars(self.solution).update({name: value for name, value in problem.names.items() if is_size(value)})
-        model = problem.made(self.solution.ModelNew if self.solution else problem.names["Model"])
+            vars(self.solution).update({name: value for name, value in problem.namespace.items() if is_size(value)})
+        model = problem.build(self.solution.ModelNew if self.solution else problem.namespace["Model"])
         if self.solution:
             self._weights = problem.models.fingerprints(model)
         else:
             problem.models.convert_plain_tensors(model, dtype)
         is_backward = getattr(self.shape, SETTING, False)
-        paired = problem.models.paired_names(problem.made(problem.names["Model"]), model) if is_backward else {}
+        paired = problem.models.paired_names(problem.build(problem.namespace["Model"]), model) if is_backward else {}
         model = model.to("cuda" if self.device.kind == "gpu" else "cpu", dtype)
         weights = problem.tensors.tensors_of({"self": {name: model.get_parameter(own) for name, own in paired.items()}})
         model = torch.compile(model, dynamic=False) if self.defines.get("COMPILED") else model
@@ -280,7 +280,7 @@ class ModelSolve(ProblemSolve):
                 raise Unsupported(f"torch.compile cannot take this model: {cause}") from None
 
     def doubt(self) -> str:
-        models, names = self.problem.models, self.problem.names
+        models, names = self.problem.models, self.problem.namespace
         for name, parameter in models.make_model(names["Model"], names).named_parameters() if self.solution else ():
             if parameter.numel() > 1 and parameter.std() > 0 and models.fingerprint(parameter) not in self._weights:
                 return (

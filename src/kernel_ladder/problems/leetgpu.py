@@ -28,7 +28,7 @@ from kernel_ladder.workload import Tolerance, Workload, require
 PEERS, PEER_PRECISIONS = REFERENCE_PEERS, ("tf32",)
 BASE = Path("core", "challenge_base.py")
 FEW_ELEMENTS = 1 << 14
-WHOLE_NUMBERS = (ctypes.c_int8, ctypes.c_uint8, ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64)
+INTEGER_TYPES = (ctypes.c_int8, ctypes.c_uint8, ctypes.c_int32, ctypes.c_uint32, ctypes.c_int64, ctypes.c_uint64)
 
 
 def is_problem(path: Path) -> bool:
@@ -81,9 +81,9 @@ class Challenge(Problem):
         return Tolerance(challenge.rtol, challenge.atol)
 
     @property
-    def has_whole_outputs(self) -> bool:
+    def has_discrete_outputs(self) -> bool:
         written = (kind for kind, direction in self._signature.values() if direction != "in")
-        return any(getattr(kind, "_type_", None) in WHOLE_NUMBERS for kind in written)
+        return any(getattr(kind, "_type_", None) in INTEGER_TYPES for kind in written)
 
     @property
     def stress(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -97,7 +97,7 @@ class Challenge(Problem):
         return self.test > 0
 
     def dense_flops(self) -> float:
-        """So that an emulator leaves out a large product. Counting is slow to start, and the size often decides."""
+        """It tells the emulator to leave out a large product. Counting is slow, so clear cases go by their size."""
         with suppress(Unsupported):
             tensors = self.tensors
             elements = sum(one.numel() for one in tensors.tensors_of(self.skeleton).values())
@@ -116,7 +116,7 @@ class Challenge(Problem):
 
     @property
     def _signature(self) -> dict[str, tuple[Any, str]]:
-        with self.its_code():
+        with self.skipping_if_unavailable():
             return dict(_on(self.code(), "cpu").get_solve_signature())
 
 

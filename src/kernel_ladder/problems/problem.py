@@ -50,7 +50,7 @@ class Problem(Workload):
         if self.has_many_answers or not self.strict:
             vars(self)["check"] = self.own_check
 
-    # What a set writes
+    # What each problem set implements
 
     @classmethod
     def load(cls) -> Any:
@@ -58,7 +58,7 @@ class Problem(Workload):
         raise NotImplementedError
 
     def arguments(self, number: int, device: str) -> dict[str, Any]:
-        """Set `number` of the call's arguments, in order. Each is a tensor, another value, or a tree of those."""
+        """The `number`th draw of the call's arguments. Each is a tensor, another value, or a tree of those."""
         raise NotImplementedError
 
     def run(self, arguments: dict[str, Any], dtype: Any) -> Any:
@@ -76,7 +76,7 @@ class Problem(Workload):
         return all_close(outcome.outputs, outcome.expected, self.own_tolerance(outcome.precision))
 
     @property
-    def has_whole_outputs(self) -> bool:
+    def has_discrete_outputs(self) -> bool:
         """Indices and counts turn on the last bit of a comparison, so the reference must run as it was written."""
         return False
 
@@ -85,10 +85,10 @@ class Problem(Workload):
         return False
 
     def second_opinions(self) -> Iterator[tuple["Problem", str]]:
-        """Other readings of the problem, each with what to say of a wrong solution that is right under it."""
+        """Other readings of the problem, each with a hint for a wrong solution that would be right under it."""
         return iter(())
 
-    # The workload
+    # What `Workload` asks for
 
     def variant_shape(self) -> dict[str, Any]:
         fields = {name: value for name, value in field_values(self).items() if SWITCHES.get(name, ...) != value}
@@ -103,17 +103,17 @@ class Problem(Workload):
         return dict(arrays)
 
     def fresh_inputs(self, inputs: Arrays, number: int, rng: np.random.Generator) -> Arrays:
-        """The same again, where another draw has other sizes."""
+        """A new draw, or `inputs` again if the new one has other sizes."""
         drawn = self._draw(number, self.tensors.best_device())
         arrays = self.tensors.arrays_of(drawn)
         is_alike = layout_of(arrays) == layout_of(inputs) and self._scalars(drawn) == self._scalars(self.skeleton)
         return dict(arrays) if is_alike else inputs
 
     def reference(self, **given: Any) -> dict[str, Any]:
-        """The authors' code names its types and its device. It is run in those of `given` all the same."""
+        """It runs in the types and on the device of `given`, whichever the authors' code names."""
         torch = self.tensors.torch
         dtype = next((one.dtype for one in given.values() if one.is_floating_point()), torch.float64)
-        if self.strict and dtype.itemsize >= 4 and not (self.has_whole_outputs or self.has_many_answers):
+        if self.strict and dtype.itemsize >= 4 and not (self.has_discrete_outputs or self.has_many_answers):
             with suppress(self.tensors.NeedsOwnTypes):
                 return self._answer(given, dtype, throughout=True)
         narrow = dtype if dtype.itemsize < 4 else torch.float32
@@ -122,15 +122,15 @@ class Problem(Workload):
 
     @property
     def stress(self) -> tuple[str, ...] | None:  # type: ignore[override]
-        return None if self.strict and not (self.has_whole_outputs or self.has_many_answers) else ()
+        return None if self.strict and not (self.has_discrete_outputs or self.has_many_answers) else ()
 
     def tolerance(self, precision: str) -> Tolerance | None:
-        return self.own_tolerance(precision) if self.has_whole_outputs else None
+        return self.own_tolerance(precision) if self.has_discrete_outputs else None
 
     def changed(self, **fields: Any) -> "Problem":
         return replace(self, **fields)
 
-    # For sets and hosts to call
+    # Helpers for the problem sets and their hosts
 
     @classmethod
     def code(cls) -> Any:
@@ -153,7 +153,7 @@ class Problem(Workload):
         return dict(self.tensors.without_values(drawn))
 
     @contextmanager
-    def its_code(self) -> Iterator[None]:
+    def skipping_if_unavailable(self) -> Iterator[None]:
         try:
             yield
         except ModuleNotFoundError as error:
@@ -161,7 +161,10 @@ class Problem(Workload):
 
     @contextmanager
     def drawing(self, number: int, device: str) -> Iterator[None]:
-        with self.its_code(), self.tensors.drawing(device, int(self.rng(0, number).integers(2**31)), number):
+        with (
+            self.skipping_if_unavailable(),
+            self.tensors.drawing(device, int(self.rng(0, number).integers(2**31)), number),
+        ):
             yield
 
     def _draw(self, number: int, device: str) -> dict[str, Any]:
@@ -181,7 +184,7 @@ class Problem(Workload):
                 returned = self.run(tensors.rebuilt(skeleton, values), dtype)
             return self.results(returned, values, given)
 
-        with self.its_code(), tensors.seeded(0):
+        with self.skipping_if_unavailable(), tensors.seeded(0):
             state, answer = tensors.random_state(), call()
             is_random = state != tensors.random_state() and not tensors.are_equal(answer, call())
         require(not is_random, "its reference draws random numbers, so it has no one right answer")

@@ -130,7 +130,7 @@ def workload_for(path: Path) -> type[Problem]:
     listing = path.with_name("workload.jsonl")
     sources = {file: file.read_bytes() for file in (path, listing)}
     definition = parsed(DefinitionFile, sources[path], path)
-    texts = enumerate(sources[listing].removeprefix(b"\xef\xbb\xbf").splitlines(), 1)
+    texts = enumerate(sources[listing].splitlines(), 1)
     lines = [parsed(Line, text, f"{listing}, line {number}") for number, text in texts if text.strip()]
     require(lines, f"{listing} holds no workload")
     types = {one.dtype for one in (*definition.inputs.values(), *definition.outputs.values()) if one.shape is not None}
@@ -218,7 +218,7 @@ class Definition(Problem):
         return 0.0
 
     @property
-    def has_whole_outputs(self) -> bool:
+    def has_discrete_outputs(self) -> bool:
         return any(one.dtype not in CLASSES for one in self.definition.outputs.values())
 
     def check_shapes(self) -> list[Workload]:
@@ -228,7 +228,7 @@ class Definition(Problem):
         return sorted(small, key=lambda one: one._elements)[:CHECK_SHAPES]
 
     def shape_of(self, operand: Operand) -> tuple[int, ...]:
-        return tuple(_value(ast.parse(str(axis), mode="eval").body, self._axes, True) for axis in operand.shape or ())
+        return tuple(_size(str(axis), self._axes) for axis in operand.shape or ())
 
     @property
     def _elements(self) -> int:
@@ -244,7 +244,7 @@ class Definition(Problem):
         axes = {name: value for name, value in field_values(self).items() if name in self.definition.axes}
         for name, axis in self.definition.axes.items():
             if axis.type == "expr":
-                axes[name] = _value(ast.parse(axis.expression, mode="eval").body, axes, True)
+                axes[name] = _size(axis.expression, axes)
         return axes
 
     def _loaded(self, origin: Origin) -> Any:
@@ -262,9 +262,11 @@ class Definition(Problem):
             return opened.get_tensor(origin.tensor_key)
 
 
-def _value(node: ast.AST, axes: Mapping[str, int], is_whole: bool = False) -> Any:
-    if is_whole:
-        return int(_value(node, axes))
+def _size(expression: str, axes: Mapping[str, int]) -> int:
+    return int(_value(ast.parse(expression, mode="eval").body, axes))
+
+
+def _value(node: ast.AST, axes: Mapping[str, int]) -> Any:
     if isinstance(node, ast.BinOp | ast.UnaryOp) and type(node.op) in OPERATORS:
         operands = (node.left, node.right) if isinstance(node, ast.BinOp) else (node.operand,)
         return OPERATORS[type(node.op)](*(_value(one, axes) for one in operands))

@@ -63,6 +63,11 @@ def opening(reason: str) -> str:
     return shorten(reason.partition("\n")[0], 140, placeholder=" …")
 
 
+def printable(text: str) -> str:
+    """One line, with nothing that a terminal would obey or a file could not hold."""
+    return text if text.isprintable() else "".join(letter if letter.isprintable() else " " for letter in text)
+
+
 def memory(count: float) -> str:
     power = min(3, (int(count).bit_length() - 1) // 10) if count >= 1 else 0
     return f"{figure(count / 1024**power)} {'KMG'[power - 1]}iB" if power else f"{count:.0f} B"

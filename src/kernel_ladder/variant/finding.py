@@ -158,7 +158,7 @@ def _variant_paths(root: Path, workloads: list[str], depth: int) -> Iterator[Pat
         if path.is_dir():
             yield from _variant_paths(path, workloads, depth - 1)
         elif not is_variant and path.suffix.lower() in FILE_BACKENDS and path.stem != "workload" and path.is_file():
-            # Outside a ladder's folder, any file may lie about: one that names no workload is not read as keys.
+            # Outside a ladder's folder there may be unrelated files, so only one that names a workload counts.
             is_in_ladder = root.resolve().name.casefold() in workloads
             if (is_in_ladder or NAMES_WORKLOAD.search(path.read_bytes())) and read_keys(path):
                 yield path
@@ -226,7 +226,7 @@ def _with_specific(keys: dict[str, Any]) -> dict[str, Any]:
 
 
 def _usual_precision(spec: VariantSpec, ladders: Mapping[str, Ladder]) -> str:
-    """That of its workload: a known one, the one in whose folder it lies, or a shipped one."""
+    """Its workload's precision. That workload is a known one, the one in whose folder it lies, or a shipped one."""
     folders = [spec.path.parent, KERNELS / spec.workload]
     near = (ladder_at(one) for one in folders if (one / "workload.py").is_file() or (one / "workload").is_dir())
     ladder = ladders.get(spec.workload) or next((one for one in near if one and one.name == spec.workload), None)
@@ -267,7 +267,7 @@ def _require_code(spec: VariantSpec) -> None:
 
 
 def peers_for(spec: VariantSpec, case: Case, config: Config) -> list[VariantSpec]:
-    """Those that keep its precision's promise: on its own kind of device, if the ladder has any there."""
+    """The peers that are at least as precise: on its own kind of device if there are any, and else on the CPU."""
     if case.ladder.suite:  # A set's own baseline is the peer, whatever arithmetic its authors leave it.
         peers = _problem_peers(case.ladder, _stated_precision(spec))
         return [peer.for_case(case) for peer in peers if (peer.name, peer.path) != (spec.name, spec.path)]

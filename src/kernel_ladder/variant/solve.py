@@ -20,7 +20,7 @@ from kernel_ladder.files import import_file
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.problems import problem_format
 from kernel_ladder.variant import Variant
-from kernel_ladder.variant.spec import VariantSpec
+from kernel_ladder.variant.spec import VariantSpec, packages_named
 from kernel_ladder.workload import as_plain
 from kernel_ladder.workload.gradients import PREFIX, SETTING, add_gradients, as_leaf
 from kernel_ladder.workload.precision import PRECISIONS, is_floating, precision_of, storage_type
@@ -30,17 +30,13 @@ OPTIONAL_PACKAGES = {"torch": "PyTorch", "triton": "Triton", "cupy": "CuPy", "ja
 BACKEND_OF_PACKAGE = {"torch": "torch", "triton": "torch", "cupy": "cupy", "jax": "jax"}
 
 
-def parameter_roles(inputs: Any, outputs: Any, fields: Any) -> dict[str, tuple[ParameterRole, str]]:
-    """By parameter, its role and its name in the workload."""
-    roles: dict[str, tuple[ParameterRole, str]] = {name: ("input", name) for name in inputs}
-    roles |= {output_parameter(name, inputs): ("output", name) for name in outputs}
-    return roles | {name: ("field", name) for name in fields if name not in roles}
-
-
 class Solve(Variant):
     @property
     def roles(self) -> dict[str, tuple[ParameterRole, str]]:
-        roles = parameter_roles(self._input_layout, self._output_layout, vars(self.shape))
+        """Each parameter that `solve` may have, with its role and its name in the workload."""
+        roles: dict[str, tuple[ParameterRole, str]] = {name: ("input", name) for name in self._input_layout}
+        roles |= {output_parameter(name, self._input_layout): ("output", name) for name in self._output_layout}
+        roles |= {name: ("field", name) for name in vars(self.shape) if name not in roles}
         return roles | {f"{name}_strides": ("strides", name) for name in self.strides}
 
     def can_update(self, name: str) -> bool:
@@ -146,7 +142,7 @@ class PythonSolve(Solve):
     def setup(self) -> None:
         backend = self.device.spec.backend
         self._arrays = self.device.library
-        self._packages = _packages_used(self.solve)
+        self._packages = packages_named(self.solve) & BACKEND_OF_PACKAGE.keys()
         if "triton" in self._packages and backend != "numpy" and self.device.kind == "cpu":
             raise Unsupported("Triton needs a GPU; run on a machine where nvidia-smi lists one", "no_gpu")
         if backend.startswith("jax"):
@@ -249,7 +245,7 @@ class PythonSolve(Solve):
         }
 
     def _results(self, returned: Any, names: list[str]) -> dict[str, Any]:
-        """What it updates in place it need not return."""
+        """The returned arrays by name. One that `solve` updates in place need not be among them."""
         others = [name for name in names if name not in self.updated]
         if isinstance(returned, Mapping):
             if all(name in returned for name in others):
@@ -295,17 +291,8 @@ class PythonSolve(Solve):
         return f'; solve was given NumPy arrays: for others, pass --backend {wanted[0]} or set backend = "{wanted[0]}"'
 
 
-def _packages_used(solve: Callable[..., Any]) -> set[str]:
-    """The array libraries of the globals that `solve` names."""
-    function = inspect.unwrap(solve)
-    names = function.__code__.co_names if hasattr(function, "__code__") else ()
-    values = [function.__globals__.get(name) for name in names]
-    modules = {value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in values}
-    return {module.partition(".")[0] for module in modules} & BACKEND_OF_PACKAGE.keys()
-
-
 def _family(dtype: np.dtype) -> str:
-    return "whole" if dtype.kind in "biu" else "real" if is_floating(dtype) and dtype.kind != "c" else dtype.kind
+    return "integer" if dtype.kind in "biu" else "real" if is_floating(dtype) and dtype.kind != "c" else dtype.kind
 
 
 def _kind(value: Any) -> str:

@@ -131,15 +131,21 @@ def host_files(spec: VariantSpec) -> list[Path]:
 
 
 def imports_package(spec: VariantSpec, package: str) -> bool:
-    """Whether its own Python does. A function has no imports of its own, so the globals that it names count."""
+    """Whether the variant's own Python imports it, or for a function, uses it."""
     if spec.function is None:
         # A line may also start within a JSON string, where a problem set keeps a solution's source.
         statement = re.compile(rf'(?:^|\\n|: ")[ \t]*(?:from |import (?:[\w. ]+,)* *){package}\b', re.MULTILINE)
         return any(statement.search(read_source(path)) for path in host_files(spec))
-    function = inspect.unwrap(spec.function)
-    used = (function.__globals__.get(name) for name in getattr(getattr(function, "__code__", None), "co_names", ()))
-    modules = (value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in used)
-    return any(module.partition(".")[0] == package for module in modules)
+    return package in packages_named(spec.function)
+
+
+def packages_named(function: Callable[..., Any]) -> set[str]:
+    """The packages of the globals that a function names."""
+    function = inspect.unwrap(function)
+    names = function.__code__.co_names if hasattr(function, "__code__") else ()
+    values = (function.__globals__.get(name) for name in names)
+    modules = (value.__name__ if inspect.ismodule(value) else type(value).__module__ for value in values)
+    return {module.partition(".")[0] for module in modules}
 
 
 def source_files(spec: VariantSpec) -> list[Path]:

@@ -19,7 +19,7 @@ Winner = dict[str, Any]
 
 
 def tuned(spec: VariantSpec, device_name: str, config: Config, shape: Shape | None = None) -> VariantSpec:
-    """The variant with this device's winner for the nearest shape. A winner over other `[defines]` is stale."""
+    """The variant with this device's winner for the nearest shape. One from before an edit to `[defines]` is stale."""
     beside = [] if spec.file else [spec.folder / "tunings" / f"{_model(device_name)}.json"]
     paths = [_users_path(spec, device_name, config), *beside] if spec.tune else []
     up_to_date = ([winner for winner in _winners(path) if _is_tuned_from(winner, spec)] for path in paths)
@@ -81,7 +81,7 @@ def _winners(path: Path) -> list[Winner]:
         latest = {key: value for key, value in stored.items() if key not in ("format_version", "device", "earlier")}
         return [{**winner, "defines": dict(winner["defines"])} for winner in (latest, *stored.get("earlier", ()))]
     except (ValueError, KeyError, TypeError):
-        raise InputError(f"{path} is not a whole tuning; delete it, and run kernel-ladder tune again") from None
+        raise InputError(f"{path} is not an intact tuning; delete it, and run kernel-ladder tune again") from None
 
 
 def _as_stored(shape: Shape | None) -> dict[str, Any] | None:
