@@ -91,6 +91,14 @@ def test_a_run_is_published_a_part_at_a_time():
         later.only(["gem"])
 
 
+def test_a_record_that_was_not_chosen_keeps_its_bytes():
+    older = (REPOSITORY / "tests/formats/records/version_1.json").read_bytes()
+    publish_run(Run("", ladder()), "desk")
+    (PUBLISHED / "desk/gemm/older.json").write_bytes(older)
+    publish_run(Run("", [record("fused", 1.0, workload="mlp")]), "desk", merges=True)
+    assert (PUBLISHED / "desk/gemm/older.json").read_bytes() == older
+
+
 def test_the_site_links_a_summary_of_each_part():
     parts = {"shapes": [record("hopper", shape(1.0, 8))], "sweeps": [sweep("naive", {1: 1.0, 2: 3.0})]}
     publish_run(Run("", ladder(), **parts), "desk")

@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from kernel_ladder.config import load_config
 from kernel_ladder.errors import InputError
 from kernel_ladder.files import write_text
-from kernel_ladder.measure.record import Record, document_text, map_texts, path_shortener
+from kernel_ladder.measure.record import SOURCES_FOLDER, Record, document_text, map_texts, path_shortener
 from kernel_ladder.report.comparison import by_machine, histories, machines_table
 from kernel_ladder.report.rows import PUBLISHED
 from kernel_ladder.report.runs import PARTS, Run, load_run
@@ -37,30 +37,37 @@ def check_run_name(name: str) -> None:
 def publish_run(run: Run, name: str, merges: bool = False) -> Path | None:
     """Write PUBLISHED/`name`, whole or not at all. Returns where the run that had this name went, if one did.
 
-    With `merges`, that run keeps each part of each workload of which `run` has nothing.
+    With `merges`, each part of a workload that `run` lacks keeps that run's files, byte for byte.
     """
     if not (run.all_records or run.profiles):
         raise InputError("the run has nothing of what was chosen")
     run = without_local_paths(run)
-    if merges and (PUBLISHED / name).exists():
-        run = _merged(run, load_run(PUBLISHED / name))
     PUBLISHED.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".partial-", dir=PUBLISHED.parent) as scratch:
         folder = Path(scratch) / name
-        for part, records in {"cases": run.records, "shapes": run.shapes, "sweeps": run.sweeps}.items():
+        parts = {"cases": run.records, "shapes": run.shapes, "sweeps": run.sweeps}
+        if merges and (PUBLISHED / name).exists():
+            shutil.copytree(PUBLISHED / name, folder)
+            replaced = {(part, record.workload) for part, records in parts.items() for record in records}
+            for part, workload in replaced | {("profiles", profile["workload"]) for profile in run.profiles}:
+                for path in (folder / PARTS[part] / Path(workload).name).glob("*.json"):
+                    path.unlink()
+        for part, records in parts.items():
             for record in records:
                 record.save_in_run(_free_path(folder / PARTS[part], record.workload, record.variant), folder)
         for profile in run.profiles:
             path = _free_path(folder / PARTS["profiles"], profile["workload"], profile["variant"])
             write_text(path, document_text(profile))
-        write_summaries(load_run(folder), folder)
+        merged = load_run(folder)
+        _remove_unused_sources(merged, folder)
+        write_summaries(merged, folder)
         earlier = _set_aside(PUBLISHED / name)
         folder.rename(PUBLISHED / name)
     return earlier
 
 
 def without_local_paths(run: Run) -> Run:
-    """Paths outside the working folder keep only their last part. Sources lose only those that are known whole."""
+    """Paths outside the working folder keep only their last part. In sources, only the run's own paths are cut."""
     cut_known = _known_path_cutter(run.all_records)
 
     def cut(text: str) -> str:
@@ -111,19 +118,11 @@ def _known_path_cutter(records: Iterable[Record]) -> Callable[[str], str]:
     return lambda text: pattern.sub(lambda found: last_parts[found[0]], shorten(text))
 
 
-def _merged(new: Run, old: Run) -> Run:
-    def both(fresh: list[Record], kept: list[Record]) -> list[Record]:
-        workloads = {record.workload for record in fresh}
-        return fresh + [record for record in kept if record.workload not in workloads]
-
-    profiled = {profile["workload"] for profile in new.profiles}
-    return Run(
-        new.name,
-        records=both(new.records, old.records),
-        shapes=both(new.shapes, old.shapes),
-        sweeps=both(new.sweeps, old.sweeps),
-        profiles=new.profiles + [profile for profile in old.profiles if profile["workload"] not in profiled],
-    )
+def _remove_unused_sources(run: Run, folder: Path) -> None:
+    used = {text.encode() for record in run.all_records for text in record.sources.values()}
+    for path in (folder / SOURCES_FOLDER).glob("*.txt"):
+        if path.read_bytes() not in used:
+            path.unlink()
 
 
 def _free_path(folder: Path, workload: str, variant: str) -> Path:
