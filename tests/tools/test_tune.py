@@ -1,6 +1,10 @@
 import json
+from pathlib import Path
 
 from support import QUICK, SMALL_GEMM, run_bench, run_cli, write_gemm_variant
+
+from kernel_ladder.cli.tune import candidates
+from kernel_ladder.variant.spec import VariantSpec
 
 SETTINGS = [f"--set={name}={size}" for name, size in SMALL_GEMM.items()]
 CONFIG = [f"--config={key}={value}" for key, value in QUICK.items()]
@@ -34,3 +38,13 @@ def test_nothing_is_stored_when_every_candidate_is_wrong(tmp_path):
 def test_a_variant_without_a_tune_table_is_bad_input():
     done = run_cli("tune", "gemm", "cpu")
     assert (done.returncode, "nothing to tune" in done.stderr) == (2, True)
+
+
+def test_a_small_space_is_tried_whole_and_a_vast_one_is_sampled_at_once():
+    def tried(tune):
+        spec = VariantSpec("gemm", "mine", Path(), "c", "fp32", defines={"A": 2}, tune=tune)
+        return [tuple(defines.values()) for defines in candidates(spec, 64, 0)]
+
+    assert tried({"A": [1, 2], "B": ["x", "y"]}) == [(2, "x"), (1, "x"), (1, "y"), (2, "y")]
+    sample = tried(dict.fromkeys("ABCDEFGHIJKL", range(10)))
+    assert len(set(sample)) == 64 and sample[0] == (2, *[0] * 11)

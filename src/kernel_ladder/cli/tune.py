@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import product
 from random import Random
 from typing import Annotated, Any
 
+import numpy as np
 import typer
 
 from kernel_ladder.backends import on_each_device
@@ -98,10 +98,13 @@ def _ms(result: Result) -> float:
 
 
 def candidates(spec: VariantSpec, most: int, seed: int) -> list[Defines]:
-    own = own_values(spec)
-    others = [dict(zip(spec.tune, values, strict=True)) for values in product(*spec.tune.values())]
-    others = [defines for defines in others if defines != own]
-    return [own, *(others if len(others) < most else Random(seed).sample(others, most - 1))]
+    """The variant's own values first. A large space is sampled without being listed."""
+    own, counts = own_values(spec), [len(values) for values in spec.tune.values()]
+    size = math.prod(counts)
+    numbers = range(size) if size <= most else Random(seed).sample(range(size), most)
+    places = (zip(spec.tune.items(), np.unravel_index(number, counts), strict=True) for number in numbers)
+    picked = ({name: values[index] for (name, values), index in place} for place in places)
+    return [own, *(defines for defines in picked if defines != own)][:most]
 
 
 def _spelt(defines: Defines) -> str:
