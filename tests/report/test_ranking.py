@@ -5,8 +5,8 @@ from sample_records import CPU, disturbed, ladder, record, result, save_run
 from starters import write_starter
 from support import run_bench
 
-from kernel_ladder.cli import ranking
 from kernel_ladder.config import load_config, split_assignments
+from kernel_ladder.report import ranking
 from kernel_ladder.workload.cases import find_case
 from kernel_ladder.workload.ladders import find_ladder
 

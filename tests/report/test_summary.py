@@ -73,7 +73,7 @@ def test_a_checked_result_has_no_figure_and_does_not_pick_the_device(tmp_path, c
 
 
 def test_what_bench_prints_with_imports_no_large_library():
-    modules = "kernel_ladder.report.text, kernel_ladder.cli.ranking, kernel_ladder.cli.compare"
+    modules = "kernel_ladder.report.text, kernel_ladder.report.ranking, kernel_ladder.cli.compare"
     probe = f"import sys, {modules}; print(*{{'pandas', 'matplotlib', 'seaborn', 'jinja2'}} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True).strip() == ""
 

@@ -74,7 +74,7 @@ def command(
         is_users = not spec.path.is_relative_to(KERNELS)
         if is_users and not (case_name or settings or config.cases):
             bench.cases = [_first_within_budget(spec, list_cases(config, ladder), bench.engine)]
-        # In a table, the ladder's own peers have a run's results to stand on. A built-in one has none.
+        # The printed ladder takes its peers' times from a stored run. A built-in peer is in none, so it is timed.
         peers: Peers = "none" if no_peers else "built in, or once" if as_json else "built in"
         judged = bench.judge(spec, against, keys, force, bool(save), peers)
 
@@ -161,6 +161,6 @@ def _print(judged: Judged, ladder: Ladder, is_users: bool, was_asked: bool) -> N
     for rival in asked or (judged.peers if own.worst.kernel else ()):
         print(f"{own.variant}: {against_line(own.worst, rival)}.")
     if is_users and own.status == "ok" and not was_asked:
-        from kernel_ladder.cli.ranking import print_ranking
+        from kernel_ladder.report.ranking import print_ranking
 
         print_ranking(own, ladder)

@@ -1,4 +1,4 @@
-"""kernel-ladder convert: a released command over the conv ladder's own writers."""
+"""kernel-ladder convert"""
 
 from pathlib import Path
 from typing import Annotated

@@ -20,23 +20,11 @@ from kernel_ladder.cli import options
 from kernel_ladder.config import Config, DeviceConfig
 from kernel_ladder.errors import NoResult, Unsupported
 from kernel_ladder.measure.engine import Engine
+from kernel_ladder.report.provenance import described_facts
 
 # A back end that shows each kind of device at its best.
 SURVEYED = {"numpy": "CPU", "cuda": "CUDA", "opencl": "OpenCL"}
-FACTS = {
-    "capability": ("compute capability", "{}"),
-    "built_for": ("kernels built for", "{}"),
-    "multiprocessors": ("multiprocessors", "{}"),
-    "threads": ("threads", "{}"),
-    "memory_bytes": ("memory", "{:,} bytes"),
-    "max_clock_mhz": ("highest clock", "{:.0f} MHz"),
-    "max_threads_per_block": ("threads in a block", "up to {}"),
-    "max_shared_bytes": ("shared memory", "up to {:,} bytes a block"),
-    "driver": ("driver", "{}"),
-    "runtime": ("runtime", "{}"),
-    "compiler": ("compiler", "{}"),
-    "timer_floor_ms": ("timer's floor", "{:.2g} ms"),
-}
+NOT_LISTED = ("backend", "name", "reason", "kind", "libraries", "pinned")
 # By module: the title, and a package that only a build for CUDA 13 brings.
 GPU_LIBRARIES = {
     "torch": ("PyTorch", "nvidia-cudnn-cu13"),
@@ -59,8 +47,9 @@ def command(
         return
     for device in found:
         print(f"{SURVEYED[device['backend']]}: {device.get('name') or device['reason']}")
-        for label, text in _lines(device):
-            print(f"  {label:<20}{text}")
+        facts = {key: value for key, value in device.items() if key not in NOT_LISTED}
+        for label, text in described_facts(facts):
+            print(f"  {label:<24}{text}")
     if not first_capability() and nvcc_version():
         print("With no GPU, CUDA variants run on the emulator, which checks them and gives no time.")
     missing = find_missing(config)
@@ -81,17 +70,6 @@ def survey(config: Config) -> list[dict[str, Any]]:
                 shown = {key: value for key, value in facts.items() if key not in ("defines", "flags")}
                 found.append({"backend": backend, "name": name, **shown})
     return found
-
-
-def _lines(device: dict[str, Any]) -> list[tuple[str, str]]:
-    lines = [(label, form.format(device[key])) for key, (label, form) in FACTS.items() if device.get(key) is not None]
-    if limits := device.get("limits"):
-        rates = [f"{rate / 1e3:,.1f} TFLOP/s {precision}" for precision, rate in limits["gflops"].items()]
-        lines.append(("physical limits", ", ".join([f"{limits['gb_s']:,.0f} GB/s", *rates])))
-    for name, rate in device.get("ceilings", {}).items():
-        what, _, unit = name.partition("_")
-        lines.append((f"measured {what}", f"{rate:,.1f} {'GB/s' if unit == 'gb_s' else 'GFLOP/s'}"))
-    return lines
 
 
 class Lack(NamedTuple):

@@ -4,7 +4,6 @@ Each dataset has a small source file that names it and its content. Snakemake wa
 user's, so an edit reruns the stage and a touch does not, and no user's path reaches a pattern or a shell.
 """
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -18,7 +17,7 @@ from kernel_ladder.data.discovery import IMAGE_SIZE, Source, discover
 from kernel_ladder.data.download import DOWNLOADS
 from kernel_ladder.data.loading import OPTIONS, load_dataset
 from kernel_ladder.errors import LadderError, choose
-from kernel_ladder.files import atomic_path, write_text
+from kernel_ladder.files import atomic_path, file_digest, write_text
 
 LAYOUTS = ("rows", "flat")
 _BLOCK = 1 << 18  # values at a time
@@ -53,14 +52,7 @@ def _sizes(source: Source) -> dict[str, list[int]]:
 
 
 def _fingerprint(source: Source) -> dict[str, Any]:
-    """Taken on every run, so the hash is one that keeps up with the disk."""
-    import xxhash
-
-    def digest(path: Path) -> str:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
-
-    hashes = {role: [digest(copy) for copy in copies] for role, copies in source.files.items()}
+    hashes = {role: [file_digest(copy) for copy in copies] for role, copies in source.files.items()}
     return {"sizes": _sizes(source), "xxh3": hashes}
 
 

@@ -192,7 +192,7 @@ def refuse_if_dim(path: Path, brightest: float, scale: Scale) -> None:
 
 
 @dataclass
-class _Evidence:
+class _ScaleClues:
     """What the pixels read so far say about their scale."""
 
     above_one: str = ""  # the first such pixel and its line
@@ -219,27 +219,27 @@ def _first(where: NDArray[np.bool_], pixels: NDArray[np.float32], table: Table, 
 
 def read_pixels(table: Table, columns: list[int], scale: Scale | None = None) -> NDArray[np.uint8]:
     """Read the columns as rows × columns bytes, on the given scale or else the one that the values show."""
-    evidence = _Evidence()
+    clues = _ScaleClues()
     # Nearly always one pass: it starts again only if a later block shows a wider scale than the first.
-    while (content := _read_on_one_scale(table, columns, scale, evidence)) is None:
-        evidence.negatives = evidence.zeros = 0
+    while (content := _read_on_one_scale(table, columns, scale, clues)) is None:
+        clues.negatives = clues.zeros = 0
     # Zero is mid-grey in -1..1, so it is rare there. One stray sign must not rescale a file of 0..1.
-    rare = evidence.negatives < max(evidence.zeros, len(content) / 1000)
-    if evidence.below_zero and rare:
+    rare = clues.negatives < max(clues.zeros, len(content) / 1000)
+    if clues.below_zero and rare:
         raise InputError(
-            f"{table.path}: {evidence.below_zero}, which is outside {UNIT}, "
+            f"{table.path}: {clues.below_zero}, which is outside {UNIT}, "
             f"but too few pixels are negative for a scale of {SIGNED}"
         )
-    if not evidence.below_zero:
-        refuse_if_dim(table.path, evidence.brightest, BYTES if evidence.above_one else UNIT)
+    if not clues.below_zero:
+        refuse_if_dim(table.path, clues.brightest, BYTES if clues.above_one else UNIT)
     return np.frombuffer(content, np.uint8).reshape(-1, len(columns))
 
 
-def _read_on_one_scale(table: Table, columns: list[int], given: Scale | None, evidence: _Evidence) -> bytearray | None:
+def _read_on_one_scale(table: Table, columns: list[int], given: Scale | None, clues: _ScaleClues) -> bytearray | None:
     content, used = bytearray(), None
     for block in table.blocks():
         pixels = block.values.take(columns, axis=1)
-        scale = given or evidence.add(pixels, table, block)
+        scale = given or clues.add(pixels, table, block)
         if used not in (None, scale):
             return None
         used = scale
@@ -249,7 +249,7 @@ def _read_on_one_scale(table: Table, columns: list[int], given: Scale | None, ev
         if wrong.any():
             row, column = np.argwhere(wrong)[0]
             kind = "a whole number in" if scale is BYTES else "in"
-            reason = f" (the scale, since {evidence.above_one})" if evidence.above_one else ""
+            reason = f" (the scale, since {clues.above_one})" if clues.above_one else ""
             cause = f"holds the pixel {pixels[row, column]:g}, which is not {kind} {scale}{reason}"
             if pixels[row, column] > 0:
                 cause += "; set pixel_max to the value of white"

@@ -48,14 +48,14 @@ def profile_launches(
         launcher += ["--print-kernel-base", "mangled", "--profile-from-start", "off"]
         try:
             with Worker(spec, config, tool=[*launcher, "--metrics", ",".join(metrics)]) as worker:
-                device = run_passes(worker, oracles, config, passes)
+                device = _run_passes(worker, oracles, config, passes)
         except LadderError:
             require_permission(log.read_text(errors="replace"))
             raise
         return device, read_launches(log.read_text(errors="replace"))
 
 
-def run_passes(worker: Worker, oracles: Sequence[Oracle], config: Config, passes: int = 1) -> dict[str, Any]:
+def _run_passes(worker: Worker, oracles: Sequence[Oracle], config: Config, passes: int) -> dict[str, Any]:
     """Checked passes over each oracle that the variant takes, for a tool to watch. Returns the device's facts."""
     name, declined = worker.open().name, []
     facts = worker.build(tuned(worker.spec, name, config, oracles[0].shape).defines)
@@ -141,7 +141,7 @@ def _limit(typical: dict[str, float], multiprocessors: int) -> str:
     if compute >= BUSY:
         return "limited by arithmetic"
     if (blocks := round(typical[BLOCKS])) < FULL_GRID * multiprocessors:
-        return f"limited by latency: {blocks} block{'s' * (blocks > 1)} for {multiprocessors} multiprocessors"
+        return f"limited by latency: {blocks} block{'s' * (blocks > 1)} for {multiprocessors} SMs"
     if typical[DURATION] < 10_000:
         return "too short to fill the GPU: starting and ending take much of its time"
     if occupancy < 0.3:

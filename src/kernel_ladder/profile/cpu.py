@@ -21,10 +21,10 @@ CLANG_FLAGS = [f"-Rpass{kind}=loop-vectorize" for kind in ("", "-missed", "-anal
 REMARK = re.compile(r"^(.+?):(\d+):\d+: (?:missed|optimized|remark): (.*)", re.MULTILINE)
 # GCC names the step at which it gave up, and these are the usual causes.
 USUAL_CAUSES = {
-    "no vectype": "it may call a function, depend on an earlier turn, or be written with vectors already",
+    "no vectype": "it may call a function, depend on an earlier iteration, or be written with vectors already",
     "unsupported use": "a sum or maximum of floats must keep its order, unless `#pragma omp simd reduction` frees it",
     "control flow": "it has a branch or an early exit",
-    "complicated access": "neighbouring turns do not touch neighbouring elements",
+    "complicated access": "neighbouring iterations do not touch neighbouring elements",
     "number of iterations": "its count is not known when it starts",
 }
 
@@ -48,17 +48,17 @@ def vectorisation(spec: VariantSpec, config: Config) -> list[Loop]:
 def read_loops(printed: str, folders: Sequence[Path]) -> list[Loop]:
     """A loop that was inlined or split is vectorised if any copy is. Those of the system's headers are left out."""
     reasons: dict[tuple[str, int], str | None] = {}  # None for a vectorised loop
-    missed, waiting = None, ""
+    missed, waiting = None, ""  # Clang gives its reason before it names the loop, and GCC after.
     for file, line, said in REMARK.findall(printed):
         place = file, int(line)
         if said.startswith(("loop vectorized", "vectorized loop")):
             reasons[place] = None
-        elif found := re.match(r"loop not vectorized: ([^;\[]*)", said):  # Clang gives reasons, then the loop,
+        elif found := re.match(r"loop not vectorized: ([^;\[]*)", said):
             waiting = found[1].strip()
         elif said.startswith(("couldn't vectorize loop", "loop not vectorized")):
             reasons.setdefault(missed := place, waiting)
             waiting = ""
-        elif (found := re.match(r"not vectorized: ([^:]*)", said)) and missed and reasons[missed] == "":  # GCC after.
+        elif (found := re.match(r"not vectorized: ([^:]*)", said)) and missed and reasons[missed] == "":
             reasons[missed] = _explained(found[1].strip(" ."))
     loops = []
     for (file, line), reason in sorted(reasons.items()):

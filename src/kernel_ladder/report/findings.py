@@ -146,7 +146,7 @@ def tally(rows: Sequence[Row]) -> str:
 
 @dataclass(frozen=True)
 class Lead:
-    """The variants that are fastest in turn, in one precision class."""
+    """Which variant is fastest along a sweep, in one precision class."""
 
     precision: str
     field: list[str]

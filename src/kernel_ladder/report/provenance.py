@@ -12,6 +12,11 @@ from kernel_ladder.report.text import duration, figure, memory, settings_text
 
 # What belongs to a variant and not to its device.
 BUILD_FACTS = ("compiler", "runtime", "flags", "libraries", "defines", "threads", "pinned")
+LABELS = {
+    "capability": "compute capability",
+    "multiprocessors": "SMs or compute units",
+    "max_shared_bytes": "max shared memory",
+}
 CEILING_UNITS = {"gb_s": "GB/s", "gflops": "GFLOP/s"}
 
 
@@ -28,7 +33,7 @@ def device_facts(run: Run) -> dict[str, dict[str, str]]:
         merged["ceilings"] = dict(max(pairs) for pairs in ceilings.values())
         if floors := [facts["timer_floor_ms"] for facts in every if "timer_floor_ms" in facts]:
             merged["timer_floor_ms"] = min(floors)
-        found[name] = dict(_described(merged))
+        found[name] = dict(described_facts(merged))
     return found
 
 
@@ -107,9 +112,10 @@ def _cases(records: Sequence[Record]) -> dict[str, dict[str, Any]]:
     return cases
 
 
-def _described(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def described_facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """A label and a text for each of a device's facts."""
     for key, value in facts.items():
-        label = key.replace("_", " ")
+        label = LABELS.get(key, key.replace("_", " "))
         if key == "ceilings":
             for name, rate in value.items():
                 suffix = next((suffix for suffix in CEILING_UNITS if name.endswith(suffix)), "")

@@ -169,7 +169,7 @@ def by_device(rows: Iterable[Row]) -> dict[str, list[Row]]:
 
 
 def fastest(rows: Iterable[Row], clock: Clock = "kernel") -> Row | None:
-    """A disturbed row gives way only to one that is as fast: a slower one in its place would invent a verdict."""
+    """If the fastest is disturbed, one that ties with it stands in. A slower one would give a false verdict."""
     timed = sorted((row for row in rows if row.is_timed), key=lambda row: row.timing(clock).median_ms)
     sound = next((row for row in timed if row.is_ranked), None)
     return sound if sound and time_ratio(sound.result, timed[0].result, clock).is_tie else next(iter(timed), None)
@@ -184,7 +184,7 @@ def serves(row: Row, precision: str, device: str) -> bool:
 
 
 def _rung_below(row: Row, rivals: Sequence[Row]) -> Row | None:
-    """The next one down on the same back end and device: of its own precision, else as many bits, else the baseline."""
+    """The next one down on its back end and device, of its own precision if possible. The lowest has the baseline."""
     if row.record.peer or row is row.baseline:
         return None
     lower = [

@@ -114,7 +114,7 @@ def rungs_of(runs: Sequence[Run]) -> dict[str, list[Rung]]:
         for rows in grouped(run.all_rows, lambda row: id(row.record)).values():
             record = rows[0].record
             other = chosen.get((record.workload, record.variant))
-            if other is None or _knowledge(record) > _knowledge(other.record):
+            if other is None or _informativeness(record) > _informativeness(other.record):
                 chosen[record.workload, record.variant] = Rung(run, record, rows)
     in_order = sorted(chosen.values(), key=lambda rung: (rung.record.peer, rung.record.rung))
     _add_counts(in_order, [row for run in runs for row in run.all_rows if row.result.counted])
@@ -132,7 +132,7 @@ def _add_counts(rungs: Sequence[Rung], counted: Sequence[Row]) -> None:
             )
 
 
-def _knowledge(record: Record) -> int:
+def _informativeness(record: Record) -> int:
     return {"skipped": 0, "checked": 1}.get(record.status, 2)
 
 
