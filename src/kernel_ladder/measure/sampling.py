@@ -25,6 +25,8 @@ MAX_SAMPLES = 400
 SLOW_ALLOWANCE = 8
 # The other clocks are noisier or matter less: they get a share of the budget and a wider target.
 SIDE_SHARE, SIDE_TARGET_FACTOR = 0.2, 3
+# A shorter time gets the interval of one this long: the verdict's allowance for drift dwarfs any tighter one.
+SHORTEST_MS = {"gpu": 0.005, "other": 0.15}
 ATTEMPTS = 3  # at samples that nothing disturbed
 
 
@@ -34,7 +36,7 @@ class Sampler:
     def __init__(self, checker: Checker, config: Config, kind: str, facts: dict[str, Any]) -> None:
         self.checker, self.kind, self.facts, self._config = checker, kind, facts, config
         checker.fenced = True
-        self._budget_s, self._side_target = config.time_budget_s, SIDE_TARGET_FACTOR * config.target_interval
+        self._budget_s = config.time_budget_s
         self.passes: list[StageTimes] = []
         self.timed_ms: list[float] = []  # of `prepare` and `compute` together
         self.host_ms: list[float] = []
@@ -91,6 +93,12 @@ class Sampler:
         sample = self.checker.sample(hold=True, prepare=self.checker.prepares)
         self.timed_ms.append(sample.ms)
         self.host_ms.append(sample.host_ms)
+
+    def wants_more(self, taken_ms: list[float], spent_s: float, is_side: bool = False) -> bool:
+        share, factor, preferred = (SIDE_SHARE, SIDE_TARGET_FACTOR, 0) if is_side else (1, 1, PREFERRED_SAMPLES)
+        shortest_ms = SHORTEST_MS.get(self.kind, SHORTEST_MS["other"])
+        half_width_ms = factor * self._config.target_interval * max(shortest_ms, median(taken_ms or [0]))
+        return wants_more(taken_ms, spent_s, self._budget_s, share, half_width_ms, preferred)
 
     def read_conditions(self) -> None:
         found = self.checker.worker.ask(Executor.conditions)._asdict()
@@ -170,7 +178,7 @@ class Sampler:
 
     def _side_samples(self, take: Callable[[], None], taken: Callable[[], list[float]], spent_s: float = 0) -> None:
         begun = monotonic() - spent_s
-        while wants_more(taken(), monotonic() - begun, self._budget_s, SIDE_SHARE, self._side_target):
+        while self.wants_more(taken(), monotonic() - begun, is_side=True):
             take()
 
 
@@ -206,11 +214,8 @@ def sample_together(rivals: Sequence[Sampler], config: Config, turns: Turns) -> 
         if is_alone and well() and (rivals[0].is_long or rivals[0].kind == "cpu") and not rivals[0].checker.prepares:
             rivals[0].timed_ms = [one.compute.ms for one in rivals[0].passes]
             spent_s = sum(one.total_ms for one in rivals[0].passes) / 1e3
-        begun, budget_s, target = monotonic() - spent_s, config.time_budget_s, config.target_interval
-        while any(
-            wants_more(one.timed_ms, (monotonic() - begun) / len(rivals), budget_s, 1.0, target, PREFERRED_SAMPLES)
-            for one in well()
-        ):
+        begun = monotonic() - spent_s
+        while any(one.wants_more(one.timed_ms, (monotonic() - begun) / len(rivals)) for one in well()):
             each(Sampler.take_sample)
             rivals = [*rivals[1:], rivals[0]]  # so that none always follows the same neighbour's work
         each(Sampler.read_conditions)
@@ -229,14 +234,14 @@ def sample_together(rivals: Sequence[Sampler], config: Config, turns: Turns) -> 
 
 
 def wants_more(
-    taken_ms: list[float], spent_s: float, budget_s: float, share: float, target: float, preferred: int = ENOUGH_SAMPLES
+    taken_ms: list[float], spent_s: float, budget_s: float, share: float, half_width_ms: float, preferred: int = 0
 ) -> bool:
     """True until the median's interval is tight or `share` of the budget has gone; at least for one sample."""
     if not taken_ms:
         return True
     if len(taken_ms) >= MAX_SAMPLES or spent_s > _allowed_s(taken_ms, budget_s, share):
         return False
-    return len(taken_ms) < preferred or not Timing.of(taken_ms).is_tight(target)
+    return len(taken_ms) < preferred or not Timing.of(taken_ms).is_tight(half_width_ms)
 
 
 def _allowed_s(taken_ms: list[float], budget_s: float, share: float) -> float:

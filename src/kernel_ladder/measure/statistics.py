@@ -30,8 +30,8 @@ class Timing:
         """One stage after another: the sums of their medians and of their intervals' ends."""
         return Timing(self.median_ms + other.median_ms, self.low_ms + other.low_ms, self.high_ms + other.high_ms, [])
 
-    def is_tight(self, half_width: float) -> bool:
-        return len(self.samples_ms) >= ENOUGH_SAMPLES and self.high_ms - self.low_ms <= 2 * half_width * self.median_ms
+    def is_tight(self, half_width_ms: float) -> bool:
+        return len(self.samples_ms) >= ENOUGH_SAMPLES and self.high_ms - self.low_ms <= 2 * half_width_ms
 
 
 NO_TIME = Timing(0.0, 0.0, 0.0, [])
