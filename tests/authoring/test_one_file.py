@@ -140,6 +140,7 @@ def test_a_function_is_a_variant(tmp_path):
         ("a.py", "def run(x):\n    pass", "a.py must define .* a function `solve`"),
         needs("torch", "a.py", "import torch\ndef solve(x):\n    return torch.add(x, x)", "pass --backend torch"),
         pytest.param("a.cu", cuda_double(threads=2048), r"a\.cu, line 6: .*failed: invalid", marks=pytest.mark.gpu),
+        pytest.param("a.cu", "void solve(float* x, float* output) { exit(3); }", "status 3", marks=pytest.mark.gpu),
     ],
     ids=lambda value: re.sub(r"\W+", "_", value)[-16:],
 )

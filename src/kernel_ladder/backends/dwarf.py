@@ -44,7 +44,9 @@ def _units(image: bytes) -> Any:
     if image.startswith(MACH_O):
         return _mach_o_debug_info(image).iter_CUs()
     elf = ELFFile(io.BytesIO(image))
-    return elf.get_dwarf_info().iter_CUs() if elf.get_section_by_name(".debug_info") else ()
+    if not elf.get_section_by_name(".debug_info"):
+        return ()
+    return elf.get_dwarf_info(relocate_dwarf_sections=False).iter_CUs()  # The linker has done that.
 
 
 def _mach_o_debug_info(image: bytes) -> Any:

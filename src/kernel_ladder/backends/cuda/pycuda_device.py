@@ -120,7 +120,8 @@ class Kernel(CheckedKernel):
 class CudaDevice(GpuDevice):
     def __init__(self, spec: VariantSpec, config: DeviceConfig) -> None:
         super().__init__(spec, config)
-        self.use_pycuda()
+        if not has_solve(spec):  # With a context on its stack, PyCUDA turns a `solve`'s exit() into an abort.
+            self.use_pycuda()
         self._modules: dict[Path, Module] = {}
         self._kernels: dict[str, Any] = {}
         self._logs: dict[Path, str] = {}  # of the builds that kernels came from
