@@ -1,4 +1,4 @@
-"""Arrays by name, and hashing, filling and copying them. Large ones get several threads."""
+"""Arrays by name, and hashing, filling, copying and storing them. Large ones get several threads."""
 
 import math
 import os
@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ Arrays = dict[str, np.ndarray]
 Layout = Mapping[str, tuple[tuple[int, ...], str]]
 Strides = Mapping[str, tuple[int, ...]]  # in elements
 PART_BYTES = 8 << 20
+CACHE_LINE = 64
 THREADS = min(8, os.cpu_count() or 1)
 CHUNK = 1 << 16  # elements worked on at a time, so that the temporaries stay in cache
 LARGE = 1 << 24  # elements, from which the harness avoids whole copies
@@ -114,6 +116,23 @@ def copy_values(target: np.ndarray, source: np.ndarray) -> None:
     parts = (np.array_split(array.reshape(-1), count) for array in (target, source))
     with ThreadPoolExecutor(THREADS) as pool:
         list((pool.map if count > 1 else map)(partial(np.copyto, casting="unsafe"), *parts))
+
+
+def write_arrays(arrays: Arrays, path: Path) -> None:
+    """Their bare bytes, for `mapped_arrays`."""
+    with path.open("wb") as file:
+        for array in arrays.values():
+            file.write(as_bytes(np.ascontiguousarray(array, array.dtype.name)).data)
+            file.write(bytes(CACHE_LINE - array.nbytes % CACHE_LINE))
+
+
+def mapped_arrays(path: Path, layout: Layout) -> Arrays:
+    """Nothing is copied, as it would be from an .npz file, so the jobs that read one answer share its memory."""
+    whole, start, arrays = np.memmap(path, mode="c"), 0, Arrays()
+    for name, (shape, dtype) in layout.items():
+        arrays[name] = np.ndarray(shape, dtype, whole, start)
+        start += round_up(arrays[name].nbytes + 1, CACHE_LINE)
+    return arrays
 
 
 def _part_digest(part: np.ndarray) -> bytes:

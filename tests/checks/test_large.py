@@ -14,7 +14,7 @@ SIZES = {"r": 1000, "c": 100}
 
 @pytest.fixture(autouse=True)
 def small_is_large(monkeypatch):
-    for module in ("workload", "workload.oracle"):
+    for module in ("workload", "workload.input_sets"):
         monkeypatch.setattr(f"kernel_ladder.{module}.LARGE", 50_000)
     monkeypatch.setattr("kernel_ladder.workload.oracle.MOST_SEARCHED", 40_000)
     monkeypatch.setitem(large.PIECE_ELEMENTS, "numpy", 3000)

@@ -114,7 +114,7 @@ def test_a_users_workload_in_python_travels_without_its_solutions(tmp_path, opti
     assert done.returncode == 0 and "Correct: hidden case 1: 30 of 30" in done.stdout, done.stdout + done.stderr
     results = json.loads((tmp_path / "results.json").read_text())
     assert [(one["name"], one["order"]) for one in results["leaderboard"]] == [("Ranking (ms)", "asc")]
-    assert not list(tmp_path.rglob("*.npz"))
+    assert not list(tmp_path.rglob("*.arrays"))
 
 
 def test_a_declined_check_shape_fails_unless_the_assignment_allows_it(homework, tmp_path, options):

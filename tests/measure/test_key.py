@@ -22,7 +22,7 @@ TIMES_K = "void solve(const float* x, float* output, int count) { while (count--
 @pytest.fixture
 def status(tmp_path, monkeypatch):
     """Of a variant, in a cache that lasts as long as the test."""
-    monkeypatch.setattr("kernel_ladder.workload.oracle.WORTH_STORING_S", -1)
+    monkeypatch.setattr("kernel_ladder.workload.input_sets.WORTH_STORING_S", -1)
 
     def check(variant, code=DOUBLE):
         if not (tmp_path / "ladder").exists():
@@ -75,7 +75,7 @@ def test_a_stored_reference_follows_what_it_read(tmp_path, status, monkeypatch, 
         if how == "earlier import":
             __import__(module)
         assert status("mine.c", code) == expected
-        assert how == "earlier import" or list((tmp_path / "cache/references").rglob("*.npz"))
+        assert how == "earlier import" or list((tmp_path / "cache/references").rglob("*.arrays"))
 
 
 def test_a_variant_can_import_the_users_own_kernels_package(tmp_path, status, monkeypatch):

@@ -45,12 +45,6 @@ LONG_COMMENT = "// " + "A comment that is far wider than a phone. " * 4
 SPANS = [(1, "upload", 0, 1), (1, "kernel", 1, 2), (2, "upload", 1, 2), (2, "kernel", 2, 3), (1, "download", 2, 3)]
 
 
-def counted(sectors):
-    idle = dict.fromkeys(("store_requests", "store_sectors", "shared_requests", "bank_conflicts"), 0)
-    line = {"kernel": "k", "file": "kernel.cu", "line": 2, "load_requests": 1, "load_sectors": sectors, **idle}
-    return {"sizes": {"m": 8}, "lines": [line | {"divergent_branches": 0}]}
-
-
 def a_ladder_that_teaches():
     records = {each.variant: each for each in ladder()}
     records["shared_memory"].sources["kernels/include/tile.cuh"] = f"{LONG_COMMENT}\n__global__ void tiled() {{}}\n"
@@ -83,8 +77,7 @@ def report(tmp_path_factory):
         record("reference", result(3.0, flops=None), workload="softmax", device=CPU, peer=True),
         record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=5),
         record("crashes", untimed("failed", f"/srv/jo/kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
-        record("emulated", replace(checked(), counted=counted(32)), device=EMULATOR),
-        record("coalesced", replace(checked(), counted=counted(4)), device=EMULATOR, rung=21),
+        record("emulated", checked(), device=EMULATOR),
         record("hopper", untimed("skipped", "needs capability 9.0"), device=""),
     ]
     sweeps = [sweep("cpu", {10: 1.0, 100: 10.0}, device=CPU), sweep("naive", {10: 4.0, 100: 4.0})]
@@ -340,13 +333,6 @@ def test_a_checked_result_passes_for_no_measurement(page):
     assert "checked, but not timed" in words(page.locator("body"))
 
 
-def test_a_checked_rung_has_its_counts_and_its_difference_from_the_checked_one_below(page):
-    unfold(page)
-    text = words(page.locator("#rung-gemm-coalesced"))
-    assert "It moves 4 sectors of global memory where emulated moves 32" in text
-    assert "kernel.cu:2 k 1 4.0 int less = 1 < 2;" in text and "What changed from emulated" in text
-
-
 def test_marks_with_the_same_value_do_not_cover_each_other():
     alike = [record(f"v{n}", 1.0, rung=n) for n in range(6)]
     shapes = [record(name, *(shape(1.0, m) for m in range(9)), peer=name == "torch") for name in ("own", "torch")]
@@ -411,7 +397,6 @@ def test_the_pdf_has_the_results_and_the_users_sources(report):
         assert expected in " ".join(text.split())
     for expected in ("square 2.00 ms 5.00× naive 10.0 ms", "-// The kernel of naive. +// The kernel of shared_memory."):
         assert expected in " ".join(text.split())
-    assert "kernel.cu:2 k 1 32.0 int less" in " ".join(text.split())
     assert "tiled()" not in text, "a shipped source is left out"
     assert "kernel.cu(3): error" in text and "/srv/jo" not in text
 

@@ -138,13 +138,13 @@ def test_a_crash_names_the_variants_line_and_shows_no_stack_of_ours(folder):
 def test_a_class_that_the_user_imported_stores_nothing_under_its_files_hash(tmp_path, monkeypatch):
     (tmp_path / "workload.py").write_text(SOFTMAX)
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("kernel_ladder.workload.oracle.WORTH_STORING_S", -1)
+    monkeypatch.setattr("kernel_ladder.workload.input_sets.WORTH_STORING_S", -1)
     config = quick_config(cache_dir=str(tmp_path / "cache"))
     Oracle(Case.of(import_module("workload").Softmax()), config).expected(0)
     del sys.modules["workload"]
     assert not (tmp_path / "cache").exists()
     Oracle(find_case(config, tmp_path), config).expected(0)
-    assert list((tmp_path / "cache").rglob("*.npz"))
+    assert list((tmp_path / "cache").rglob("*.arrays"))
 
 
 def test_a_users_array_sets_the_sizes_and_a_wrong_result_is_saved_beside_the_right_one(folder):

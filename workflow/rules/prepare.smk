@@ -29,9 +29,9 @@ rule build:
     priority: lambda wildcards: -1 if plan.compiles_late(wildcards.variant) else -3
     conda:
         ENVIRONMENT
-    threads: lambda wildcards: plan.builders(wildcards.variant, cores())
     params:
+        builders=lambda wildcards, threads: plan.builders(wildcards.variant, cores()),
         job=ladder_job,
         variant=lambda wildcards, threads: plan.arguments(wildcards.variant),
     shell:
-        "{params.job} build {threads} {params.variant:q} > {log:q}"
+        "{params.job} build {params.builders} {params.variant:q} > {log:q}"

@@ -49,7 +49,7 @@ def command(
             is_any_timed = True
             _store_winner(engine, on_device, case, entries)
     if not is_any_timed:
-        raise LadderError("no candidate was both right and timed, so nothing was stored")
+        raise LadderError("no candidate gave a checked result, so nothing was stored")
 
 
 def _with_values(spec: VariantSpec, defines: Defines) -> VariantSpec:

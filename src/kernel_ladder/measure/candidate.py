@@ -17,7 +17,6 @@ from kernel_ladder import __version__
 from kernel_ladder.arrays import Arrays, Layout
 from kernel_ladder.backends import BACKENDS, EMULATOR, missing_gpu
 from kernel_ladder.backends.cpu import thread_count
-from kernel_ladder.backends.cuda.cards import inventory
 from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
@@ -28,7 +27,7 @@ from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.sampling import Sampler
 from kernel_ladder.measure.sandbox import Sandbox
-from kernel_ladder.measure.sanitizing import Sanitizing
+from kernel_ladder.measure.sanitizing import Sanitizing, as_on_first_gpu
 from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.problems import own_verdicts
@@ -271,19 +270,14 @@ class Candidate:
                 self.start(spec, prepare)
         self._turns.count_this_process()
         if spec.backend == "cuda" and not spec.device and self._oracle and self._turns.has_neighbours:
-            self._sanitize_ahead(spec, self._oracle)
+            # The emulator needs no GPU, so it runs while others are timed.
+            built = as_on_first_gpu(spec, self._oracle, self._config)
+            self._sanitizing.ahead(built, self._oracle, self._engine.results, self._policy.force)
         with self._starting():
             self.open()
             worker = self.build(self._oracle)
         worker.restart_clock()
         return worker, self._engine.oracle(case)
-
-    def _sanitize_ahead(self, spec: VariantSpec, oracle: Oracle) -> None:
-        """The emulator needs no GPU, so it runs while others are timed. What it finds is raised in its turn."""
-        built = tuned(spec, self.device.name or inventory()["gpus"][0], self._config, oracle.shape)
-        unused, results = Result(oracle.case.name, {}), self._engine.results
-        with suppress(NoResult), self._sanitizing.after(built, oracle, unused, results, self._policy.force):
-            pass
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:

@@ -24,6 +24,7 @@ from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore, combined, stands_against
 from kernel_ladder.measure.sampling import sample_together
+from kernel_ladder.measure.sanitizing import Sanitizing, as_on_first_gpu, findings_key
 from kernel_ladder.measure.strangers import require_sandbox, usual_sandbox
 from kernel_ladder.measure.turns import Item, Turns, Value, side_by_side
 from kernel_ladder.measure.verdict import in_doubt, pooled, slowed
@@ -134,6 +135,23 @@ class Engine:
 
         count = max(1, min(workers, len(waiting)))
         deque(side_by_side(work, range(count), 2 * count), maxlen=0)  # Half of a batch may be on the device.
+
+    def sanitize(self, variant: VariantSpec, cases: Sequence[Case], workers: int = 1) -> None:
+        """Store what its sanitizers find. One on a GPU cannot be paused, and would hold up others' timings later."""
+        distinct: dict[str, tuple[VariantSpec, Oracle]] = {}
+        with self.turns([], cases):
+            for case in cases:
+                with suppress(Unsupported):
+                    oracle = self.oracle(case)
+                    spec = as_on_first_gpu(variant.for_case(case), oracle, self.config)
+                    if not over_budget(spec, oracle, self.config):
+                        distinct[findings_key(spec, oracle, self.config)] = spec, oracle
+
+        def work(job: tuple[VariantSpec, Oracle]) -> None:
+            with self.turns([variant], cases) as turns:
+                Sanitizing(self.config, turns=turns).ahead(*job, self.results, force=False)
+
+        deque(side_by_side(work, distinct.values(), 2 * workers - 1), maxlen=0)
 
     def describe_device(
         self, backend: str, device: str | None = None, parallel: bool = True

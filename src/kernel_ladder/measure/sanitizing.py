@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from kernel_ladder.backends.cuda.cards import inventory
 from kernel_ladder.backends.sanitizers import SANITIZERS, sanitizers_for
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported, WrongResult
@@ -19,6 +20,7 @@ from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.reads import Reads, merge
 from kernel_ladder.variant.spec import VariantSpec, source_texts
+from kernel_ladder.variant.tuning import tuned
 from kernel_ladder.workload.oracle import Oracle
 
 RAN = "ran"
@@ -36,6 +38,17 @@ class Findings(NamedTuple):
     counted: dict[str, Any] | None = None
 
 
+def findings_key(spec: VariantSpec, oracle: Oracle, config: Config) -> str:
+    """The same for the cases of one variant on which its sanitizers would do the same."""
+    shapes = oracle.check_shapes(spec.precision) or [oracle]
+    return content_key(sanitizers_for(spec, config), spec.defines, spec.precision, [shape.key for shape in shapes])
+
+
+def as_on_first_gpu(spec: VariantSpec, oracle: Oracle, config: Config) -> VariantSpec:
+    """With the defines that it will most likely be measured with, before any worker has opened a device."""
+    return tuned(spec, next(iter(inventory()["gpus"]), ""), config, oracle.shape)
+
+
 class Sanitizing:
     """One variant's sanitizers. Cases that share their check shapes share what was found."""
 
@@ -43,7 +56,7 @@ class Sanitizing:
         self._config, self._sandbox, self._turns = config, sandbox, turns
         self._early: Worker | None = None
         self._known: dict[str, Findings] = {}
-        self._was_unlucky = self._is_early_broken = False
+        self._was_unlucky = self._is_early_broken = self._has_shown_counts = False
         self._counted: dict[str, Any] | None = None
         self.reads: Reads = {}
 
@@ -69,7 +82,7 @@ class Sanitizing:
         self, spec: VariantSpec, oracle: Oracle, result: Result, results: ResultStore, force: bool
     ) -> Iterator[None]:
         """Run once the block's checks have, and raise what was found. `spec` has the defines that are measured."""
-        error, is_first = None, not self._known
+        error = None
         try:
             yield
         except NoResult as raised:
@@ -79,13 +92,20 @@ class Sanitizing:
         self.close()
         result.checks |= found.checks
         result.flags += found.flags
-        result.counted = found.counted if is_first else None  # It is long, and one case's is enough.
+        result.counted = None if self._has_shown_counts else found.counted  # It is long, and one case's is enough.
+        self._has_shown_counts = True
         if found.reason and not (error and found.fault["kind"] == "wrong_answer"):
             reason = found.reason + (f"; without the sanitizer: {error}" if error else "")
             error = (error or WrongResult()).reworded(reason)
             error.cause, error.fault = "sanitizer", dict(found.fault)
         if error:
             raise error
+
+    def ahead(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> None:
+        """Run now, so that `after` has nothing to wait for. What is found is raised there."""
+        with suppress(NoResult):
+            self._stored_or_new(spec, oracle, results, force)
+        self.close()
 
     def run(
         self,
@@ -126,8 +146,7 @@ class Sanitizing:
         self._early = None
 
     def _stored_or_new(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> Findings:
-        plan, shapes = sanitizers_for(spec, self._config), oracle.check_shapes(spec.precision)
-        label = content_key(plan, spec.defines, spec.precision, [shape.key for shape in shapes or [oracle]])
+        plan, label = sanitizers_for(spec, self._config), findings_key(spec, oracle, self._config)
         if label in self._known:
             return self._known[label]
         place = results.place_for(spec, oracle.case, label) if plan[0] else None
@@ -135,7 +154,7 @@ class Sanitizing:
             merge(self.reads, entry.reads)
             return self._known.setdefault(label, Findings(*entry.value))
         self._was_unlucky = False
-        found = self._known[label] = self.run(spec, [shapes, [oracle]], *plan)
+        found = self._known[label] = self.run(spec, [oracle.check_shapes(spec.precision), [oracle]], *plan)
         is_clean = not found.reason and RAN in found.checks.values() and not self._was_unlucky
         if place and (is_clean or (found.reason and found.fault["kind"] != "wrong_answer")):
             place.store.put(place.asked, merge({}, self.reads, oracle.reads), found)

@@ -171,8 +171,8 @@ class Worker:
     @property
     def may_be_on_gpu(self) -> bool:
         """Not so between requests, or while a variant that is trusted waits for a compiler. A tool always may be."""
-        if self._tool:
-            return True
+        if self._tool or self.spec.device == EMULATOR:
+            return bool(self._tool)
         if self._request is None or (self._request is Executor.prefetch and not self._context):
             return False
         is_setting_up = self._request in (Executor.build, Executor.setup) and not self._cell

@@ -14,6 +14,7 @@ from pathlib import Path
 from time import monotonic
 
 from kernel_ladder.backends import can_run, devices_for, machine_key
+from kernel_ladder.backends.sanitizers import sanitizers_for
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, NoResult, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
@@ -57,9 +58,12 @@ def build(config: Config, place: str, workers: str, *names: str) -> None:
     job, cases = _find(config, names)
     engine = Engine(_for_preparing(config, place), Policy(results=job.store, batch="*", staged=True))
     due = [case for case in selected_cases(config, cases) if not engine.stored(job.spec, case)]
-    try:  # As for references, a problem of a suite is left to its timed job.
+    own = [case for case in due if not case.ladder.suite]  # As for references, a set's are left to the timed job.
+    try:
         if due and job.spec.trusted:  # A stranger's builds stay in its own sandbox.
-            engine.compile(job.spec, [one for one in due if not one.ladder.suite], int(workers))
+            engine.compile(job.spec, own, int(workers))
+            if sanitizers_for(job.spec, config)[0] and devices_for(job.spec, config) == [None]:
+                engine.sanitize(job.spec, own, int(workers))
     except (NoResult, InputError) as error:
         print(error)
 

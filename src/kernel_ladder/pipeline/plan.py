@@ -42,7 +42,7 @@ from kernel_ladder.workload import files_read
 from kernel_ladder.workload.cases import Case, selected_cases
 from kernel_ladder.workload.memory import memory_cap
 
-CORES_TO_SPARE, BUILDERS = 8, 4
+CORES_TO_SPARE, BUILDERS, BUILDER_BYTES = 8, 4, 1e9
 MOST_JOBS, JOB_BYTES, JOB_GPU_BYTES = 16, 6e9, 4e9  # of the timed jobs that are under way at once, for each GPU
 SKIPPED = "-skipped"  # follows the key of a job that has no GPU to run on
 
@@ -152,9 +152,9 @@ class Plan:
         return ceil_div(cores, max(1, int(min(on_gpus, memory_cap()[0] / JOB_BYTES))))
 
     def builders(self, variant: str, cores: int) -> int:
-        """How many of its cases a variant compiles at a time. PyTorch's code depends on the shapes that came before."""
-        spec = self._by_id[variant].spec
-        return BUILDERS if spec.jit and spec.backend != "torch" and cores >= CORES_TO_SPARE else 1
+        """How many of its cases a variant prepares at a time. PyTorch's code depends on the shapes that came before."""
+        has_room = cores >= CORES_TO_SPARE and memory_cap()[0] >= cores * BUILDERS * BUILDER_BYTES
+        return BUILDERS if has_room and self._by_id[variant].spec.backend != "torch" else 1
 
     def gpus(self, variant: str) -> int:
         job = self._by_id[variant]

@@ -96,7 +96,7 @@ class Overview:
             if name in scored.index:
                 score = dict(scored.loc[name])
                 line |= _best_cells(_opening_finding(score["findings"]))
-                counts = [f"{score[outcome]}\u00a0{word}" for outcome, word in (("faster", "won"), ("tie", "tied"))]
+                counts = [f"{score[outcome]} {word}" for outcome, word in (("faster", "won"), ("tie", "tied"))]
                 lost = Cell(f"{score['slower']} lost", "slower" if score["slower"] else "", detail=", ".join(counts))
                 line["All cases"] = lost if score["mean"] else MISSING
             else:

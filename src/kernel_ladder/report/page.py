@@ -8,6 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 
 from kernel_ladder.files import write_text
+from kernel_ladder.measure.verdict import Clock
 from kernel_ladder.report.canvas import Gallery, Plot, assign_looks
 from kernel_ladder.report.comparison import machines_table
 from kernel_ladder.report.findings import (
@@ -68,6 +69,7 @@ from kernel_ladder.workload.ladders import ladder_order
 ROOFLINE_RANGE = 1e3
 # Drawing is most of a report's time. With more workloads than this, only the overview is drawn.
 MOST_PLOTTED = 12
+CLOCK_NAMES: dict[Clock, str] = {"kernel": "kernel time", "with_transfers": "kernel time plus transfers"}
 
 
 @dataclass
@@ -100,12 +102,10 @@ class CaseSection:
             notes.append("These variants had different parameters or data. Only those that had the same are compared.")
         if skipped := dict.fromkeys(row.name for row in self.rows if row.result.status == "skipped"):
             notes.append(f"Skipped: {', '.join(skipped)}.")
-        slower = losses(self.rows)
-        named = {loss.higher for loss in slower}
-        with_transfers = [loss for loss in losses(self.rows, "with_transfers") if loss.higher not in named]
-        for when, found in (("by kernel time", slower), ("only once transfers count", with_transfers)):
-            if found:
-                notes.append(f"Rungs that lose to a lower one, {when}: {'; '.join(map(loss_text, found))}.")
+        for clock, name in CLOCK_NAMES.items():
+            applies = clock == "kernel" or any(row.is_timed and row.moves_data for row in self.rows)
+            if applies and (found := losses(self.rows, clock)):
+                notes.append(f"Rungs that lose to a lower one, by {name}: {'; '.join(map(loss_text, found))}.")
         return notes
 
     @property

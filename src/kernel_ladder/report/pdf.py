@@ -140,7 +140,6 @@ def _rung(rung: Rung, glossary: Glossary) -> Story:
     yield from _explained(["Ceiling"] if rung.reasons and record.backend == "cuda" else [], glossary)
     if rung.counts:
         yield _text(rung.counts_text)
-        yield from _table(rung.counts, glossary)
         yield from _explained(["Sector", "Bank conflict"], glossary)
     yield from _plots([rung.timeline])
     for difference in rung.differences if rung.below else ():

@@ -40,12 +40,7 @@ class Rung:
 
     @cached_property
     def below(self) -> Record | None:
-        """The rung that it stands on in most cases. With no times, the next one down that the emulator checked too."""
-        own = self.record
-        if own.status == "checked" and not own.peer:
-            alike = (one for one in self.run.records if (one.workload, one.backend) == (own.workload, own.backend))
-            checked = (one for one in alike if one.status == "checked" and one.rung < own.rung and not one.peer)
-            return max(checked, key=lambda one: (one.precision == own.precision, one.rung), default=None)
+        """The rung that it stands on in most cases."""
         lower = [row.rung_below for row in self.rows if row.rung_below]
         counts = Counter(row.name for row in lower)
         return max(lower, key=lambda row: counts[row.name]).record if lower else None
@@ -55,7 +50,7 @@ class Rung:
         """Over that rung, in a few words."""
         below = self.below
         pairs = [(row, row.rung_below) for row in self.rows if row.rung_below and row.rung_below.record is below]
-        if below is None or not pairs:
+        if below is None:
             return ""
         speedups = [row.speedup_over(lower) for row, lower in pairs]
         decided = sorted((each for each in speedups if each.verdict != "no evidence"), key=lambda each: each.value)

@@ -1,153 +1,72 @@
-"""The oracle of a case: its inputs, the right answers, and the check. It lives in the parent, and uses no device."""
+"""The oracle of a case: the right answers to its inputs, and the check. It lives in the parent, and uses no device."""
 
 import math
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from copy import copy
 from functools import cached_property, partial
 from numbers import Real
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from kernel_ladder.arrays import LARGE, Arrays, Layout, Layouts, Strides, for_each_part, host_digest, layout_of
+from kernel_ladder.arrays import Arrays, Layout, Layouts, for_each_part, layout_of
 from kernel_ladder.config import Config
 from kernel_ladder.errors import (
     InputError,
     Unsupported,
     WrongResult,
-    blamed_on,
     call_method,
     defined_at,
     users_line,
 )
-from kernel_ladder.files import content_key, file_sha256
-from kernel_ladder.paths import portable
-from kernel_ladder.reads import CHANGED, Reads, merge, note, note_earlier_imports, settings, unwatched, watching
-from kernel_ladder.store import Store
+from kernel_ladder.reads import Reads, merge
 from kernel_ladder.workload import (
     Outcome,
     Tolerance,
     Workload,
     answer_layout,
-    as_arrays,
-    as_plain,
     call_reference,
-    field_values,
-    files_read,
-    make_inputs,
     require,
-    seeded_libraries,
     stated,
-    stated_inputs,
     stated_layout,
 )
 from kernel_ladder.workload.cases import Case
-from kernel_ladder.workload.check_shapes import ARRANGEMENTS, STRESSED_ELEMENTS, DerivedShapes, strides_of
+from kernel_ladder.workload.check_shapes import ARRANGEMENTS, STRESSED_ELEMENTS, DerivedShapes
 from kernel_ladder.workload.compare import Error, compare_all, nearest_to_failing
-from kernel_ladder.workload.large import Rows
-from kernel_ladder.workload.memory import memory_cap, require_memory
+from kernel_ladder.workload.input_sets import InputSets
 from kernel_ladder.workload.precision import is_floating, storage_type
-from kernel_ladder.workload.self_test import is_statistical, self_test, suits_own_check
-from kernel_ladder.workload.sizes import whole_numbers, with_own_arrays
+from kernel_ladder.workload.self_test import is_statistical, needs_answer, self_test, suits_own_check
+from kernel_ladder.workload.sizes import whole_numbers
 from kernel_ladder.workload.stress import Stress
 from kernel_ladder.workload.thresholds import across_thresholds
 from kernel_ladder.workload.tolerance import FEW_ELEMENTS, MOST_SEARCHED, DerivedTolerance, typical_magnitude
 
-DATA_KEYS = ("dataset", "dataset_split", "label_column", "pixel_max", "test_fraction")
-# Storing pays when the work takes longer than this, and longer than reading its result back.
-WORTH_STORING_S, READ_BYTES_S = 0.05, 4e8
-# For each floating-point element of the inputs: a reference's float64 copy, its temporaries and its answer.
-REFERENCE_BYTES = 24
 
-
-class Oracle:
-    """Inputs come in numbered sets of the same shapes. Set 0 is the case itself.
-
-    Each later set has the same constants and another answer, so that a variant which remembers one gets it wrong.
-    """
+class Oracle(InputSets):
+    """For each set of inputs, the right answer and its tolerance. Each check shape has an oracle of its own."""
 
     def __init__(
         self, case: Case, config: Config, stores: bool = True, staged: bool = False, part: Workload | None = None
     ) -> None:
-        """Cheap, unless the workload reads files to learn its shape. `part` is one of the case's check shapes.
-
-        With `stores`, slow answers are kept on disk. With `staged`, datasets come from the pipeline's arrays.
-        """
-        self.case, self.config, self.seed = case, config, config.seed
-        self._stores, self._staged, self._is_part = stores, staged, part is not None
-        self._reads: Reads = {}
-        with watching(case.ladder.reads):
-            self.workload = workload = part or case.instance()
-        self._array_files = {} if part else case.array_files
-        self._arrangement: int | None = None  # of the strided inputs, if not the workload's own
+        super().__init__(case, config, stores, staged, part)
         self.is_wide = self.is_stressed = False  # as a check shape
-        vars(workload)["_services"] = self
-        with self._its_code():
-            self.shape: dict[str, Any] = as_plain(dict(stated(workload, "variant_shape")))
-            require_memory(stated(workload, "memory_needed") or 0)
-            self.flops = float(stated(workload, "flops") or 0)
-            require(0 <= self.flops < math.inf, f"flops must be a count, not {self.flops}")
-            self.dense_flops = float(stated(workload, "dense_flops") or self.flops)
-            self.checkpoints = tuple(stated(workload, "checkpoints"))
-            with watching(self._reads):
-                note(*files_read(workload))
-                own = [file_sha256(path) for path in self._array_files.values()]
-            self.data_sha256: str | None = stated(workload, "data_sha256")
-            if own:
-                self.data_sha256 = content_key(self.data_sha256, own)
-        self.required = workload.required
-        self._inputs: dict[int, Arrays] = {}
+        self.required = self.workload.required
         self._expected: dict[int, Arrays] = {}
         self._tolerances: dict[tuple[int, str], dict[str, Tolerance]] = {}
         self._derived: dict[int, DerivedTolerance] = {}
         self._layouts: dict[int, Layouts] = {}
-        self._strides: dict[int, Strides] = {}
         self._stress: dict[str, Stress] = {}
         self._weak_cases: dict[str, list[str]] = {}
-        self._rows: Rows | None = None
         self._whole: Oracle | None = None  # that this is a sample of
         self.weaknesses: dict[str, set[str]] = {}  # by precision, as the self-test found them
         self.notes: list[str] = []  # on its check shapes
 
     @property
-    def key(self) -> str:
-        """The same for oracles that ask the same thing."""
-        asked = type(self.workload).__name__, field_values(self.workload), self.shape, self.data_sha256
-        return content_key(*asked, self._arrangement)
-
-    @property
     def reads(self) -> Reads:
-        """All that the inputs, the answers and the check have depended on so far."""
-        note_earlier_imports(self.case.ladder.reads)
-        parts = vars(self).get("_check_shapes", ())
-        return merge({}, self.case.ladder.reads, self._reads, *(part._reads for part in parts))
-
-    def describe(self) -> str:
-        sizes = ", ".join(f"{name}={value}" for name, value in self.shape.items())
-        text = sizes if type(self.workload).__str__ is object.__str__ else str(self.workload)
-        strides = (f", {name} with the strides {steps}" for name, steps in self._strides.get(0, {}).items())
-        return text + "".join(strides)
-
-    def inputs(self, number: int) -> Arrays:
-        """Sets 0 and 1 are kept for good. A later one goes, with all that was made of it, when another is asked for."""
-        if number not in self._inputs:
-            with self._its_code():
-                made = self._fresh_inputs(number) if number else self._first_inputs()
-            for old in [old for old in self._inputs if old > 1]:
-                for kept in (self._inputs, self._expected, self._derived, self._layouts):
-                    kept.pop(old, None)
-                self._tolerances = {key: found for key, found in self._tolerances.items() if key[0] != old}
-            self._inputs[number] = made
-        return self._inputs[number]
-
-    @cached_property
-    def constants(self) -> list[str]:
-        with self._its_code():
-            return stated_inputs(self.workload, "constants", self.inputs(0))
+        return merge(super().reads, *(part._reads for part in vars(self).get("_check_shapes", ())))
 
     def layouts(self, number: int) -> Layouts:
         """They differ between sets only where sizes depend on the draw."""
@@ -155,14 +74,10 @@ class Oracle:
             inputs = self.inputs(number)
             with self._its_code():
                 outputs = stated_layout(self.workload) or answer_layout(self.expected(number), inputs)
-            if self._is_large and self._copies:  # Its reference ran in the inputs' own types.
+            if not self._needs_wide_copies():  # Its reference ran in the inputs' own types.
                 outputs = {name: (shape, self._small.outputs[name][1]) for name, (shape, _) in outputs.items()}
             self._layouts[number] = Layouts(layout_of(inputs), outputs, self._strides.get(number, self._strides[0]))
         return self._layouts[number]
-
-    @property
-    def input_layout(self) -> Layout:
-        return layout_of(self.inputs(0))
 
     @property
     def outputs(self) -> Layout:
@@ -205,7 +120,7 @@ class Oracle:
             with nullcontext() if self._rows else beside():
                 return compare_all(outputs, expected, tolerances)
         except WrongResult:
-            if is_strict or self.states_check or (self._is_large and self._copies):
+            if is_strict or self.states_check or not self._needs_wide_copies():
                 raise
             inputs, errors = self.inputs(number), []
             whole = [(self.workload, inputs, outputs, expected)]
@@ -300,14 +215,6 @@ class Oracle:
     def states_check(self) -> bool:
         return self.has_own_check or self._overrides("tolerance")
 
-    @property
-    def is_rearranged(self) -> bool:
-        return self._arrangement is not None
-
-    @property
-    def has_own_check(self) -> bool:
-        return self._overrides("check")
-
     def score(self, outputs: Arrays) -> dict[str, float]:
         with self._its_code():
             found = call_method(self.workload.score, outputs)
@@ -327,55 +234,13 @@ class Oracle:
         self.self_test(precision)
         for oracle in [*self.check_shapes(precision), self]:
             for number in (0, 1):
-                oracle._expected[number] = oracle.expected(number)
+                oracle.inputs(number)
+                if oracle is not self or needs_answer(self, precision):
+                    oracle._expected[number] = oracle.expected(number)
                 if not self.has_own_check:
                     oracle.tolerances(number, precision)
         for oracle in () if is_statistical(self, precision) else self.to_stress(self.check_shapes(precision)):
             oracle.stress(precision)
-
-    def digest(self, number: int) -> list[str]:
-        """Stored results are keyed by the inputs themselves, which a workload may have made without our `rng`."""
-        return [host_digest(array) for array in self.inputs(number).values()]
-
-    # The services that the workload has
-
-    @property
-    def default_dataset(self) -> str:
-        merge(self._reads, settings(self.config, "dataset"))
-        return self.config.dataset
-
-    def dataset(self, name: str | None) -> Any:
-        from kernel_ladder.data import arrays_path, load_dataset
-        from kernel_ladder.data.dataset import known_name, read_arrays, source_path
-
-        name = name or self.default_dataset
-        declared = (one or self.config.dataset for one in self.case.instance().datasets())
-        with watching(merge(self._reads, settings(self.config, *DATA_KEYS))):
-            if not (self._staged and arrays_path(name) in map(arrays_path, declared)):
-                return load_dataset(name, self.config)
-            if not known_name(name):  # The arrays are made again only after the plan has looked for changes.
-                note(source_path(name))
-            return read_arrays(arrays_path(name))
-
-    def stored(self, label: object, compute: Callable[[], Arrays]) -> Arrays:
-        ladder, store = self.case.ladder, Store(self.config.cache("references"), self.config)
-        if not (self._stores and ladder.path):
-            return compute()
-        asked = portable(ladder.path), self.key, self.seed, label
-        with watching(self._reads):
-            entry = None if CHANGED in ladder.reads.values() else store.get(asked)
-        if entry:
-            with unwatched(), np.load(entry.file) as stored:
-                return dict(stored)
-        begun = perf_counter()
-        arrays: dict[str, Any] = compute()
-        is_plain = all(isinstance(one, np.ndarray) and one.dtype.kind in "biufc" for one in arrays.values())
-        # .npz forgets other types.
-        reading_s = sum(one.nbytes for one in arrays.values()) / READ_BYTES_S if is_plain else math.inf
-        if perf_counter() - begun > WORTH_STORING_S + reading_s and CHANGED not in self.reads.values():
-            with unwatched():
-                store.put(asked, self.reads, write=lambda path: np.savez(path, **arrays), suffix=".npz")
-        return arrays
 
     @cached_property
     def _check_shapes(self) -> list["Oracle"]:
@@ -409,65 +274,17 @@ class Oracle:
                     found.append(part)
         return found
 
+    def _forget(self, number: int) -> None:
+        super()._forget(number)
+        for kept in (self._expected, self._derived, self._layouts):
+            kept.pop(number, None)
+        self._tolerances = {key: found for key, found in self._tolerances.items() if key[0] != number}
+
+    def _needs_wide_copies(self) -> bool:
+        return not (self._is_large and self._copies)
+
     def _part(self, workload: Workload) -> "Oracle":
         return type(self)(self.case, self.config, self._stores, self._staged, workload)
-
-    def _first_inputs(self) -> Arrays:
-        inputs = self._row_major(0, make_inputs(self.workload, keeps_strides=True))
-        with watching(self._reads):
-            inputs = self._inputs[0] = with_own_arrays(inputs, self._array_files)
-        try:
-            nbytes = sum(array.nbytes for array in inputs.values())
-            is_stated = self._overrides("memory_needed")
-            require_memory(0 if is_stated else 3 * nbytes)
-            if self._is_large and not (self._strides[0] or self._overrides("fresh_answer")):
-                self._rows = Rows.of(self.workload, inputs)
-            if not (is_stated or self._rows or (self._is_large and self._copies)):
-                floating = sum(array.size for array in inputs.values() if is_floating(array.dtype))
-                require_memory(2 * nbytes + REFERENCE_BYTES * floating)
-        finally:
-            del self._inputs[0]
-        if self._rows and not self._overrides("fresh_inputs"):
-            self._longer = self._rows.with_spare_rows(inputs)
-            return self._rows.window(self._longer, 0)
-        return inputs
-
-    def _fresh_inputs(self, number: int) -> Arrays:
-        first, is_window = self.inputs(0), self._rows and not self._overrides("fresh_inputs")
-        source = self._rows.instance(3) if self._rows and is_window else self.workload
-        with seeded_libraries(self.workload, number):
-            drawn = source.fresh_inputs(first, number, self.workload.rng(0, number))
-        made = self._row_major(number, as_arrays(drawn, "inputs()", keeps_strides=True))
-        if self._rows and is_window:
-            made |= {name: self._rows.window(self._longer, number)[name] for name in self._rows.split}
-        if {name: one.dtype for name, one in made.items()} != {name: one.dtype for name, one in first.items()}:
-            raise InputError(
-                "inputs() must give the same names and types each time, "
-                f"not {layout_of(first)} and then {layout_of(made)}"
-            )
-        made = {name: first[name] if name in self.constants else made[name] for name in first}
-        if number > 1 and layout_of(last := self.inputs(1)) != layout_of(first):
-            # These sets are timed, and so must fit set 1's buffers. They share the arrays that give its structure.
-            self._strides[number] = self._strides[1]
-            fixed = [name for name in made if made[name].shape == last[name].shape == first[name].shape]
-            return last | {name: made[name] for name in fixed if is_floating(made[name].dtype)}
-        return made
-
-    def _row_major(self, number: int, inputs: Arrays) -> Arrays:
-        """Only a variant sees a strided input's layout."""
-        names = stated_inputs(self.workload, "strided", inputs)
-        self._strides[number] = {
-            name: strides_of(inputs[name], None if self._arrangement is None else self._arrangement + place)
-            for place, name in enumerate(names)
-        }
-        return {name: np.asarray(array, order="C") for name, array in inputs.items()}
-
-    @property
-    def _is_large(self) -> bool:
-        """A workload's own check gets whole arrays."""
-        inputs = self._inputs.get(0) or self.inputs(0)
-        is_own = self.has_own_check or self._is_part or self._overrides("output_layout")
-        return not is_own and sum(array.size for array in inputs.values()) >= LARGE
 
     @cached_property
     def _small(self) -> "Oracle":
@@ -488,7 +305,7 @@ class Oracle:
         return bool(floating) and len(small.outputs) == len(floating or ()) and small.derived(0).copies == floating
 
     def _solve(self, number: int) -> Arrays:
-        inputs, dtype = self.inputs(number), None if self._is_large and self._copies else np.float64
+        inputs, dtype = self.inputs(number), np.float64 if self._needs_wide_copies() else None
         shown = nullcontext() if self._is_part else _spinner(f"The reference of {self.case.workload} {self.case.name}")
         with shown:
             return self._answer(partial(call_reference, self.workload, inputs, dtype, keeps_on_gpu=self._is_large))
@@ -525,22 +342,6 @@ class Oracle:
 
         found = self.stored(("tolerance", precision, self.digest(number)), derive)
         return {name: Tolerance(*pair.tolist()) for name, pair in found.items()}
-
-    def _overrides(self, name: str) -> bool:
-        return getattr(type(self.workload), name) is not getattr(Workload, name) or name in vars(self.workload)
-
-    @contextmanager
-    def _its_code(self) -> Iterator[None]:
-        name = self.case.workload
-        try:
-            with blamed_on(type(self.workload).__name__), watching(self.case.ladder.reads):
-                try:
-                    yield
-                except MemoryError as error:
-                    cap, whose = memory_cap()
-                    raise InputError(f"the case does not fit in {whose} {cap / 1e9:.3g} GB ({error})") from None
-        except InputError as error:
-            raise InputError(str(error) if str(error).startswith(f"{name}: ") else f"{name}: {error}") from None
 
 
 def _evenness(part: Oracle) -> int:

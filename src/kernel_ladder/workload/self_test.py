@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 ZEROS, ELEMENT, OLD_ANSWER = "all zeros", "an answer with one wrong element", "the answer to other inputs"
 ALWAYS_ZERO, UNCHANGING = "its answer is all zeros", "its answer does not depend on its inputs"
 RANDOM = "it has no one right answer"
-FINDINGS = (ZEROS, ELEMENT, OLD_ANSWER, ALWAYS_ZERO, UNCHANGING, RANDOM)
+SELF_CONTAINED = "its check never looks at the reference's answer"
+FINDINGS = (ZEROS, ELEMENT, OLD_ANSWER, ALWAYS_ZERO, UNCHANGING, RANDOM, SELF_CONTAINED)
 
 
 def self_test(oracle: "Oracle", precision: str) -> list[str]:
@@ -57,6 +58,11 @@ def is_statistical(oracle: "Oracle", precision: str) -> bool:
     if not oracle.has_own_check or any(part.required for part in stated(oracle.workload, "check_shapes") or ()):
         return False
     return RANDOM in _weaknesses(oracle, precision)
+
+
+def needs_answer(oracle: "Oracle", precision: str) -> bool:
+    """False where a right result is checked without the reference's."""
+    return SELF_CONTAINED not in _weaknesses(oracle, precision)
 
 
 def suits_own_check(part: "Oracle", whole: "Oracle") -> bool:
@@ -104,22 +110,30 @@ def _attempt(oracle: "Oracle", precision: str) -> set[str]:
             flat[place] = _wrong(value, max(largest.values()) if is_noise else largest.get(name))
             found |= {ELEMENT} if _accepts(oracle, 0, right, precision) else set()
             flat[place] = value
-    return (
-        found | {RANDOM}
-        if ELEMENT in found and oracle.has_own_check and _is_random(oracle, right, precision)
-        else found
-    )
+    if oracle.has_own_check and not _looks_at_answer(oracle, right, precision):
+        found.add(SELF_CONTAINED)
+    if ELEMENT in found and oracle.has_own_check and (SELF_CONTAINED in found or _differs_between_runs(oracle)):
+        found.add(RANDOM)
+    return found
 
 
-def _is_random(oracle: "Oracle", right: Arrays, precision: str) -> bool:
-    """Its check never looks at the reference's answer, or that differs from run to run."""
-    looks: list[None] = []
+def _looks_at_answer(oracle: "Oracle", right: Arrays, precision: str) -> bool:
+    looks: list[Arrays] = []
+
+    def look() -> Arrays:
+        looks.append(oracle.expected(0))
+        return looks[-1]
+
     with suppress(WrongResult):
-        oracle.own_check(right, oracle.inputs(0), precision, 0, 1, lambda: looks.append(None) or oracle.expected(0))  # type: ignore[func-returns-value]
-    if not looks or stated(oracle.workload, "checkpoints"):
-        return not looks
+        oracle.own_check(right, oracle.inputs(0), precision, 0, 1, look)
+    return bool(looks)
+
+
+def _differs_between_runs(oracle: "Oracle") -> bool:
+    if stated(oracle.workload, "checkpoints"):
+        return False
     again = call_reference(oracle.workload, oracle.inputs(0), np.float64)
-    return not all(np.allclose(again[name], oracle.expected(0)[name], equal_nan=True) for name in right)
+    return not all(np.allclose(again[name], oracle.expected(0)[name], equal_nan=True) for name in oracle.outputs)
 
 
 def _right_outputs(oracle: "Oracle", number: int) -> Arrays:
