@@ -19,7 +19,7 @@ FP32_RUNGS = [one for one in variants("cnn") if one.values[0].precision == "fp32
 
 
 def noise(count, kind=Noise):
-    return Oracle(make_case("cnn"), quick_config(seed=int(count)), kind(count=int(count)))
+    return Oracle(make_case("cnn"), quick_config(seed=int(count)), part=kind(count=int(count)))
 
 
 @pytest.mark.parametrize("spec", variants("cnn"))
@@ -56,7 +56,7 @@ class Uneven(Noise):
 
 
 def uneven(count, kind):
-    return Oracle(make_case("cnn"), quick_config(), Uneven(count=count, kind=kind))
+    return Oracle(make_case("cnn"), quick_config(), part=Uneven(count=count, kind=kind))
 
 
 @pytest.mark.parametrize("spec", [one for one in FP32_RUNGS if one.values[0].backend in ("c", "cuda")])

@@ -26,7 +26,7 @@ def given(maps, filters, pool=2):
         def _given(self):
             return {"input": maps.astype(np.int16), "filters": filters.astype(np.int16)}
 
-    return Oracle(make_case("conv"), quick_config(), Given(pool=int(pool)))
+    return Oracle(make_case("conv"), quick_config(), part=Given(pool=int(pool)))
 
 
 def random_layer(rng, channels, filter_count, sides, size, pool, density):

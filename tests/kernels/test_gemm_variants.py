@@ -105,7 +105,7 @@ def test_splitting_keeps_the_range_and_accuracy_of_fp32(spec):
     shapes = {"m": 40, "n": 4100, "k": 130}, {"m": 4100, "n": 40, "k": 130}  # Each operand is the larger once.
     shapes += ({"m": 2050, "n": 2100, "k": 130},)  # Both are split beforehand.
     parts = [Awkward(**shape, kind=kind) for shape in shapes for kind in RANGES]
-    assert_correct(spec, [Oracle(make_case("gemm"), quick_config(), part) for part in parts])
+    assert_correct(spec, [Oracle(make_case("gemm"), quick_config(), part=part) for part in parts])
 
 
 @pytest.mark.sanitizer

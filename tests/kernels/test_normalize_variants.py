@@ -8,7 +8,7 @@ from kernel_ladder.workload.oracle import Oracle
 def random_pixels(counts):
     case = make_case("normalize")
     parts = (case.ladder.module.Noise(None, dtype, count) for dtype in ("uint8", "float32") for count in counts)
-    return [Oracle(case, quick_config(), part) for part in parts]
+    return [Oracle(case, quick_config(), part=part) for part in parts]
 
 
 @pytest.mark.parametrize("spec", variants("normalize"))

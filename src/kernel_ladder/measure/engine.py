@@ -66,7 +66,8 @@ class Engine:
     def oracle(self, case: Case) -> Oracle:
         """Raises `InputError` for a bad case. No answer may lie on a disk where there are strangers' variants."""
         if case.key not in self.oracles:
-            self.oracles[case.key] = Oracle(case, self.config, not self.policy.sandbox, self.policy.staged)
+            stores, staged = not self.policy.sandbox, self.policy.staged
+            self.oracles[case.key] = Oracle(case, self.config, stores=stores, staged=staged)
         return self.oracles[case.key]
 
     def measure(

@@ -53,7 +53,7 @@ class InputSets(ABC):
     """
 
     def __init__(
-        self, case: Case, config: Config, stores: bool = True, staged: bool = False, part: Workload | None = None
+        self, case: Case, config: Config, *, stores: bool = True, staged: bool = False, part: Workload | None = None
     ) -> None:
         """Cheap, unless the workload reads files to learn its shape. `part` is one of the case's check shapes.
 

@@ -49,9 +49,9 @@ class Oracle(InputSets):
     """For each set of inputs, the right answer and its tolerance. Each check shape has an oracle of its own."""
 
     def __init__(
-        self, case: Case, config: Config, stores: bool = True, staged: bool = False, part: Workload | None = None
+        self, case: Case, config: Config, *, stores: bool = True, staged: bool = False, part: Workload | None = None
     ) -> None:
-        super().__init__(case, config, stores, staged, part)
+        super().__init__(case, config, stores=stores, staged=staged, part=part)
         self.is_wide = self.is_stressed = False  # as a check shape
         self.required = self.workload.required
         self._expected: dict[int, Arrays] = {}
@@ -284,7 +284,7 @@ class Oracle(InputSets):
         return not (self._is_large and self._copies)
 
     def _part(self, workload: Workload) -> "Oracle":
-        return type(self)(self.case, self.config, self._stores, self._staged, workload)
+        return type(self)(self.case, self.config, stores=self._stores, staged=self._staged, part=workload)
 
     @cached_property
     def _small(self) -> "Oracle":
