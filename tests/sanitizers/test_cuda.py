@@ -8,7 +8,8 @@ from support import gpu_absence, make_case, needs_nvcc, quick_config, run_bench,
 
 import kernel_ladder as kl
 from kernel_ladder.backends.cuda import compute_sanitizer
-from kernel_ladder.errors import NoResult
+from kernel_ladder.errors import NoResult, WrongResult
+from kernel_ladder.measure.sanitizing import Sanitizing
 from kernel_ladder.variant.finding import list_variants
 
 pytestmark = needs_nvcc
@@ -122,6 +123,20 @@ def test_every_portable_rung_is_right_on_the_emulator(spec):
 
 def printed(*lines):
     return "\n".join(f"========= {line}" for line in ("COMPUTE-SANITIZER", *lines))
+
+
+@pytest.mark.parametrize(("second", "kind"), [(None, "wrong_answer"), ("race", "race")])
+def test_a_wrong_answer_under_a_tool_counts_and_the_next_tool_may_find_its_line(monkeypatch, second, kind):
+    def run_one(self, spec, choices, name):
+        if name == "memcheck":
+            raise WrongResult("output[0] is 1, expected 2")
+        if second:
+            raise WrongResult("kernel.cu:5", "sanitizer").at(kind=second)
+        return []
+
+    monkeypatch.setattr(Sanitizing, "_run_one", run_one)
+    found = Sanitizing(quick_config()).run(None, [], compute_sanitizer.TOOLS)
+    assert (found.checks, found.fault["kind"]) == ({"memcheck": "ran", "racecheck": "ran"}, kind)
 
 
 def test_only_a_summary_is_clean_and_a_librarys_race_is_not_the_variants():

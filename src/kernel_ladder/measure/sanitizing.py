@@ -120,7 +120,7 @@ class Sanitizing:
         """
         checks: dict[str, str] = {}
         flags: list[str] = []
-        self._counted = None
+        self._counted, wrong = None, None
         for name in (*names, *otherwise):
             if name in otherwise and set(map(checks.get, names)) == {RAN}:
                 break
@@ -130,8 +130,15 @@ class Sanitizing:
             except NoResult as error:
                 if error.cause == "sanitizer":
                     return Findings(checks | {name: RAN}, str(error), error.fault)
+                if isinstance(error, WrongResult) and SANITIZERS[name].tool:  # The next one may find the line.
+                    reason = f"wrong under {name}, where its threads run in another order: {error}"
+                    wrong = wrong or Findings({}, reason, error.fault | {"kind": "wrong_answer"})
+                    checks[name] = RAN
+                    continue
                 self._was_unlucky |= not isinstance(error, Unsupported) or error.cause == "out_of_memory"
                 checks[name] = str(error).partition("\n")[0]
+        if wrong:
+            return wrong._replace(checks=checks)
         return Findings(
             checks or {"sanitizer": "there is none for this kind of variant"}, flags=flags, counted=self._counted
         )
