@@ -1,7 +1,7 @@
 import os
 import sys
 import time
-from fcntl import LOCK_EX, LOCK_SH, flock
+from fcntl import LOCK_EX, LOCK_SH, LOCK_UN, flock
 
 import pytest
 from support import REPOSITORY, gpu_absence
@@ -18,25 +18,32 @@ threadpool_limits(1)
 def gpu_lock(tmp_path_factory, worker_id):
     """One file for all of a run's processes."""
     folder = tmp_path_factory.getbasetemp()
-    return (folder if worker_id == "master" else folder.parent) / "gpu"
+    with ((folder if worker_id == "master" else folder.parent) / "gpu").open("a") as lock:
+        yield lock
 
 
 @pytest.fixture(autouse=True)
 def turn_on_the_gpu(request):
-    """A test marked `alone` times the GPU, so it waits for all others."""
+    """The tests marked `alone` time the GPU. They come first and in a row, before any process keeps a context open."""
     if not request.node.get_closest_marker("gpu"):
         yield
         return
-    is_alone, path = request.node.get_closest_marker("alone"), request.getfixturevalue("gpu_lock")
-    if not is_alone and not path.exists():
-        time.sleep(1)  # The first such test must start before any process keeps a context open.
-    with path.open("a") as lock:
-        flock(lock, LOCK_EX if is_alone else LOCK_SH)
-        yield
+    lock, alone = request.getfixturevalue("gpu_lock"), list(filter(is_alone, request.session.items))
+    if alone and not is_alone(request.node) and not os.fstat(lock.fileno()).st_size:
+        time.sleep(2)  # for the first of them to start
+    flock(lock, LOCK_EX if is_alone(request.node) else LOCK_SH)
+    print("begun", file=lock, flush=True)
+    yield
+    if request.node not in alone[:-1]:
+        flock(lock, LOCK_UN)
+
+
+def is_alone(item):
+    return bool(item.get_closest_marker("gpu") and item.get_closest_marker("alone"))
 
 
 def pytest_collection_modifyitems(config, items):
-    items.sort(key=lambda item: not (item.get_closest_marker("gpu") and item.get_closest_marker("alone")))
+    items.sort(key=lambda item: not is_alone(item))
     for item in items:
         if item.get_closest_marker("gpu") and gpu_absence():
             item.add_marker(pytest.mark.skip(reason=gpu_absence()))

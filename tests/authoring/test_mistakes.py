@@ -26,7 +26,7 @@ ON_THE_GPU = {
     "type": (("host.py", "rows, n, k)\n", "rows, n, k / 1)\n"), "argument 6 of gemm is `int k`, .* the float 21.0"),
     "block": (("host.py", 'self.defines["THREADS"]', "(64, 32)"), "a block of 2048 threads is past its limit of 1024"),
     "grid": (("host.py", "bind(tiles,", "bind((1, 70000),"), r"the grid \(1, 70000\) must be .* 65535"),
-    "access": (("kernel.cu", STORE, "c[row + (1ull << 40)] = sum;"), "illegal memory access.*kernel-ladder profile"),
+    "access": (("kernel.cu", STORE, "c[row + (1ull << 40)] = sum;"), r"kernel\.cu, line 22: .*illegal memory access"),
 }
 
 

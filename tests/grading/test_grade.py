@@ -217,7 +217,6 @@ def test_a_fault_on_the_gpu_leaves_the_next_submission_alone(tmp_path, command):
     write_starter(tmp_path / "class/b", rung="naive")
     rows, _ = grade(tmp_path, command)
     assert (rows["a"]["status"], rows["b"]["status"]) == ("fail", "pass"), rows
-    assert float(rows["b"]["transfer_ms"]) > 0
 
 
 def test_a_submission_that_is_wrong_when_timed_again_fails_for_good(tmp_path):

@@ -6,10 +6,8 @@ import sys
 from dataclasses import dataclass
 from unittest import SkipTest
 
-import nbformat
 import numpy as np
 import pytest
-from nbclient import NotebookClient
 from support import QUICK, gpu_absence
 
 import kernel_ladder as kl
@@ -103,8 +101,9 @@ def test_cells_of_a_real_ipython_kernel(tmp_path):
         "kl.bench(Norms(rows=20), solve, config=CONFIG)",
         "def squares(x):\n    return x\n\nprint(kl.bench(Norms(), solve, config=CONFIG).status)",
     ]
+    nbformat, nbclient = map(pytest.importorskip, ("nbformat", "nbclient"))
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources])
-    NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
+    nbclient.NotebookClient(notebook, timeout=200, resources={"metadata": {"path": tmp_path}}).execute()
     shown = notebook.cells[1].outputs[-1]["data"]
     assert ": ok</b><table>" in shown["text/html"] and "reference (" in shown["text/plain"]
     assert "incorrect\n" in [output.get("text") for output in notebook.cells[2].outputs]
