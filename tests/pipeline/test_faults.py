@@ -26,9 +26,8 @@ from pipeline.folders import (
     summary_rows,
 )
 
-from kernel_ladder.config import load_config
 from kernel_ladder.files import write_text
-from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.measure.locks import CORES, Lock
 
 MINE = ["results/twice/mine.json", "--configfile", "test.yaml"]
 CONFIGS = [[], ["cases=small"], ["cases=tall"], ["seed=1"], ["parameters={twice: {tall: {count: 150}}}"]]
@@ -46,7 +45,7 @@ def test_a_run_waits_for_the_machine_and_goes_on_after_it_is_stopped(tmp_path, s
     arguments, temporary = [*MINE, "--config", "exclusive=true"], tmp_path / "tmp"
     temporary.mkdir()
     environment = {**os.environ, "TMPDIR": str(temporary)}
-    with machine_to_itself(load_config()), start(tmp_path, *arguments, env=environment) as run:
+    with Lock(CORES, is_machines=True).held("exclusive"), start(tmp_path, *arguments, env=environment) as run:
         assert any(line.startswith("Waiting: another kernel-ladder run is timing") for line in run.stderr)
         jobs = psutil.Process(run.pid).children(recursive=True)
         os.killpg(run.pid, stop)

@@ -15,7 +15,6 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.sanitizing import RAN, Sanitizing
 from kernel_ladder.profile import CLEAN, MissingTool
 from kernel_ladder.profile.counters import METRICS, profile_launches, summarise
@@ -73,8 +72,8 @@ def command(
 
 def _add_findings(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
     for tool in TOOLS:
-        with machine_to_itself(config):
-            found = Sanitizing(config).run(spec, [oracle.check_shapes(spec.precision), [oracle]], [tool])
+        with Engine(config).turns([spec], [oracle.case]) as turns:
+            found = Sanitizing(config, turns=turns).run(spec, [oracle.check_shapes(spec.precision), [oracle]], [tool])
         if found.checks[tool] != RAN:
             raise MissingTool(f"{tool} did not run: {found.checks[tool]}")
         profile["sanitizer"][tool] = found.reason or CLEAN
@@ -94,8 +93,7 @@ def _add_counts(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Con
 
 
 def _add_counters(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
-    with machine_to_itself(config):
-        device, launches = profile_launches(spec, [oracle], config, METRICS)
+    device, launches = profile_launches(spec, [oracle], config, METRICS)
     found = summarise(launches, device["compiler_log"], device["multiprocessors"])
     profile |= {"device": device["name"], "kernels": [asdict(kernel) for kernel in found]}
     for kernel in found:

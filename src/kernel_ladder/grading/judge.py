@@ -20,7 +20,6 @@ from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.emulation import fits_emulator
 from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.forks import retire_servers
-from kernel_ladder.measure.machine import machine_to_itself
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.measure.sanitizing import RAN, Sanitizing
@@ -75,9 +74,9 @@ class Judge:
         checks, flags = public[0].checks, [flag for result in public for flag in result.flags]
         if RAN not in map(checks.get, SANITIZERS):  # Its result is kept, so the engine would not try again.
             oracle = self._engine.oracle(self._assignment.public[0])
-            with machine_to_itself(self._config):
+            with self._engine.turns([entry.spec], [oracle.case]) as turns:
                 shapes, plan = oracle.check_shapes(entry.spec.precision), sanitizers_for(entry.spec, self._config)
-                found = Sanitizing(self._config, self._sandbox).run(entry.spec, [shapes, [oracle]], *plan)
+                found = Sanitizing(self._config, self._sandbox, turns).run(entry.spec, [shapes, [oracle]], *plan)
             if found.reason or RAN not in found.checks.values():
                 return tidy(found.reason, entry.place) or None
             flags = [tidy(flag, entry.place) for flag in found.flags]

@@ -1,9 +1,11 @@
-"""Having the machine for work outside the engine, noticing when a timing did not have it, and a worker's processes."""
+"""A worker's processes, and noticing when a timing did not have the machine to itself."""
 
 import os
 import sys
+import threading
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
+from functools import lru_cache
 from glob import glob
 from pathlib import Path
 from signal import SIGKILL
@@ -13,7 +15,7 @@ from typing import Any
 import psutil
 
 from kernel_ladder.config import Config
-from kernel_ladder.measure.locks import CORES, IN_PIPELINE, Lock
+from kernel_ladder.measure.locks import IN_PIPELINE
 
 # The kernel counts CPU time in ticks of about 10 ms, which says little of a shorter span than this.
 SHORTEST_SPAN_S = 0.25
@@ -22,14 +24,8 @@ LEAST_BUSY_CORES = 0.5
 TOLERATED_SHARE = {"gpu": 0.5, "other": 0.1}
 # A kernel that reaches the power cap does so by itself, in every run.
 OWN_THROTTLING = {"power cap"}
-
-
-def machine_to_itself(config: Config, shared: bool = False) -> AbstractContextManager[None]:
-    """Wait for all other runs' work on this machine, or if `shared`, for their timings on the CPU.
-
-    The engine takes its own locks, so it cannot be used inside this.
-    """
-    return Lock(CORES, config.exclusive).held("shared" if shared else "exclusive")
+GLANCE_AGE_S = 0.2
+_glancing = threading.Lock()
 
 
 def present_core() -> int:
@@ -51,13 +47,23 @@ class ProcessFamily:
             self.members = [self.members[0], *self.members[0].children(recursive=True)]
         return self.members
 
+    def glance(self) -> list[psutil.Process]:
+        """As `look`, but a little out of date. A look reads every process of the machine, so a batch shares one."""
+        with _glancing:
+            children = _children_by_parent(monotonic() // GLANCE_AGE_S)
+        members = self.members[:1]
+        for member in members:
+            members += children.get(member.pid, ())
+        self.members = members
+        return members
+
     def time_used_s(self, waited_s: float) -> float:
         """Since the last call: the busiest thread's CPU time, or `waited_s` if all are asleep, as in a deadlock.
 
         So the time that they lose to other programs, a CPU quota or a slow disk does not count.
         """
         used_s, is_asleep = 0.0, True
-        for thread in (thread for process in self.look() for thread in glob(f"/proc/{process.pid}/task/*")):  # noqa: PTH207
+        for thread in (thread for process in self.glance() for thread in glob(f"/proc/{process.pid}/task/*")):  # noqa: PTH207
             with suppress(OSError, ValueError):
                 state, *fields = Path(thread, "stat").read_bytes().rpartition(b")")[2].split()
                 cpu_s = sum(map(int, fields[10:12])) / os.sysconf("SC_CLK_TCK")
@@ -90,6 +96,15 @@ class ProcessFamily:
         deadline = monotonic() + patience_s
         while any(map(_is_alive, self.members[1:])) and monotonic() < deadline:
             sleep(0.002)
+
+
+@lru_cache(1)
+def _children_by_parent(period: float) -> dict[int, list[psutil.Process]]:
+    children: dict[int, list[psutil.Process]] = {}
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            children.setdefault(process.ppid(), []).append(process)
+    return children
 
 
 def _is_alive(process: psutil.Process) -> bool:

@@ -111,14 +111,14 @@ class Cell:
         """NumPy brings a BLAS of its own, before the stranger's code runs."""
         self._own_libraries = self._libraries(family)
 
-    def breach(self, family: ProcessFamily, with_libraries: bool = False) -> str:
-        if len(family.look()) > MAX_PROCESSES:
+    def breach(self, family: ProcessFamily, is_last: bool = False) -> str:
+        if len(family.look() if is_last else family.glance()) > MAX_PROCESSES:
             return f"started more than {MAX_PROCESSES} processes"
         if family.resident_bytes() > self.sandbox.memory_mb * 1e6:
             return f"over the memory limit of {self.sandbox.memory_mb:g} MB"
         if _folder_bytes(self.folder) > MAX_WRITTEN_BYTES:
             return f"wrote more than {MAX_WRITTEN_BYTES / 1e6:g} MB"
-        loaded = sorted(self._libraries(family) - self._own_libraries) if with_libraries else ()
+        loaded = sorted(self._libraries(family) - self._own_libraries) if is_last else ()
         return next(filter(None, map(self.sandbox.why_banned, loaded)), "")
 
     def _libraries(self, family: ProcessFamily) -> set[str]:

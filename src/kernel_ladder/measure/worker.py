@@ -65,6 +65,8 @@ class Worker:
         turns: Turns | None = None,
     ) -> None:
         assert spec.trusted or sandbox, "a stranger's code needs a sandbox"
+        if turns and tool:  # It cannot be paused, so it starts only when it may use the GPU.
+            turns.use_gpu()
         self.spec, self._config, self._tool, self._turns = spec, config, tool, turns
         self._cell = sandbox.cell_for(spec) if sandbox and not spec.trusted else None
         self._limit_mb = sandbox.memory_mb if sandbox else 0
@@ -104,8 +106,6 @@ class Worker:
     def open(self) -> Opened:
         if self._cell and self._sealed_reads is None:
             self.prefetch()
-        if self._turns and self._tool:
-            self._turns.use_gpu()
         opened = self.ask(Executor.open, pickled_variant(self.spec), self._its_config.for_worker())
         self.is_open = True
         if opened.kind == "gpu":
@@ -157,7 +157,7 @@ class Worker:
             self._family.time_used_s(0)
 
     def enforce_limits(self) -> None:
-        if self._cell and (breach := self._cell.breach(self._family, with_libraries=True)):
+        if self._cell and (breach := self._cell.breach(self._family, is_last=True)):
             raise VariantError(breach, "over_limit")
 
     def keep_to(self, core: int) -> None:
@@ -180,10 +180,10 @@ class Worker:
 
     def pause(self, with_compilers: bool = True) -> bool:
         """Until its next request. Returns whether it was running."""
-        was_running = self._paused_at is None
+        was_running = self._paused_at is None and not self._tool
         if was_running:
             self._paused_at = monotonic()
-            self._family.signal(signal.SIGSTOP, with_children=with_compilers or bool(self._cell or self._tool))
+            self._family.signal(signal.SIGSTOP, with_children=with_compilers or bool(self._cell))
         return was_running
 
     def resume(self) -> None:
@@ -201,9 +201,7 @@ class Worker:
         """Returns when all that it started has gone, so that nothing of it runs beside the next variant."""
         if self._is_closed:
             return
-        if self._tool:  # It holds the GPU's lock already.
-            self.resume()
-        elif self._turns and self._context and patient:
+        if self._turns and self._context and patient and not self._tool:  # A tool holds the GPU's lock already.
             self.pause()
             self._turns.before_closing_context()
         self._is_closed, self._sealed_reads = True, self.reads

@@ -20,7 +20,7 @@ from kernel_ladder.errors import InputError, LadderError, NoResult, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.measure.machine import machine_to_itself
+from kernel_ladder.measure.locks import CORES, Lock
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import combined
 from kernel_ladder.measure.strangers import confined
@@ -138,7 +138,7 @@ def _find(config: Config, names: Sequence[str]) -> tuple[Benchmark, list[Case]]:
 
 def _measure(config: Config, names: Sequence[str], batch: str, force: bool) -> tuple[Benchmark, Record, bool]:
     """Also says whether anything that the new results depend on has changed since it was read."""
-    with machine_to_itself(config, shared=True):
+    with Lock(CORES, config.exclusive).held("shared"):
         job, cases = _find(config, names)
         printing = partial(print, end="")
         policy = Policy(force=force, results=job.store, batch=batch, ceilings=True, staged=True, on_printed=printing)

@@ -12,7 +12,9 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import LadderError, Unsupported
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.measure.checks import Checker
+from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.executor import Executor
+from kernel_ladder.measure.turns import Turns
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.profile import MissingTool, require_tool
 from kernel_ladder.variant.spec import VariantSpec
@@ -39,7 +41,9 @@ def profile_launches(
     spec: VariantSpec, oracles: Sequence[Oracle], config: Config, metrics: Sequence[str], passes: int = 1
 ) -> tuple[dict[str, Any], list[ProfiledLaunch]]:
     """The device with its `compiler_log`, and the first launches over each oracle: cold caches, clocks left alone."""
-    with scratch_folder() as folder:
+    with Engine(config).turns([spec], [oracle.case for oracle in oracles]) as turns, scratch_folder() as folder:
+        for oracle in oracles:
+            oracle.prefetch(spec.precision)
         log = folder / "ncu.csv"
         log.touch()
         launcher = [require_tool("ncu", "Nsight Compute"), "--csv", "--print-units", "base", "--log-file", str(log)]
@@ -47,15 +51,15 @@ def profile_launches(
         launcher += ["--kernel-name", "regex:^(?!harness_)", "--launch-count", str(MAX_LAUNCHES)]
         launcher += ["--print-kernel-base", "mangled", "--profile-from-start", "off"]
         try:
-            with Worker(spec, config, tool=[*launcher, "--metrics", ",".join(metrics)]) as worker:
-                device = _run_passes(worker, oracles, config, passes)
+            with Worker(spec, config, tool=[*launcher, "--metrics", ",".join(metrics)], turns=turns) as worker:
+                device = _run_passes(worker, turns, oracles, config, passes)
         except LadderError:
             require_permission(log.read_text(errors="replace"))
             raise
         return device, read_launches(log.read_text(errors="replace"))
 
 
-def _run_passes(worker: Worker, oracles: Sequence[Oracle], config: Config, passes: int) -> dict[str, Any]:
+def _run_passes(worker: Worker, turns: Turns, oracles: Sequence[Oracle], config: Config, passes: int) -> dict[str, Any]:
     """Checked passes over each oracle that the variant takes, for a tool to watch. Returns the device's facts."""
     name, declined = worker.open().name, []
     facts = worker.build(tuned(worker.spec, name, config, oracles[0].shape).defines)
@@ -65,6 +69,7 @@ def _run_passes(worker: Worker, oracles: Sequence[Oracle], config: Config, passe
         except Unsupported as error:
             declined.append(error)
             continue
+        turns.time(on_gpu=True)
         worker.ask(Executor.start_profiler)  # Work on the constants is done by now, and is not kernel time.
         for _ in range(passes):
             checker.run_pass()
