@@ -1,3 +1,5 @@
+"""softmax: each row of x as probabilities, which are positive and sum to 1."""
+
 from dataclasses import dataclass
 
 import scipy.special

@@ -133,7 +133,7 @@ def warm_imports(spec: "VariantSpec") -> list[str]:
     if is_on_gpu(spec) and not missing_gpu(spec):
         own = {"cuda": [f"{__name__}.cuda.pycuda_device"], "torch": ["torch._inductor.compile_fx", "triton"]}
         names += [f"{__name__}.cuda.gpu", *own.get(spec.backend, ())]
-    return names if is_on_gpu(spec) else [*names, f"{__name__}.cpu"]
+    return names if is_on_gpu(spec) or spec.device else [*names, f"{__name__}.cpu"]
 
 
 def missing_gpu(spec: "VariantSpec") -> Unsupported | None:
