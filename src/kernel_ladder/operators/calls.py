@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,7 @@ from kernel_ladder.operators.plans import Plan, Planner, require_dense
 from kernel_ladder.variant.solve import output_parameter
 from kernel_ladder.variant.spec import VariantSpec
 from kernel_ladder.workload import Workload, field_values, stated
-from kernel_ladder.workload.sizes import Dimensions
+from kernel_ladder.workload.sizes import Dimensions, with_fields
 
 MOST_PLANS = 1024
 # A plan, with each output's shape, strides and type: PyTorch allocates fastest when it is given all three.
@@ -147,8 +146,7 @@ def _dimensions_of(workload: Workload) -> Dimensions:
     for name, size in stated(workload, "variant_shape").items():
         if name in values and values[name] is None and type(size) is int:
             with suppress(InputError):
-                filled = replace(workload, **{name: size})  # type: ignore[type-var]
-                vars(filled)["_services"] = workload._services
+                filled = with_fields(workload, **{name: size})
                 if name in (found := Dimensions(filled)).read:
                     workload, dimensions = filled, found
     return dimensions

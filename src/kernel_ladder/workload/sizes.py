@@ -45,15 +45,19 @@ def whole_numbers(workload: Workload) -> Counts:
     }
 
 
+def with_fields(workload: Workload, **changes: Any) -> Workload:
+    instance = replace(workload, **changes)  # type: ignore[type-var]
+    vars(instance)["_services"] = workload._services
+    return instance
+
+
 def with_counts(workload: Workload, counts: Counts) -> Workload:
     old, changes = whole_numbers(workload), dict[str, Any]()
     for (name, axis), size in counts.items():
         if size != old[name, axis]:
             items = enumerate(changes.get(name, getattr(workload, name)) if axis is not None else ())
             changes[name] = size if axis is None else tuple(size if each == axis else item for each, item in items)
-    instance = replace(workload, **changes)  # type: ignore[type-var]
-    vars(instance)["_services"] = workload._services
-    return instance
+    return with_fields(workload, **changes)
 
 
 def shrunk_counts(counts: Counts) -> Iterator[Counts]:
@@ -74,16 +78,6 @@ def awkward_instances(workload: Workload) -> Iterator[Workload]:
         with suppress(Exception):  # Sizes that we made up may break any assumption of the workload's.
             make_inputs(instance := with_counts(workload, counts))
             yield instance
-
-
-def resized(workload: Workload, sizes: Mapping[str, Any]) -> Workload | None:
-    try:
-        instance = replace(workload, **sizes)  # type: ignore[type-var]
-        vars(instance)["_services"] = workload._services
-        instance.inputs(instance.rng(0))
-    except Exception:  # Sizes that we made up may break any assumption of the workload's.
-        return None
-    return instance
 
 
 class Dimensions:
@@ -125,9 +119,7 @@ class Dimensions:
         return sizes
 
     def instance(self, sizes: Mapping[str, Any]) -> Workload:
-        instance = replace(self._workload, **{name: int(size) for name, size in sizes.items()})  # type: ignore[type-var]
-        vars(instance)["_services"] = self._workload._services
-        return instance
+        return with_fields(self._workload, **{name: int(size) for name, size in sizes.items()})
 
     def layouts(self, sizes: Mapping[str, int]) -> tuple[Layout, Layout]:
         """Inputs are made only where a derived dimension has not been seen at these sizes."""
@@ -209,10 +201,11 @@ def _derived_from(pattern: Pattern) -> list[str]:
 
 
 def _resized(workload: Workload, sizes: Mapping[str, int]) -> Workload | None:
-    instance = resized(workload, sizes)
     try:
-        return instance if instance and _output_layout(instance) else None
-    except Exception:  # Sizes that we made up may break any assumption of the reference's.
+        instance = with_fields(workload, **sizes)
+        instance.inputs(instance.rng(0))
+        return instance if _output_layout(instance) else None
+    except Exception:  # Sizes that we made up may break any assumption of the workload's.
         return None
 
 
