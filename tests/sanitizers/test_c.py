@@ -1,5 +1,8 @@
 """Each wrong kernel here gives the right answer, so only a sanitizer can reject it."""
 
+from dataclasses import dataclass
+
+import numpy as np
 import pytest
 from one_file import run_file, write_workload
 from support import quick_config
@@ -116,3 +119,40 @@ def test_a_sanitizer_that_the_system_kills_is_run_again(tmp_path):
     result = run_c(tmp_path, f"\n{kill}\nvolatile float past = x[count];", "#include <signal.h>\n#include <sys/stat.h>")
     assert mark.exists()
     assert (result.status, result.fault["kind"]) == ("incorrect", "out_of_bounds")
+
+
+@dataclass(frozen=True)
+class FirstColumn(kl.Workload):
+    rows: int = 5
+    columns: int = 4096
+
+    def inputs(self, rng):
+        return {"x": np.frombuffer(rng.bytes(self.rows * self.columns), np.uint8).reshape(self.rows, -1)}
+
+    def reference(self, x):
+        return x[:, 0]
+
+
+FIRST_COLUMN = """void solve(const unsigned char* x, unsigned char* output, int rows, int columns) {{
+    for (int row = 0; row < rows; ++row) output[row] = x[{offset}];
+    {after};
+}}"""
+
+
+def bench_first_column(folder, rows, offset="(long)row * columns", after=""):
+    (folder / "mine.c").write_text(FIRST_COLUMN.format(offset=offset, after=after))
+    return kl.bench(FirstColumn(rows), folder / "mine.c", config=dict(quick_config())).record.worst
+
+
+@pytest.mark.parametrize(("int_max", "status"), [(5 * 4096 - 1, "incorrect"), (5 * 4096, "ok")])
+def test_a_huge_case_is_sanitized_itself(tmp_path, monkeypatch, int_max, status):
+    monkeypatch.setattr("kernel_ladder.measure.sanitizing.INT_MAX", int_max)
+    result = bench_first_column(tmp_path, 5, after="if (columns == 4096) *(volatile char*)&x[-1]")
+    assert result.status == status, result.reason
+
+
+@pytest.mark.opt_in
+def test_an_offset_that_overflows_is_found_even_where_the_compiler_widens_it(tmp_path):
+    assert bench_first_column(tmp_path, 2**19 + 9).status == "ok"
+    result = bench_first_column(tmp_path, 2**19 + 9, "row * columns")
+    assert (result.status, result.fault["kind"], result.fault["line"]) == ("incorrect", "overflow", 2), result.reason

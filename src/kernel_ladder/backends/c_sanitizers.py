@@ -27,6 +27,7 @@ UNDESCRIBED = re.compile(
 # What `malloc` returns is filled with NaNs, so that reading it unset spoils the answer.
 ADDRESS_OPTIONS = "detect_leaks=0:malloc_fill_byte=255:max_malloc_fill_size=1048576:allocator_may_return_null=1"
 FRAME = re.compile(r"^\s+#\d+ (?:0x\S+ in )?.*? (\S+?):(\d+)\b", re.MULTILINE)
+RUNTIME_ERROR = re.compile(r"([^/\s]+?):(\d+):\d+: runtime error: (.*)")
 ADDRESS_FAULTS = {
     "use-after-poison": "outside the array that it was given",
     "heap-buffer-overflow": "outside the memory that it allocated",
@@ -133,5 +134,14 @@ def finding(printed: str, sources: Mapping[str, str]) -> WrongResult | None:
 
 
 def undefined_behaviour(printed: str) -> list[str]:
-    found = re.search(r"([^/\s]+?):(\d+):\d+: runtime error: (.*)", printed)
+    found = RUNTIME_ERROR.search(printed)
     return [f"{UNDEFINED}: {found[1]}, line {found[2]}: {found[3]}"] if found else []
+
+
+def overflow(printed: str) -> WrongResult | None:
+    """For a run that then went wrong. In any other it is only a note."""
+    for file, line, said in RUNTIME_ERROR.findall(printed):
+        if said.startswith("signed integer overflow"):
+            reason = f"{file}, line {line}: {said}, and it goes wrong after that"
+            return WrongResult(reason, "sanitizer").at(kind="overflow", file=file, line=int(line))
+    return None

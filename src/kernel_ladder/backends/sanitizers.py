@@ -17,6 +17,7 @@ class Sanitizer(NamedTuple):
 
     tool: Callable[[], list[str]] | None = None  # the command that the worker runs under
     finding: Callable[[str, Mapping[str, str]], WrongResult | None] = lambda printed, sources: None
+    explanation: Callable[[str], WrongResult | None] = lambda printed: None  # of a failure on a huge case
     remarks: Callable[[str], list[str]] = lambda printed: []
     guard_bytes: int = 0  # Unless it knows of them, guards would make a small overrun a legal access.
     spoils_unset_memory: bool = False
@@ -27,6 +28,7 @@ SANITIZERS = {
     EMULATOR: Sanitizer(),
     ADDRESS: Sanitizer(
         finding=c_sanitizers.finding,
+        explanation=c_sanitizers.overflow,
         remarks=c_sanitizers.undefined_behaviour,
         guard_bytes=1 << 16,
         spoils_unset_memory=True,

@@ -146,7 +146,8 @@ class Engine:
                     oracle = self.oracle(case)
                     spec = as_on_first_gpu(variant.for_case(case), oracle, self.config)
                     if not over_budget(spec, oracle, self.config):
-                        distinct[findings_key(spec, oracle, self.config)] = spec, oracle
+                        shapes = oracle.check_shapes(spec.precision) or [oracle]
+                        distinct[findings_key(spec, shapes, self.config)] = spec, oracle
 
         def work(job: tuple[VariantSpec, Oracle]) -> None:
             with self.turns([variant], cases) as turns:

@@ -1,5 +1,6 @@
 """Races and bad accesses: a second worker runs a variant's small shapes under a sanitizer."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from kernel_ladder.workload.oracle import Oracle
 RAN = "ran"
 SLOWEST_LAUNCH_S = 30  # past which an emulator gives up, and blames nobody
 TRIES = 3
+INT_MAX = 2**31 - 1
 THREADS = 3  # which share few loops out evenly
 EXPLAINED = ("wrong_answer", "crash", "error")  # the causes that a finding may lie behind
 
@@ -38,9 +40,8 @@ class Findings(NamedTuple):
     counted: dict[str, Any] | None = None
 
 
-def findings_key(spec: VariantSpec, oracle: Oracle, config: Config) -> str:
+def findings_key(spec: VariantSpec, shapes: Sequence[Oracle], config: Config) -> str:
     """The same for the cases of one variant on which its sanitizers would do the same."""
-    shapes = oracle.check_shapes(spec.precision) or [oracle]
     return content_key(sanitizers_for(spec, config), spec.defines, spec.precision, [shape.key for shape in shapes])
 
 
@@ -88,8 +89,12 @@ class Sanitizing:
         except NoResult as raised:
             if (error := raised).cause not in EXPLAINED:
                 raise
-        found = self._stored_or_new(spec, oracle, results, force)
+        found = self._stored_or_new(spec, oracle, oracle.check_shapes(spec.precision), results, force)
         self.close()
+        # A C compiler may happen to widen an `int` offset, and so hide that it overflows.
+        if spec.backend == "c" and not (found.reason or error) and _is_huge(oracle):
+            whole = self._stored_or_new(spec, oracle, [oracle], results, force)
+            found = whole if whole.reason else found
         result.checks |= found.checks
         result.flags += found.flags
         result.counted = None if self._has_shown_counts else found.counted  # It is long, and one case's is enough.
@@ -104,7 +109,7 @@ class Sanitizing:
     def ahead(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> None:
         """Run now, so that `after` has nothing to wait for. What is found is raised there."""
         with suppress(NoResult):
-            self._stored_or_new(spec, oracle, results, force)
+            self._stored_or_new(spec, oracle, oracle.check_shapes(spec.precision), results, force)
         self.close()
 
     def run(
@@ -152,8 +157,10 @@ class Sanitizing:
             self._early.close()
         self._early = None
 
-    def _stored_or_new(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> Findings:
-        plan, label = sanitizers_for(spec, self._config), findings_key(spec, oracle, self._config)
+    def _stored_or_new(
+        self, spec: VariantSpec, oracle: Oracle, shapes: Sequence[Oracle], results: ResultStore, force: bool
+    ) -> Findings:
+        plan, label = sanitizers_for(spec, self._config), findings_key(spec, shapes or [oracle], self._config)
         if label in self._known:
             return self._known[label]
         place = results.place_for(spec, oracle.case, label) if plan[0] else None
@@ -161,7 +168,7 @@ class Sanitizing:
             merge(self.reads, entry.reads)
             return self._known.setdefault(label, Findings(*entry.value))
         self._was_unlucky = False
-        found = self._known[label] = self.run(spec, [oracle.check_shapes(spec.precision), [oracle]], *plan)
+        found = self._known[label] = self.run(spec, [shapes, [oracle]], *plan)
         is_clean = not found.reason and RAN in found.checks.values() and not self._was_unlucky
         if place and (is_clean or (found.reason and found.fault["kind"] != "wrong_answer")):
             place.store.put(place.asked, merge({}, self.reads, oracle.reads), found)
@@ -203,6 +210,8 @@ class Sanitizing:
         last = begun[-1] if begun and failure else None  # A tool that goes on does not say which shape it was.
         if begun:
             failure = sanitizer.finding(worker.printed, source_texts(spec)) or failure
+        if failure and failure.cause in EXPLAINED and last and _is_huge(last):
+            failure = sanitizer.explanation(worker.printed) or failure
         if isinstance(failure, WrongOutputs) and sanitizer.spoils_unset_memory:
             message = f"wrong when memory from malloc starts as NaNs, as unset memory may: {failure}"
             failure = WrongResult(message, "sanitizer").at(**{**failure.fault, "kind": "wrong_answer"})
@@ -228,3 +237,7 @@ class Sanitizing:
                 if error.cause != "declined":
                     raise
         return count
+
+
+def _is_huge(oracle: Oracle) -> bool:
+    return any(math.prod(shape) > INT_MAX for shape, _ in (*oracle.input_layout.values(), *oracle.outputs.values()))
