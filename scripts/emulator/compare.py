@@ -1,6 +1,6 @@
-"""Replays an archive of recordings on the emulator, and compares that with what on_card.py left in FOLDER.
+"""Replays an archive of recordings on the emulator, and compares that with the RESULTS of on_card.py.
 
-    compare.py ARCHIVE FOLDER [PATTERN]
+    compare.py ARCHIVE RESULTS [PATTERN]
 
 Prints each launch that differs in its answer, its findings or its counts, and then the totals.
 """
@@ -101,13 +101,12 @@ def count_pairs(counts: Counts, card: dict[str, float]) -> dict[str, tuple[float
     return pairs
 
 
-def main(archive: Path, folder: Path, pattern: str) -> None:
+def main(archive: Path, results: Path, pattern: str) -> None:
     recordings = {number: one for number, one in enumerate(read_archive(archive)) if re.search(pattern, one.name)}
-    logs = pickle.loads(zlib.decompress((folder / "logs.z").read_bytes()))
-    answers = pickle.loads(b"".join(part.read_bytes() for part in sorted(folder.glob("results.*"))))
+    logs, answers = pickle.loads(zlib.decompress(results.read_bytes()))
     said = {tool: reports(logs[tool]) for tool in KINDS}
     measured = [metrics(logs[tool]) for tool in ("hardware", "instructions")]
-    (builds := folder / "builds").mkdir(exist_ok=True)
+    (builds := results.with_name("builds")).mkdir(exist_ok=True)
     built_runtime(builds)
     totals: Counter[tuple[str, str, str]] = Counter()
     with ProcessPoolExecutor() as pool:

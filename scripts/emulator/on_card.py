@@ -1,22 +1,24 @@
-"""Replays an archive of recordings on a GPU: plainly, under compute-sanitizer, and under Nsight Compute.
+"""Replays an archive of recordings on an H100: plainly, under compute-sanitizer, and under Nsight Compute.
 
-    on_card.py ARCHIVE FOLDER
+    on_card.py assemble ARCHIVE BUNDLE    # needs no GPU
+    on_card.py run BUNDLE RESULTS
 
-It takes at most 40 seconds, and leaves raw results in FOLDER for compare.py. What did not fit in that time is absent.
+A run takes four cores and under a minute, and RESULTS is for compare.py. What did not fit in that time is absent.
 """
 
 import contextlib
 import functools
+import lzma
 import os
 import pickle
 import re
-import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 import zlib
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -33,20 +35,21 @@ HARDWARE = [
     "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum",
 ]
 BY_INSTRUCTION = "memory_l1_wavefronts_shared,memory_l1_wavefronts_shared_ideal,memory_l2_theoretical_sectors_global"
-# Each tool's command, its number of processes, and the second by which it must end. The counters of the hardware
+# By the second at which they must end: each tool's command, and its number of processes. The counters of the hardware
 # need the card to themselves, and kernels that may hang come last.
-PHASES: list[dict[str, tuple[list[str], int, int]]] = [
-    {
-        "plain": ([], 2, 24),
-        "memcheck": ([*SANITIZER, "memcheck", "--padding", "256", "--destroy-on-device-error", "kernel"], 3, 24),
-        "racecheck": ([*SANITIZER, "racecheck"], 5, 24),
-        "initcheck": ([*SANITIZER, "initcheck"], 2, 24),
-        "synccheck": ([*SANITIZER, "synccheck"], 2, 24),
-        "instructions": ([*NCU, "--metrics", BY_INSTRUCTION], 1, 25),
+PHASES: dict[int, dict[str, tuple[list[str], int]]] = {
+    30: {
+        "synccheck": ([*SANITIZER, "synccheck"], 1),
+        "instructions": ([*NCU, "--metrics", BY_INSTRUCTION], 1),
+        "plain": ([], 1),
+        "initcheck": ([*SANITIZER, "initcheck"], 1),
+        "memcheck": ([*SANITIZER, "memcheck", "--padding", "256", "--destroy-on-device-error", "kernel"], 1),
+        "racecheck": ([*SANITIZER, "racecheck"], 3),
     },
-    {"hardware": ([*NCU, "--metrics", ",".join(HARDWARE)], 1, 35)},
-    {"may_hang": ([*SANITIZER, "synccheck"], 8, 40)},
-]
+    53: {"hardware": ([*NCU, "--metrics", ",".join(HARDWARE)], 1)},
+    57: {"may_hang": ([*SANITIZER, "synccheck"], 4)},
+}
+CORES = 4
 MAX_DYNAMIC_SHARED_BYTES, SECONDS_TO_EXIT = 8, 2
 
 
@@ -120,7 +123,7 @@ def work(folder: Path, deadline: float, numbers: list[int]) -> None:
 def run_tool(tool: str, command: list[str], folder: Path, deadline: float, numbers: list[int]) -> str:
     log = ""
     while numbers and time.time() < deadline - SECONDS_TO_EXIT:
-        own = [sys.executable, __file__, "--work", folder, deadline - SECONDS_TO_EXIT, *numbers]
+        own = [sys.executable, __file__, "work", folder, deadline - SECONDS_TO_EXIT, *numbers]
         with tempfile.TemporaryFile("w+", errors="replace") as output:
             options: dict[str, Any] = {"stdout": output, "stderr": output, "env": os.environ | {"TOOL": tool}}
             process = subprocess.Popen([*command, *map(str, own)], start_new_session=True, **options)
@@ -135,54 +138,49 @@ def run_tool(tool: str, command: list[str], folder: Path, deadline: float, numbe
     return log
 
 
-def assemble(folder: Path, number: int, ptx: str, recordings: dict[int, Recording]) -> None:
-    """Kernels get their module's number in their names, so that the tools' reports tell them apart."""
-    symbols, cubin = {one.symbol for one in recordings.values()}, folder / f"module{number}.cubin"
+def assembled(ptx: str, symbols: set[str], suffix: str, folder: Path) -> bytes:
+    """The kernels' names get `suffix`, so that the tools' reports tell those of different modules apart."""
     for symbol in symbols:
-        ptx = re.sub(rf"(\.entry\s+{re.escape(symbol)})\b", rf"\1_m{number}", ptx)
-    cubin.with_suffix(".ptx").write_text(ptx)
-    entries = ",".join(f"{symbol}_m{number}" for symbol in symbols)
-    subprocess.run(
-        ["ptxas", "-arch=sm_90", "-lineinfo", "-e", entries, cubin.with_suffix(".ptx"), "-o", cubin], check=False
-    )
-    for index, one in recordings.items():
-        entry = one._replace(ptx=""), cubin, f"{one.symbol}_m{number}"
-        (folder / f"{index}.recording").write_bytes(pickle.dumps(entry))
+        ptx = re.sub(rf"(\.entry\s+{re.escape(symbol)})\b", rf"\1{suffix}", ptx)
+    (folder / "module.ptx").write_text(ptx)
+    entries = ",".join(symbol + suffix for symbol in symbols)
+    subprocess.run(["ptxas", "-arch=sm_90", "-e", entries, "module.ptx", "-o", "module.cubin"], cwd=folder, check=True)
+    return (folder / "module.cubin").read_bytes()
 
 
-def main(archive: Path, out: Path, folder: Path) -> None:
-    start, recordings = time.time(), read_archive(archive)
-    modules: dict[str, dict[int, Recording]] = {}
-    for index, recording in enumerate(recordings):
-        modules.setdefault(recording.ptx, {})[index] = recording
-    logs: dict[str, str] = {}
-    with ThreadPoolExecutor(16) as pool:
-        longest_first = sorted(enumerate(modules.items()), key=lambda entry: -len(entry[1][0]))
-        list(pool.map(lambda entry: assemble(folder, entry[0], *entry[1]), longest_first))
-        for phase in PHASES:
-            print(f"{time.time() - start:.0f} s: {', '.join(phase)}", flush=True)
-            jobs = []
-            for tool, (command, processes, end) in phase.items():
-                numbers = [index for index, one in enumerate(recordings) if tool in one.tools]
-                for part in range(processes):
-                    jobs.append(
-                        (tool, pool.submit(run_tool, tool, command, folder, start + end, numbers[part::processes]))
-                    )
+def assemble(archive: Path, bundle: Path, folder: Path) -> None:
+    recordings, modules = read_archive(archive), {}
+    for number, ptx in enumerate(dict.fromkeys(one.ptx for one in recordings)):
+        symbols, suffix = {one.symbol for one in recordings if one.ptx == ptx}, f"_m{number}"
+        modules[ptx] = suffix, assembled(ptx, symbols, suffix, folder)
+    bundle.write_bytes(lzma.compress(pickle.dumps([(one._replace(ptx=""), *modules[one.ptx]) for one in recordings])))
+
+
+def run(bundle: Path, results: Path, folder: Path) -> None:
+    start, wanted, logs = time.time(), defaultdict(list), defaultdict[str, str](str)
+    for number, (recording, suffix, image) in enumerate(pickle.loads(lzma.decompress(bundle.read_bytes()))):
+        if not (cubin := folder / f"{suffix}.cubin").exists():
+            cubin.write_bytes(image)
+        (folder / f"{number}.recording").write_bytes(pickle.dumps((recording, cubin, recording.symbol + suffix)))
+        for tool in recording.tools:
+            wanted[tool].append(number)
+    with ThreadPoolExecutor(CORES) as pool:
+        for end, phase in PHASES.items():
+            jobs = [
+                (tool, pool.submit(run_tool, tool, command, folder, start + end, wanted[tool][part::processes]))
+                for tool, (command, processes) in phase.items()
+                for part in range(processes)
+            ]
             for tool, job in jobs:
-                logs[tool] = logs.get(tool, "") + job.result()
-            (out / "logs.z").write_bytes(zlib.compress(pickle.dumps(logs)))
-            results = {int(path.stem): pickle.loads(path.read_bytes()) for path in folder.glob("*.result")}
-            (folder / "results").write_bytes(pickle.dumps(results))
-            subprocess.run(["split", "-b", "15M", folder / "results", out / "results."], check=True)
-    for tool, log in logs.items():
-        wanted = sum(tool in one.tools for one in recordings)
-        print(f"{tool}: {log.count('DONE ')} of {wanted} done", log[-300:] * (log.count("DONE ") < wanted / 2))
+                logs[tool] += job.result()
+                print(f"{time.time() - start:.0f} s: {tool}, {logs[tool].count('DONE ')} of {len(wanted[tool])}")
+            answers = {int(path.stem): pickle.loads(path.read_bytes()) for path in folder.glob("*.result")}
+            results.write_bytes(zlib.compress(pickle.dumps((logs, answers)), 1))
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--work":
+    if sys.argv[1] == "work":
         work(Path(sys.argv[2]), float(sys.argv[3]), list(map(int, sys.argv[4:])))
     else:
-        os.environ["PATH"] += os.pathsep + str(Path(shutil.which("nvcc") or "").resolve().parent)
         with tempfile.TemporaryDirectory() as scratch:
-            main(Path(sys.argv[1]), Path(sys.argv[2]), Path(scratch))
+            {"assemble": assemble, "run": run}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3]), Path(scratch))

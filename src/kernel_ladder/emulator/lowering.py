@@ -301,12 +301,12 @@ class Lowering:
         if found[1] != "commit_group":
             self._add("AWAIT_COPIES", offset=[int(self._operands[0][0], 0) if self._operands else 0])
 
-    @lowers(rf"mbarrier\.(?P<mode>init|arrive|arrive_drop|test_wait)(\.noComplete|(?P<parity>\.parity))?{SPACE}\.b64")
+    @lowers(rf"mbarrier\.(?P<mode>init|arrive(_drop)?|t(est|ry)_wait)(\.noComplete|(?P<parity>\.parity))?{SPACE}\.b64")
     def _mbarrier(self, found: re.Match[str]) -> None:
         outputs = [] if found["mode"] == "init" else self._operands[0]
         address, *rest = self._operands[len(outputs) :]
         base, fields = self._address(found, address)
-        mode = "TEST_PARITY" if found["parity"] else found["mode"].upper()
+        mode = "TEST_PARITY" if found["parity"] else found["mode"].upper().replace("TRY", "TEST")
         self._add("MBARRIER", outputs, [base, rest[0][0] if rest else ONE], mode=mode, **fields)
 
     @lowers(rf"cp\.async\.mbarrier\.arrive(?P<noinc>\.noinc)?{SPACE}\.b64")
