@@ -29,7 +29,7 @@ class RawOperation(ctypes.Structure):
         ("counts", c_void_p),
         ("parameter_bytes", c_uint64),
         ("grid block", c_uint64 * 3),
-        ("dynamic_shared grid_barrier resident_blocks", c_uint64),
+        ("dynamic_shared grid_barrier resident_blocks gives_up", c_uint64),
         ("seconds", c_double),
         ("started_blocks finding_count", c_uint64),
         ("ending", RawFinding),

@@ -97,7 +97,12 @@ class Launch(NamedTuple):
 
 
 class Emulator(Streams):
-    """One GPU of capability 8.0. A launch is stopped after `time_limit` seconds of CPU time."""
+    """One GPU of capability 8.0. A launch is stopped after `time_limit` seconds of CPU time.
+
+    With `gives_up`, it is stopped as soon as its pace shows that it would take much longer.
+    """
+
+    gives_up = False
 
     def __init__(self, runtime: Path, time_limit: float = 60, multiprocessors: int = MOST_SMS) -> None:
         super().__init__()
@@ -288,6 +293,7 @@ class Emulator(Streams):
         raw.grid, raw.block, raw.dynamic_shared = (*launch.grid, 1, 1)[:3], (*launch.block, 1, 1)[:3], launch.shared
         per_sm = kernel.blocks_per_sm(math.prod(launch.block), launch.shared)
         raw.resident_blocks, raw.seconds = max(self.multiprocessors, MOST_SMS) * per_sm, self.time_limit
+        raw.gives_up = self.gives_up
         barrier = self.allocate("the grid's barrier", 8) if cooperative else None
         if barrier:
             barrier.mark(True)

@@ -55,7 +55,7 @@ static void leave_barrier(Block* block, Barrier* barrier, bool is_whole) {
                              .line = barrier->first->line,
                              .block = block->number,
                              .thread = barrier->first_thread};
-    if (is_whole) block->barrier_time = ++launch->now;
+    if (is_whole) order_block(launch, block);
     for (Warp* warp = block->warps; warp < block->warps + launch->warps; ++warp) {
         const u32 lanes = barrier->waiting[warp->index];
         if (is_whole) {
@@ -200,7 +200,10 @@ static void run_together(Warp* warp, u32 group, u32 mask) {
 static u32 group_of(const Warp* warp, u32 leader) {
     const Instruction* at = instruction_of(warp, leader);
     const u32 mask = mask_of(warp, leader);
-    u32 group = 0;
+    const u64* masks = warp->rows[inputs_of(warp, at)[at->inputs - 1]];
+    u32 group = 0, differences = 0;
+    for (u32 lane = 0; lane < 32; ++lane) differences |= (warp->pc[lane] ^ warp->pc[leader]) | (masks[lane] ^ mask);
+    if (!differences) return warp->gathering & mask;  // the usual case, and much quicker to tell
     EACH(lane, warp->gathering & mask) {
         const Instruction* own = instruction_of(warp, lane);
         const bool alike = own->op == at->op && own->mode == at->mode && own->compute == at->compute && !at->aligned;

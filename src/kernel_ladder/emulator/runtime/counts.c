@@ -19,10 +19,7 @@ static u32 sectors(const u64 addresses[32], u32 lanes) {
 // The most distinct words that these lanes want from any one bank. A word is as wide as the access.
 static u32 wavefronts(const u64 addresses[32], u32 lanes, u32 width) {
     const u32 shift = FIRST(width), last_bank = BANKS * BANK_BYTES / width - 1;
-    u32 words[BANKS][32], most = 0, last[BANKS], differences = 0;
-    EACH(lane, lanes) last[(u32)addresses[lane] >> shift & last_bank] = (u32)addresses[lane] >> shift;
-    EACH(lane, lanes) differences |= last[(u32)addresses[lane] >> shift & last_bank] ^ (u32)addresses[lane] >> shift;
-    if (!differences) return 1;  // the usual case, and much quicker to tell
+    u32 words[BANKS][32], most = 0;
     u8 counts[BANKS] = {0};
     EACH(lane, lanes) {
         const u32 word = (u32)addresses[lane] >> shift, bank = word & last_bank;
@@ -56,15 +53,21 @@ static u32 bank_conflicts(const u64 addresses[32], u32 lanes, u32 size, bool may
 
 static Counts* counts_of(const Warp* warp) { return &warp->launch->operation->counts[warp->at->line]; }
 
-static void count_request(const Warp* warp, const u64 addresses[32], u32 global, u32 shared, u32 size, bool is_load) {
+// `cost` is one more than the request's sectors or conflicts, or 0 if those have yet to be worked out.
+INLINE void count_request(const Warp* warp, const u64 addresses[32], u32 lanes, Space space, u32 size, bool is_load,
+                          u32* cost) {
     Counts* counts = counts_of(warp);
-    if (global) {
+    const Instruction* at = warp->at;
+    if (lanes && space == GLOBAL && at->space != CONST) {
+        if (!*cost) *cost = 1 + sectors(addresses, lanes);
         *(is_load ? &counts->load_requests : &counts->store_requests) += 1;
-        *(is_load ? &counts->load_sectors : &counts->store_sectors) += sectors(addresses, global);
+        *(is_load ? &counts->load_sectors : &counts->store_sectors) += *cost - 1;
+        if (is_load) warp->launch->bytes_read += MIN((*cost - 1) * SECTOR_BYTES, size * __builtin_popcount(lanes));
     }
-    if (shared && !warp->at->is_merged) {
+    if (lanes && space == SHARED && !at->is_merged) {
+        if (!*cost)
+            *cost = 1 + bank_conflicts(addresses, lanes, MAX(size, at->merged_size), at->op != LDMATRIX && is_load);
         counts->shared_requests += 1;
-        size = MAX(size, warp->at->merged_size);
-        counts->bank_conflicts += bank_conflicts(addresses, shared, size, is_load && warp->at->op != LDMATRIX);
+        counts->bank_conflicts += *cost - 1;
     }
 }

@@ -63,41 +63,85 @@ static void locate_lane(Warp* warp, Request* request, u32 lane, Space space, u64
     request->lanes |= BIT(lane);
     request->regions[lane] = buffer.region;
     request->offsets[lane] = frames_before * buffer.length + buffer.start + offset;
+    request->zones |= zones_of(buffer.region, request->offsets[lane], request->size);
+}
+
+static void empty(Request* request, u32 size) {
+    request->only = 0;
+    request->pattern = 0;
+    request->zones = request->lanes = 0;
+    request->size = size;
 }
 
 // A request of one lane.
 static void locate_one(Warp* warp, Request* request, u32 lane, Space space, u64 address, u32 size, u32 alignment) {
-    request->only = 0;
-    request->lanes = 0;
-    request->size = size;
+    empty(request, size);
     if (size) locate_lane(warp, request, lane, space, address, alignment, READ);
 }
 
+// `kind` holds whatever else the pattern's cost depends on.
+static Pattern* pattern_of(Launch* launch, const u64* restrict addresses, u64 mask, u32 lanes, u32 size, u32 kind) {
+    const u64 first = addresses[FIRST(lanes)] & mask, key = (u64)kind << 40 | (u64)size << 32 | lanes;
+    s64 steps[32];
+    u64 hash = key, differences = 0;
+    for (int lane = 0; lane < 32; ++lane) steps[lane] = (addresses[lane] & mask) - first;
+    EACH(lane, ~lanes) steps[lane] = 0;
+    for (u64 lane = 0; lane < 32; ++lane) hash += (u64)steps[lane] << lane;
+    Device* device = launch->operation->device;
+    Pattern* pattern = HASHED(device->patterns, hash, PATTERN_BITS);
+    for (int lane = 0; lane < 32; ++lane) differences |= steps[lane] ^ pattern->steps[lane];
+    if (pattern->key == key && !differences) return pattern;
+    if (pattern->is_deferred) stamp_deferred(launch);
+    *pattern = (Pattern){key, .number = ++device->pattern_count, .lanes = lanes, .size = size, .is_aligned = true};
+    for (int lane = 0; lane < 32; ++lane) {
+        pattern->steps[lane] = steps[lane];
+        pattern->low = MIN(pattern->low, steps[lane]);
+        pattern->high = MAX(pattern->high, steps[lane]);
+        pattern->is_aligned &= !(steps[lane] & (size - 1));
+    }
+    return pattern;
+}
+
 // Nearly always, every lane is rightly within the first lane's buffer, and all are checked at once.
+INLINE bool locate_together(Warp* warp, Request* request, u32 lanes, Space space, const u64* restrict addresses,
+                            bool is_load) {
+    const u64 first = addresses[FIRST(lanes)], size = request->size;
+    const Buffer buffer = buffer_at(warp, space, first);
+    if (!buffer.region || !buffer.region->bytes) return false;
+    const Space found = buffer.region->space;
+    const u32 phase = first % (found == SHARED ? BANK_BYTES : SECTOR_BYTES);
+    const u32 kind = phase | found << 5 | is_load << 8 | (warp->at->op == LDMATRIX) << 9 | warp->at->merged_size << 10;
+    Pattern* pattern = pattern_of(warp->launch, addresses, buffer.mask, lanes, size, kind);
+    const s64 offset = (first & buffer.mask) - buffer.address, last = buffer.length - size - offset;
+    if (offset < 0 || pattern->low < -offset || pattern->high > last) return false;
+    if (first & (size - 1) || !pattern->is_aligned) return false;
+    const u64 start = buffer.start + offset;
+    for (int lane = 0; lane < 32; ++lane) request->offsets[lane] = start + pattern->steps[lane];
+    EACH(lane, found == LOCAL ? lanes : 0) request->offsets[lane] += (32 * warp->index + lane) * buffer.length;
+    request->lanes = lanes;
+    request->only = buffer.region;
+    request->pattern = pattern;
+    request->zones = zones_of(buffer.region, start + pattern->low, pattern->high - pattern->low + size);
+    count_request(warp, addresses, lanes, found, size, is_load, &pattern->cost);
+    return true;
+}
+
 static void locate(Warp* warp, Request* request, u32 lanes, Space space, const u64* restrict addresses, u32 size,
                    Access access) {
-    const Buffer buffer = buffer_at(warp, space, addresses[FIRST(lanes)]);
-    const bool is_local = buffer.region == &warp->block->local;
-    const u64 frame = is_local ? buffer.length : 0, start = buffer.start + 32 * warp->index * frame;
-    u64 bad = buffer.region && buffer.region->bytes && size <= buffer.length ? 0 : ALL_LANES;
-    for (u64 lane = 0; lane < 32; ++lane) {
-        const u64 offset = (addresses[lane] & buffer.mask) - buffer.address;
-        bad |= (u64)((offset > buffer.length - size) | ((addresses[lane] & (size - 1)) != 0)) << lane;
-        request->offsets[lane] = start + lane * frame + offset;
-    }
-    request->size = size;
-    request->only = bad & lanes ? 0 : buffer.region;
-    request->lanes = request->only ? lanes : 0;
-    u32 in_space[CONST + 1] = {0};
-    if (request->only) in_space[request->only->space] = lanes;
-    EACH(lane, request->only ? 0 : lanes) {
-        locate_lane(warp, request, lane, space, addresses[lane], size, access);
-        if (request->lanes & BIT(lane)) in_space[request->regions[lane]->space] |= BIT(lane);
-    }
     const bool is_load = access == READ || access == ATOMIC_READ;
-    count_request(warp, addresses, space == CONST ? 0 : in_space[GLOBAL], in_space[SHARED], size, is_load);
-    const u32 pc = warp->at - warp->launch->kernel->code;
-    EACH(lane, is_load ? 0 : in_space[GLOBAL] | in_space[SHARED]) warp->last_store[lane] = pc;
+    u32 in_space[CONST + 1] = {0};
+    empty(request, size);
+    if (locate_together(warp, request, lanes, space, addresses, is_load)) {
+        if (is_load) return;
+        in_space[request->only->space] = lanes;
+    } else {
+        EACH(lane, lanes) locate_lane(warp, request, lane, space, addresses[lane], size, access);
+        EACH(lane, request->lanes) in_space[request->regions[lane]->space] |= BIT(lane);
+        count_request(warp, addresses, in_space[GLOBAL], GLOBAL, size, is_load, &(u32){0});
+        count_request(warp, addresses, in_space[SHARED], SHARED, size, is_load, &(u32){0});
+    }
+    const u32 stored = is_load ? 0 : in_space[GLOBAL] | in_space[SHARED];
+    set_lanes(warp->last_store, stored, warp->at - warp->launch->kernel->code);
 }
 
 static void addresses_of(Warp* warp, int index, u32 lanes, u64* restrict addresses) {
@@ -159,16 +203,48 @@ static inline u32 write_value(Warp* warp, const Request* request, u32 lane, u32 
     return (u32)changes << lane;
 }
 
-// The common case of a load: one region, and no taint. Returns whether all that it read was set.
-static bool read_row(u64* restrict row, const Request* request, u32 skip, u32 size, bool is_signed) {
+// Makes a copy of `call` for each size, in which that is a constant.
+#define BY_SIZE(size, call, ...)        \
+    (size == 4   ? call(4, __VA_ARGS__) \
+     : size == 8 ? call(8, __VA_ARGS__) \
+     : size == 2 ? call(2, __VA_ARGS__) \
+                 : call(1, __VA_ARGS__))
+
+INLINE bool read_lanes(u32 size, u64* restrict row, const Request* request, u32 skip) {
     const u8 *bytes = request->only->bytes + skip, *state = request->only->state + skip;
+    const u64* offsets = request->offsets;
     u8 odd = 0;
+    if (request->lanes == ALL_LANES) {
+#pragma GCC unroll 8
+        for (int lane = 0; lane < 32; ++lane) {
+            row[lane] = read_bits(bytes + offsets[lane], size);
+            odd |= state[offsets[lane]] ^ SET;
+        }
+        return !odd;
+    }
     EACH(lane, request->lanes) {
-        const u64 value = read_bits(bytes + request->offsets[lane], size);
-        row[lane] = is_signed ? (u64)sign_extend(value, 8 * size) : value;
-        odd |= state[request->offsets[lane]] ^ SET;
+        row[lane] = read_bits(bytes + offsets[lane], size);
+        odd |= state[offsets[lane]] ^ SET;
     }
     return !odd;
+}
+
+// The common case of a load: one region, with all that is read of it set. Returns false if this is not that case.
+static bool read_row(u64* row, const Request* request, u32 skip, u32 size) {
+    return request->only && BY_SIZE(size, read_lanes, row, request, skip);
+}
+
+// The common case of a store: one region, and no taint. Returns the lanes that changed anything.
+INLINE u32 write_lanes(u32 size, const u64* row, const Request* request, u32 skip) {
+    u8 *bytes = request->only->bytes + skip, *state = request->only->state + skip;
+    u32 changed = 0;
+    EACH(lane, request->lanes) {
+        const u64 offset = request->offsets[lane], value = row[lane];
+        changed |= (u32)(read_bits(bytes + offset, size) != (value & low_bits(8 * size))) << lane;
+        write_bits(bytes + offset, size, value);
+        write_bits(state + offset, size, 0x0101010101010101 * SET);
+    }
+    return changed;
 }
 
 static void load(Warp* warp, u32 lanes) {
@@ -188,8 +264,10 @@ static void load(Warp* warp, u32 lanes) {
     check_races(warp, &request, atomically, ATOMIC_READ, 0, warp->launch->now);
     for (u32 index = 0; index < at->outputs; ++index) {
         u64* row = warp->rows[outputs_of(warp, at)[index]];
-        if (request.only && !warp->has_taint && read_row(row, &request, index * at->size, at->size, at->is_signed))
+        if (!warp->has_taint && read_row(row, &request, index * at->size, at->size)) {
+            EACH(lane, at->is_signed ? lanes : 0) row[lane] = sign_extend(row[lane], 8 * at->size);
             continue;
+        }
         EACH(lane, lanes) {
             u8 taint;
             const u64 value = read_value(warp, &request, lane, index * at->size, at->size, &taint);
@@ -212,6 +290,10 @@ static void store(Warp* warp, u32 lanes) {
     u32 changed = 0;
     for (u32 index = 0; index < count; ++index) {
         const u64* row = warp->rows[inputs_of(warp, at)[1 + index]];
+        if (request.only && !warp->has_taint) {
+            changed |= BY_SIZE(at->size, write_lanes, row, &request, index * at->size);
+            continue;
+        }
         EACH(lane, request.lanes) {
             const u8 taint = input_taint(warp, 1 + index, lane);
             changed |= write_value(warp, &request, lane, index * at->size, at->size, row[lane], taint);
@@ -258,7 +340,7 @@ static void atomic(Warp* warp, u32 lanes) {
 static void copy_async(Warp* warp, u32 lanes) {
     const u32 size = warp->at->size;
     u64 sources[32];
-    u32 reading = 0, changed = 0;
+    u32 reading = 0, changed = 0, in_part = 0;
     Request to, from;
     locate_operand(warp, &to, lanes, size, WRITE);
     addresses_of(warp, 1, lanes, sources);
@@ -267,10 +349,21 @@ static void copy_async(Warp* warp, u32 lanes) {
         warp->copies = allocated(warp->launch, realloc(warp->copies, warp->copy_room * sizeof(AsyncCopy)));
     }
     EACH(lane, to.lanes) {
-        const u32 wanted = MIN((u32)input(warp, 2, lane), size), piece = wanted % 4 ? 1 : 4;
-        locate_one(warp, &from, lane, GLOBAL, sources[lane], wanted, size);
+        const u32 wanted = input(warp, 2, lane);
+        reading |= (u32)(wanted > 0) << lane;
+        in_part |= wanted > 0 && wanted < size;
+    }
+    if (in_part) count_request(warp, sources, reading, GLOBAL, size, true, &(u32){0});
+    if (reading && !in_part) {
+        locate(warp, &from, reading, GLOBAL, sources, size, READ);
         check_races(warp, &from, lanes, READ, 0, warp->launch->now);
-        reading |= from.lanes;
+    }
+    EACH(lane, to.lanes) {
+        const u32 wanted = MIN((u32)input(warp, 2, lane), size), piece = wanted % 4 ? 1 : 4;
+        if (in_part) {
+            locate_one(warp, &from, lane, GLOBAL, sources[lane], wanted, size);
+            check_races(warp, &from, lanes, READ, 0, warp->launch->now);
+        }
         for (u32 skip = 0; skip < size; skip += piece) {
             u8 taint = 0;
             const u64 value = skip < wanted ? read_value(warp, &from, lane, skip, piece, &taint) : 0;
@@ -279,7 +372,6 @@ static void copy_async(Warp* warp, u32 lanes) {
         warp->copies[warp->copy_count++] = (AsyncCopy){lane, warp->committed[lane], to.offsets[lane], size};
     }
     check_races(warp, &to, lanes, WRITE, ~changed, IN_FLIGHT);
-    count_request(warp, sources, reading, 0, size, true);
 }
 
 // Completes all but each lane's `pending` newest groups. With -1, also the copies that are in no group yet.

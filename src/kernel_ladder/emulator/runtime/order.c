@@ -8,12 +8,19 @@
 // is never changed, so sets share their nodes, and joining two costs only as much as they differ. 0 is the empty set.
 enum { WHOLE_WARP = 1024, WHOLE_BLOCK = WHOLE_WARP + 32, WHO_BITS = 11, NODE_BITS = 3 };
 
-static Knowledge new_node(Launch* launch, const u32 children[8]) {
+static void stamp_deferred(Launch* launch);
+
+static Knowledge new_node(Launch* launch, const u32 children[8], u32 depth) {
     if (launch->node_count >= launch->node_room) {
         launch->node_room = 2 * launch->node_count;
         launch->nodes = allocated(launch, realloc(launch->nodes, launch->node_room * sizeof *launch->nodes));
     }
-    memcpy(launch->nodes[launch->node_count], children, sizeof *launch->nodes);
+    Node* node = &launch->nodes[launch->node_count];
+    node->latest = 0;
+    for (int index = 0; index < 8; ++index) {
+        const u32 child = node->children[index] = children[index];
+        node->latest = MAX(node->latest, depth > 1 && child ? launch->nodes[child].latest : child);
+    }
     return launch->node_count++;
 }
 
@@ -21,10 +28,11 @@ static u32 join_below(Launch* launch, u32 a, u32 b, u32 depth) {
     if (depth == 0 || a == b || !a || !b) return MAX(a, b);
     u32 children[8];
     for (int index = 0; index < 8; ++index) {
-        children[index] = join_below(launch, launch->nodes[a][index], launch->nodes[b][index], depth - 1);
+        children[index] =
+            join_below(launch, launch->nodes[a].children[index], launch->nodes[b].children[index], depth - 1);
     }
-    if (!memcmp(children, launch->nodes[b], sizeof children)) return b;
-    return memcmp(children, launch->nodes[a], sizeof children) ? new_node(launch, children) : a;
+    if (!memcmp(children, launch->nodes[b].children, sizeof children)) return b;
+    return memcmp(children, launch->nodes[a].children, sizeof children) ? new_node(launch, children, depth) : a;
 }
 
 static Knowledge join(Launch* launch, Knowledge a, Knowledge b) { return join_below(launch, a, b, launch->depth); }
@@ -36,7 +44,7 @@ static u64 key_of(const Launch* launch, u32 block, u32 who) {
 static u32 known_time(const Launch* launch, Knowledge node, u32 block, u32 who) {
     const u64 key = key_of(launch, block, who);
     for (u32 depth = launch->depth; depth && node; --depth) {
-        node = launch->nodes[node][key >> NODE_BITS * (depth - 1) & 7];
+        node = launch->nodes[node].children[key >> NODE_BITS * (depth - 1) & 7];
     }
     return node;
 }
@@ -44,10 +52,10 @@ static u32 known_time(const Launch* launch, Knowledge node, u32 block, u32 who) 
 static u32 with_time(Launch* launch, u32 node, u64 key, u32 time, u32 depth) {
     if (depth == 0) return MAX(node, time);
     u32 children[8] = {0}, *child = &children[key >> NODE_BITS * (depth - 1) & 7];
-    if (node) memcpy(children, launch->nodes[node], sizeof children);
+    if (node) memcpy(children, launch->nodes[node].children, sizeof children);
     const u32 before = *child;
     *child = with_time(launch, before, key, time, depth - 1);
-    return *child == before ? node : new_node(launch, children);
+    return *child == before ? node : new_node(launch, children, depth);
 }
 
 static Knowledge learn(const Warp* warp, Knowledge known, u32 who, u32 time) {
@@ -66,6 +74,7 @@ static void teach(Warp* warp, int which, u32 lanes, Knowledge known) {
     Knowledge before = 0, after = known;
     EACH(lane, known ? lanes : 0) {
         if (warp->knows[which][lane] != before) after = join(warp->launch, before = warp->knows[which][lane], known);
+        if (which == ACQUIRED && after != before) stamp_deferred(warp->launch);
         warp->knows[which][lane] = after;
     }
 }
@@ -92,6 +101,7 @@ static void fence(Warp* warp, u32 lanes) {
 
 static void meet(Warp* warp, Meetings* meetings, u32 lanes) {
     const u32 now = ++warp->launch->now;
+    if (meetings == &warp->synced) stamp_deferred(warp->launch);
     if (lanes == warp->launched) {
         meetings->all = now;
         return;
@@ -108,7 +118,7 @@ static inline bool have_met(const Meetings* meetings, u32 lane, Stamp stamp) {
     return stamp.time < meetings->all || stamp.time < meetings->pairs[lane][stamp.thread % 32];
 }
 
-static u32* concurrent_operation(const Operation* operation, u32 block) {
+__attribute__((noinline)) static u32* concurrent_operation(const Operation* operation, u32 block) {
     u64 low = 0, high = operation->concurrent_count;
     while (low < high) {
         const u64 middle = (low + high) / 2;
@@ -121,14 +131,25 @@ static u32* concurrent_operation(const Operation* operation, u32 block) {
     return low < operation->concurrent_count && block >= operation->concurrent[low][0] ? operation->concurrent[low] : 0;
 }
 
+INLINE KnownWarp* last_known(Launch* launch, Stamp stamp) {
+    return &launch->known_warps[stamp.block % 32][stamp.thread / 32];
+}
+
+static bool look_up(Launch* launch, Knowledge known, Stamp stamp) {
+    const u32 of_block = known_time(launch, known, stamp.block, WHOLE_BLOCK);
+    const u32 of_warp = known_time(launch, known, stamp.block, WHOLE_WARP + stamp.thread / 32);
+    *last_known(launch, stamp) = (KnownWarp){known, stamp.block, MAX(of_block, of_warp)};
+    return stamp.time < MAX(of_block, of_warp) || stamp.time < known_time(launch, known, stamp.block, stamp.thread);
+}
+
 // For stamps at or past the horizon, but for those before the block's last barrier.
-static bool ordered_otherwise(const Warp* warp, u32 lane, Stamp stamp) {
-    const Launch* launch = warp->launch;
+INLINE bool ordered_otherwise(const Warp* warp, u32 lane, Stamp stamp) {
+    Launch* launch = warp->launch;
     if (stamp.block < launch->operation->first_block) return !concurrent_operation(launch->operation, stamp.block);
     const Knowledge known = warp->knows[ACQUIRED][lane];
-    return stamp.time < known_time(launch, known, stamp.block, WHOLE_BLOCK) ||
-           stamp.time < known_time(launch, known, stamp.block, WHOLE_WARP + stamp.thread / 32) ||
-           stamp.time < known_time(launch, known, stamp.block, stamp.thread);
+    const KnownWarp last = *last_known(launch, stamp);
+    if (last.known == known && last.block == stamp.block && stamp.time < last.time) return true;
+    return known && stamp.time < launch->nodes[known].latest && look_up(launch, known, stamp);
 }
 
 // What the checks of a request's cells have in common. It is passed by value, so that it stays in registers.
@@ -257,42 +278,126 @@ static u32 inside_runs(const u64 offsets[32], u32 lanes) {
     return same & same << 1 & lanes << 1 & lanes >> 1;
 }
 
+INLINE Visit visit_of(const Warp* warp, const Region* region) {
+    const Launch* launch = warp->launch;
+    const u32 horizon = region->space == SHARED ? warp->block->number : launch->horizon;
+    const bool needs_more = launch->nodes || horizon < launch->operation->first_block;
+    return (Visit){warp, warp->block->number, horizon, warp->block->barrier_time, needs_more};
+}
+
+// Lanes may race with each other, so each of `checked` is checked after the one before it has left its stamp.
+INLINE void stamp_cells(Visit visit, Region* region, History* own, const Request* request, u32 lanes, u32 checked,
+                        u32 time, u32 line) {
+    const u32 bits = region->cell_bits, first_thread = 32 * visit.warp->index;
+    const u64 count = request->size >> bits;
+    Stamp(*const cells)[2] = own->cells;
+    own->last_block = MAX(own->last_block, visit.block);
+    own->recent |= request->zones;
+    EACH(lane, lanes) {
+        const u64 first = request->offsets[lane] >> bits;
+        const Stamp stamp = {visit.block, time, first_thread + lane, line};
+        if (checked & BIT(lane)) check_cells(visit, lane, region, own->access, own, first, count);
+        remember(visit, stamp, cells[first]);
+        for (u64 cell = first + 1; cell < first + count; ++cell) remember(visit, stamp, cells[cell]);
+    }
+}
+
+static History* own_history(Launch* launch, Region* region, Access access) {
+    History* own = region->current[access];
+    if (own && own->last_block >= launch->operation->first_block) return own;
+    if (access == READ && region->space == GLOBAL) launch->bytes_to_read += region->size;
+    return history_for(launch, region, access);
+}
+
+static void stamp_read(const Warp* warp, Region* region, const Request* request, u32 lanes, u32 time, u32 line) {
+    History* own = own_history(warp->launch, region, READ);
+    lanes &= ~inside_runs(request->offsets, lanes);
+    stamp_cells(visit_of(warp, region), region, own, request, lanes, 0, time, line);
+}
+
+// Most reads of shared memory meet no write before the next barrier, after which nothing can race with them. So they
+// are only listed, and get their stamps if a write comes near, or before anything else changes what is ordered.
+static void defer_read(const Warp* warp, const Request* request) {
+    Launch* launch = warp->launch;
+    if (launch->deferred_count == MAX_DEFERRED) stamp_deferred(launch);
+    launch->operation->device->deferred[launch->deferred_count++] = (DeferredRead){
+        request->pattern, request->offsets[FIRST(request->lanes)], launch->now, warp->index, warp->at->line};
+    launch->deferred_zones |= request->zones;
+    request->pattern->is_deferred = true;
+}
+
+static void forget_deferred(Launch* launch) { launch->deferred_zones = launch->deferred_count = 0; }
+
+static void stamp_deferred(Launch* launch) {
+    Block* block = launch->running;
+    for (u32 index = 0; index < launch->deferred_count; ++index) {
+        const DeferredRead* read = &launch->operation->device->deferred[index];
+        Request request;
+        request.size = read->pattern->size;
+        request.zones = launch->deferred_zones;
+        for (int lane = 0; lane < 32; ++lane) request.offsets[lane] = read->offset + read->pattern->steps[lane];
+        stamp_read(&block->warps[read->warp], &block->shared, &request, read->pattern->lanes, read->time, read->line);
+        read->pattern->is_deferred = false;
+    }
+    forget_deferred(launch);
+}
+
+// Whether a settled block has made this very read. Its stamps then stay for the whole launch, and others add nothing.
+static bool repeats_read(const Warp* warp, const Region* region, const Request* request) {
+    const Operation* operation = warp->launch->operation;
+    const FirstRead own = {region->address + request->offsets[FIRST(request->lanes)], request->pattern->number,
+                           warp->block->number};
+    FirstRead* first = HASHED(operation->device->first_reads, own.address + own.pattern, FIRST_READ_BITS);
+    if (first->address != own.address || first->pattern != own.pattern || first->block < operation->first_block)
+        *first = own;
+    return first->block < warp->launch->settled;
+}
+
+// At a barrier of the whole block, which orders all but the copies that are still in flight.
+static void order_block(Launch* launch, Block* block) {
+    Region* shared = &block->shared;
+    block->barrier_time = ++launch->now;
+    forget_deferred(launch);
+    for (History* history = shared->histories; history; history = history->next) history->recent = 0;
+    for (const Warp* warp = block->warps; warp < block->warps + launch->warps; ++warp) {
+        for (const AsyncCopy* copy = warp->copies; copy < warp->copies + warp->copy_count; ++copy) {
+            shared->current[WRITE]->recent |= zones_of(shared, copy->offset, copy->size);
+        }
+    }
+}
+
 static void check_region(const Warp* warp, Region* region, const Request* request, u32 lanes, Access access,
                          u32 unchanged, u32 time) {
     Launch* launch = warp->launch;
-    const u64 *offsets = request->offsets, first_block = launch->operation->first_block;
-    const u64 grain = offsets[FIRST(lanes)] | request->size;
+    const u64 *offsets = request->offsets, grain = offsets[FIRST(lanes)] | request->size;
     if (grain & (BIT(region->cell_bits) - 1)) split_cells(launch, region, __builtin_ctzll(grain));
     const bool is_shared = region->space == SHARED;
-    const u32 horizon = is_shared ? warp->block->number : launch->horizon;
-    const Visit visit = {warp, warp->block->number, horizon, warp->block->barrier_time,
-                         launch->nodes || horizon < first_block};
-    const u32 bits = region->cell_bits, line = warp->at->line, first_thread = 32 * warp->index;
-    const u64 count = request->size >> bits;
-    History* own = time ? region->current[access] : 0;
-    if (time && (!own || own->last_block < first_block)) own = history_for(launch, region, access);
+    if (is_shared && CONFLICTS[access] & BIT(READ) && launch->deferred_zones & request->zones) stamp_deferred(launch);
+    const Visit visit = visit_of(warp, region);
+    History* own = time && access != READ ? own_history(launch, region, access) : 0;
     for (const History* history = region->histories; history; history = history->next) {
-        const bool is_over = history->last_block < horizon || (is_shared && history->last_time < visit.barrier_time);
+        const bool is_over = history->last_block < visit.horizon || (is_shared && !(history->recent & request->zones));
         if (is_over || history == own || !(CONFLICTS[access] & BIT(history->access))) continue;
-        EACH(lane, lanes) check_cells(visit, lane, region, access, history, offsets[lane] >> bits, count);
+        const u32 bits = region->cell_bits;
+        EACH(lane, lanes)
+        check_cells(visit, lane, region, access, history, offsets[lane] >> bits, request->size >> bits);
     }
-    if (!own) return;
-    own->last_block = MAX(own->last_block, visit.block);
-    own->last_time = MAX(own->last_time, time);
-    // Lanes may race with each other, so here each is checked after the one before it has left its stamp.
-    const u32 checked = CONFLICTS[access] & BIT(access) ? ~unchanged : 0;
-    Stamp(*const cells)[2] = own->cells;
-    EACH(lane, access == READ ? lanes & ~inside_runs(offsets, lanes) : lanes) {
-        const u64 first = offsets[lane] >> bits;
-        const Stamp stamp = {visit.block, time, first_thread + lane, line};
-        if (checked & BIT(lane)) check_cells(visit, lane, region, access, own, first, count);
-        for (u64 cell = first; cell < first + count; ++cell) remember(visit, stamp, cells[cell]);
+    const bool is_whole = request->pattern && lanes == request->pattern->lanes;
+    if (own) {
+        const u32 checked = CONFLICTS[access] & BIT(access) ? ~unchanged : 0;
+        stamp_cells(visit, region, own, request, lanes, checked, time, warp->at->line);
+    } else if (is_shared && is_whole) {
+        defer_read(warp, request);
+    } else if (time && !(is_whole && repeats_read(warp, region, request))) {
+        if (is_shared) stamp_deferred(launch);
+        stamp_read(warp, region, request, lanes, time, warp->at->line);
     }
 }
 
 // Lanes in `unchanged` wrote what was there already: threads that write the same value do not race with each other.
 // With a `time` of 0, the access leaves no stamp.
-static void check_races(const Warp* warp, const Request* request, u32 lanes, Access access, u32 unchanged, u32 time) {
+static inline void check_races(const Warp* warp, const Request* request, u32 lanes, Access access, u32 unchanged,
+                               u32 time) {
     for (u32 left = lanes & request->lanes, same = left; left; left &= ~same) {
         Region* region = region_of(request, FIRST(left));
         if (!request->only) same = 0;

@@ -108,10 +108,10 @@ static inline float from_f32(u64 bits) { return BIT_CAST(u32, float, bits); }
 static inline double from_f64(u64 bits) { return BIT_CAST(u64, double, bits); }
 static inline double from_bf16(u64 bits) { return from_f32(bits << 16); }
 static inline double from_f16(u64 bits) {
-    const u32 exponent = bits >> 10 & 31, fraction = bits & 1023;
-    const double finite = (exponent ? fraction + 1024 : 2 * fraction) * power_of_two((int)exponent - 25);
-    const double size = exponent < 31 ? finite : fraction ? __builtin_nan("") : __builtin_inf();
-    return bits & 0x8000 ? -size : size;
+    // In a double's place, the exponent lacks only its bias. That of an infinity or a NaN is then made all ones.
+    const double size = from_f64((bits & 0x7FFF) << 42) * 0x1p1008;
+    const u64 special = -((((bits & 0x7C00) + 0x400) >> 15)) & (u64)0x7FF << 52;
+    return from_f64(BIT_CAST(double, u64, size) | special | (bits & 0x8000) << 48);
 }
 
 // Rounds to a 16-bit format with this many bits of fraction, in the current rounding mode.

@@ -20,9 +20,18 @@ static double seconds_now(void) {
     return now.tv_sec + 1e-9 * now.tv_nsec;
 }
 
+// A launch that may give up does so early, once its pace through its blocks and its buffers is clearly too slow.
+static bool is_late(const Launch* launch) {
+    const Operation* operation = launch->operation;
+    const double spent = (seconds_now() - launch->started) / operation->seconds;
+    const double blocks = (double)operation->grid[0] * operation->grid[1] * operation->grid[2];
+    const double done = MAX(launch->blocks_ended / blocks, (launch->bytes_read + 1.0) / (launch->bytes_to_read + 1));
+    return spent > 1 || (operation->gives_up && spent > 0.1 && spent > 1.25 * done);
+}
+
 static void check_deadline(Warp* warp, u32 lanes) {
     Launch* launch = warp->launch;
-    if (++launch->ticks % 1024 == 0 && (seconds_now() > launch->deadline || launch->now > IN_FLIGHT - BIT(28))) {
+    if (++launch->ticks % 1024 == 0 && (is_late(launch) || launch->now > IN_FLIGHT - BIT(28))) {
         stop(launch, finding_at(warp, FIRST(lanes), "time_limit"));
     }
 }
@@ -68,10 +77,6 @@ static inline u32 guarded(Warp* warp, u32 active) {
     for (u64 lane = 0; lane < 32; ++lane) lanes |= (predicate[lane] & 1) << lane;
     EACH(lane, warp->has_taint ? active : 0) use(warp, warp->taint[warp->at->guard][lane]);
     return active & (warp->at->negated ? ~lanes : lanes);
-}
-
-static inline void park(Warp* warp, u32 lanes, u32 pc) {
-    for (u32 lane = 0; lane < 32; ++lane) warp->pc[lane] = lanes >> lane & 1 ? pc : warp->pc[lane];
 }
 
 // At the end of a turn of a loop: whether these lanes should now let others run.
@@ -139,13 +144,13 @@ static void run_lanes(Warp* warp, u32 active, u32 pc, u32 rejoin) {
             compute(warp, lanes);
         } else if (at->op == BRANCH) {
             if ((at->target < pc && yields(warp, lanes)) || lanes != active) {
-                park(warp, lanes, at->target);
+                set_lanes(warp->pc, lanes, at->target);
                 active &= ~lanes;
                 break;
             }
             pc = at->target;
         } else if (at->op == EXIT || at->op >= BARRIER) {
-            park(warp, lanes, pc - 1);
+            set_lanes(warp->pc, lanes, pc - 1);
             if (at->op == EXIT) warp->live &= ~lanes;
             if (at->op == BARRIER) arrive_at_barrier(warp, lanes);
             if (at->op > BARRIER) warp->gathering |= lanes;
@@ -155,7 +160,7 @@ static void run_lanes(Warp* warp, u32 active, u32 pc, u32 rejoin) {
             run_instruction(warp, lanes);
         }
     }
-    park(warp, active, pc);
+    set_lanes(warp->pc, active, pc);
 }
 
 // The lanes that are furthest behind go first. The translator has ordered the code so that this reunites them.
@@ -176,6 +181,7 @@ static bool run_warp(Warp* warp) {
 
 // Returns whether the block has ended. If not, it should run again after the others.
 static bool run_block(Launch* launch, Block* block) {
+    launch->running = block;
     for (block->stalled = false; !block->stalled;) {
         bool ran = false, live = false;
         for (Warp* warp = block->warps; warp < block->warps + launch->warps; ++warp) {
@@ -183,9 +189,15 @@ static bool run_block(Launch* launch, Block* block) {
             open_barriers(block);
             live |= warp->live != 0;
         }
-        if (!live) return true;
+        if (!live) {
+            forget_deferred(launch);
+            launch->blocks_ended += 1;
+            launch->settled += block->number == launch->settled && !launch->nodes;
+            return true;
+        }
         if (!ran) stop_deadlocked(block);
     }
+    stamp_deferred(launch);
     return false;
 }
 
@@ -230,7 +242,7 @@ static u64 constant_value(const Warp* warp, Constant constant, u32 lane) {
 }
 
 static void make_region(Launch* launch, Region* region, Space space, u64 size) {
-    *region = (Region){.size = size, .space = space, .cell_bits = 2};
+    *region = (Region){.size = size, .space = space, .cell_bits = 2, .zone_bits = 58 - __builtin_clzll(size | 64)};
     region->bytes = allocated(launch, calloc(2, size + 1));
     region->state = region->bytes + size;
 }
@@ -307,6 +319,7 @@ static Launch* new_launch(Operation* operation) {
     if (!launch) abort();
     launch->operation = operation;
     launch->now = launch->node_count = 1;
+    launch->settled = operation->first_block;
     launch->horizon = operation->concurrent_count ? operation->concurrent[0][0] : operation->first_block;
     return launch;
 }
@@ -316,7 +329,7 @@ EXPORT void run_kernel(Operation* operation) {
     launch->kernel = operation->kernel;
     launch->threads = operation->block[0] * operation->block[1] * operation->block[2];
     launch->warps = (launch->threads + 31) / 32;
-    launch->deadline = seconds_now() + operation->seconds;
+    launch->started = seconds_now();
     if (!setjmp(launch->stop)) {
         make_region(launch, &launch->parameters, PARAM, operation->parameter_bytes);
         memcpy(launch->parameters.bytes, operation->parameters, operation->parameter_bytes);

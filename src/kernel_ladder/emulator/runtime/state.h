@@ -23,6 +23,9 @@ typedef struct {
 #define IN_FLIGHT 0xFFFFFFFFu  // the time of a cp.async that has not been waited for
 
 typedef u32 Knowledge;  // a set of accesses that are known to be over: see order.c
+typedef struct {
+    u32 children[8], latest;  // the latest time anywhere below it
+} Node;
 enum { ACQUIRED, FENCED_IN_BLOCK, FENCED_IN_DEVICE, KNOWLEDGES };
 
 // What those who wrote a flag have made known to those who read it.
@@ -39,7 +42,8 @@ enum { UNSET, SET, FIRST_ORIGIN, ORIGINS = 256 };
 typedef struct History {
     struct History* next;
     Access access;
-    u32 last_block, last_time;  // the latest in any of its stamps
+    u32 last_block;  // the latest in any of its stamps
+    u64 recent;      // in shared memory, the zones with a stamp that the block's last barrier does not order
     Stamp (*cells)[2];
 } History;
 
@@ -49,12 +53,41 @@ typedef struct {
     Space space;
     u32 window;
     int cell_bits;  // a cell has 4 bytes, until something smaller is accessed
+    int zone_bits;  // shared memory is cut into 64 zones, so that a mask tells roughly where an access is
     History *histories, *current[ACCESSES];
     Published* published;  // for each 4 bytes; made on first use
 } Region;
 
+// How a request's addresses lie around its first lane's. A kernel has few such patterns, so what follows from one is
+// worked out once.
+typedef struct {
+    u64 key;
+    s64 steps[32], low, high;       // idle lanes have a step of 0
+    u32 number, lanes, size, cost;  // the last as in counts.c
+    bool is_aligned, is_deferred;
+} Pattern;
+
+// A read of shared memory that has left no stamps yet, and the first block to make a read of global memory: see
+// order.c.
+typedef struct {
+    Pattern* pattern;
+    u32 offset, time;
+    u16 warp, line;
+} DeferredRead;
+typedef struct {
+    u64 address;
+    u32 pattern, block;
+} FirstRead;
+
+enum { PATTERN_BITS = 10, FIRST_READ_BITS = 16, MAX_DEFERRED = 1 << 16 };
+#define HASHED(table, key, bits) (&(table)[(key) * 0x9E3779B97F4A7C15 >> (64 - (bits))])
+
 typedef struct {
     Region regions[WINDOWS];
+    u32 pattern_count;
+    Pattern patterns[1 << PATTERN_BITS];
+    FirstRead first_reads[1 << FIRST_READ_BITS];
+    DeferredRead deferred[MAX_DEFERRED];
     u32 mapped[WINDOWS], mapped_count;  // the regions that the host can address too
 } Device;
 
@@ -63,7 +96,8 @@ typedef struct {
     u32 lanes;
     u64 size;
     Region *only, *regions[32];  // the latter, unless all lanes are in the former
-    u64 offsets[32];
+    Pattern* pattern;            // may be null
+    u64 zones, offsets[32];
 } Request;
 
 // This and Operation are mirrored in bindings.py.
@@ -88,7 +122,7 @@ typedef struct {
     const u64* variables;
     u8* parameters;
     Counts* counts;
-    u64 parameter_bytes, grid[3], block[3], dynamic_shared, grid_barrier, resident_blocks;
+    u64 parameter_bytes, grid[3], block[3], dynamic_shared, grid_barrier, resident_blocks, gives_up;
     double seconds;
     u64 started_blocks, finding_count;
     Finding ending, findings[MAX_FINDINGS];
@@ -138,16 +172,27 @@ struct Block {
     Warp warps[];
 };
 
+// What a set of knowledge says of a whole warp, as it was last looked up.
+typedef struct {
+    Knowledge known;
+    u32 block, time;
+} KnownWarp;
+
 struct Launch {
     Operation* operation;
     const Kernel* kernel;
     u32 threads, warps, now;
     u32 horizon;  // every block before this one is over
-    u64 clock, ticks;
-    double deadline;
+    u32 settled;  // its own blocks before this one have ended with no fence, so they race with every later write
+    u64 clock, ticks, blocks_ended, bytes_read, bytes_to_read;  // the last is the size of the buffers that it reads
+    double started;
     Region parameters;
-    Block** blocks;
-    u32 (*nodes)[8], node_count, node_room, depth;
+    Block **blocks, *running;
+    u32 deferred_count;
+    u64 deferred_zones;
+    Node* nodes;
+    u32 node_count, node_room, depth;
+    KnownWarp known_warps[32][32];
     Finding origins[ORIGINS];
     u32 origin_count;
     jmp_buf stop;
@@ -157,8 +202,16 @@ static const char* const ACCESS_NAMES[] = {"reads", "writes", "atomically reads"
                                            "writes with an atomic of block scope"};
 static const char* const SPACE_NAMES[] = {"generic", "shared", "local", "param", "global", "const"};
 
+static inline void set_lanes(u32 values[32], u32 lanes, u32 value) {
+    for (u32 lane = 0; lane < 32; ++lane) values[lane] = lanes >> lane & 1 ? value : values[lane];
+}
+
 static inline Region* region_of(const Request* request, u32 lane) {
     return request->only ? request->only : request->regions[lane];
+}
+
+static inline u64 zones_of(const Region* region, u64 offset, u64 size) {
+    return ((u64)2 << ((offset + size - 1) >> region->zone_bits & 63)) - ((u64)1 << (offset >> region->zone_bits & 63));
 }
 
 static inline const Slot* outputs_of(const Warp* warp, const Instruction* at) {
