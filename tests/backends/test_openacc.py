@@ -37,6 +37,7 @@ def test_the_host_fallback_is_labelled_as_the_cpu(monkeypatch):
     name, facts = run_gemm()
     assert (name, facts["kind"], facts["threads"]) == (cpu_name(), "cpu", 1)
     assert "host fallback" in facts["runtime"]
+    assert "-fopenacc" in facts["flags"]
 
 
 @pytest.mark.gpu

@@ -162,7 +162,7 @@ class HostFallback(CDevice):
         self._why, self.threads = why, 1
 
     @property
-    def _flags(self) -> list[str]:
+    def flags(self) -> list[str]:
         return [*C_FLAGS, "-fopenacc", "-foffload=disable"]
 
     def facts(self) -> dict[str, Any]:
