@@ -23,7 +23,7 @@ from kernel_ladder.config import load_config
 from kernel_ladder.files import scratch_folder
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.variant.finding import find_variant, read_variant
+from kernel_ladder.variant.finding import find_variant, list_variants, read_variant
 from kernel_ladder.variant.starter import starter_files
 from kernel_ladder.workload.cases import find_case
 from kernel_ladder.workload.oracle import Oracle
@@ -138,7 +138,7 @@ def judge(mutant: Mutant, cache: Path) -> str:
 
 def main(cache_folder: Path) -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", default=list(SHAPES))
+    parser.add_argument("workloads", nargs="*", help="by default, all that have the rung")
     parser.add_argument("--rung", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--each", type=int, default=60, help="the most mutants of one workload")
@@ -146,7 +146,8 @@ def main(cache_folder: Path) -> int:
     options = parser.parse_args()
     total: Counter[str] = Counter()
     rung, judged = options.rung, partial(judge, cache=cache_folder)
-    for workload in options.workloads:
+    with_rung = {spec.workload for spec in list_variants(CONFIG) if spec.name == rung}
+    for workload in options.workloads or [name for name in SHAPES if name in with_rung]:
         every = list(dict.fromkeys(mutants(workload, rung)))
         first = every[0]
         if (
