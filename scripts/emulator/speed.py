@@ -1,9 +1,7 @@
 """Times the emulator's builds, and a tiled product with every check on. Exits 1 if either misses its target."""
 
-import argparse
 import ctypes
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,6 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from kernel_ladder import emulator
+from kernel_ladder.backends.cuda.emulated import compile_for_emulator, host_library
+from kernel_ladder.backends.cuda.nvcc import Target
+from kernel_ladder.config import load_config
+from kernel_ladder.variant.finding import read_variant
 
 PRODUCT_TARGET_S, FIRST_RUN_TARGET_S = 1, 8
 SOURCE = """
@@ -49,20 +51,17 @@ def timed(name: str, times: list[float]) -> Iterator[None]:
     print(f"{name:<32}{times[-1]:6.2f} s of CPU{time.perf_counter() - wall:8.2f} s on the clock")
 
 
-def main(folder: Path, compiler: str, nvcc: str) -> bool:
+def main(folder: Path) -> bool:
     times: list[float] = []
-    source, cudart, module = folder / "product.cu", folder / "cudart.c", folder / "module.c"
+    config, source = load_config({"cache_dir": str(folder)}), folder / "product.cu"
     source.write_text(SOURCE)
-    cudart.write_text(emulator.cudart_source())
+    spec = read_variant(source, "gemm")
     with timed("build the runtime, once", times):
-        subprocess.run(emulator.compile_command(emulator.RUNTIME_SOURCE, folder / "runtime.so", [compiler]), check=True)
+        gpu = emulator.Emulator(host_library(config))
     with timed("nvcc", times):
-        subprocess.run(emulator.program_command(source, cudart, folder / "product.so", nvcc=nvcc), check=True)
+        built = compile_for_emulator(spec, Target(*emulator.CAPABILITY), config).path
     with timed("translate and compile", times):
-        module.write_text(emulator.translate(*emulator.embedded_ptx((folder / "product.so").read_bytes())))
-        subprocess.run(emulator.compile_command(module, folder / "module.so", [compiler]), check=True)
-    gpu = emulator.Emulator(folder / "runtime.so")
-    program = emulator.Program(gpu, folder / "product.so", lambda _: folder / "module.so")
+        program = emulator.Program(gpu, built, lambda ptx: host_library(config, ptx))
     for size in (256, 64, 384):
         a, b = np.random.default_rng(0).integers(-8, 9, (2, size, size)).astype(np.float32)
         buffers = [gpu.allocate(name, a.nbytes) for name in "abc"]
@@ -76,8 +75,5 @@ def main(folder: Path, compiler: str, nvcc: str) -> bool:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--compiler", default="cc")
-    parser.add_argument("--nvcc", default="nvcc")
     with tempfile.TemporaryDirectory() as scratch:
-        sys.exit(not main(Path(scratch), **vars(parser.parse_args())))
+        sys.exit(not main(Path(scratch)))

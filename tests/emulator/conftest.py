@@ -1,14 +1,16 @@
-import hashlib
 import os
-import shlex
 import shutil
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 from kernel_ladder import emulator
+from kernel_ladder.backends.build import build
+from kernel_ladder.backends.cuda.emulated import compile_for_emulator, host_library
+from kernel_ladder.backends.cuda.nvcc import NVCC_FLAGS, Target
+from kernel_ladder.config import load_config
+from kernel_ladder.variant.finding import read_variant
 
 HERE = Path(__file__).parent
 
@@ -17,45 +19,32 @@ class Builds:
     """Each is made once for the whole run, even with several workers."""
 
     def __init__(self, folder):
-        self.folder, self.cc = folder, shlex.split(os.environ.get("CC", "cc"))
+        self.config = load_config({"cache_dir": str(folder)})
 
     def runtime(self):
-        return self._once("runtime.so", lambda to: emulator.compile_command(emulator.RUNTIME_SOURCE, to, self.cc))
+        return host_library(self.config)
 
     def module(self, ptx):
-        def command(to):
-            to.with_suffix(".c").write_text(emulator.translate(ptx))
-            return emulator.compile_command(to.with_suffix(".c"), to, self.cc)
-
-        return self._once(f"{hashlib.sha256(ptx.encode()).hexdigest()[:16]}.so", command)
+        return host_library(self.config, ptx)
 
     def kernels(self, name):
-        ptx = self._once(f"{name}.ptx", lambda to: emulator.ptx_command(HERE / name, to, nvcc=self.nvcc()))
-        return self.module(ptx.read_text())
-
-    def program(self, source, flags=()):
-        def command(to):
-            to.with_suffix(".c").write_text(emulator.cudart_source())
-            return emulator.program_command(source, to.with_suffix(".c"), to, flags, self.nvcc())
-
-        return self._once(f"{source.name}.so", command)
+        """With no ptxas, which would reject the instructions of later cards before the emulator could."""
+        flags = ["-ptx", *NVCC_FLAGS, "-arch=compute_80"]
+        return self.module(build([HERE / name], self.nvcc(), flags, ".ptx", self.config).path.read_text())
 
     def nvcc(self):
-        return shutil.which("nvcc") or pytest.skip("needs nvcc")
+        return [shutil.which("nvcc") or pytest.skip("needs nvcc")]
 
-    def _once(self, name, command):
-        with FileLock(self.folder / f"{name}.lock"):
-            if not (self.folder / name).exists():
-                subprocess.run(command(self.folder / name), check=True)
-        return self.folder / name
+    def program(self, source, flags=()):
+        self.nvcc()
+        spec = replace(read_variant(source, "gemm"), flags=list(flags))
+        return compile_for_emulator(spec, Target(*emulator.CAPABILITY), self.config).path
 
 
 @pytest.fixture(scope="session")
 def builds(tmp_path_factory):
     base = tmp_path_factory.getbasetemp()
-    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "emulator"
-    folder.mkdir(exist_ok=True)
-    return Builds(folder)
+    return Builds((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "emulator")
 
 
 @pytest.fixture

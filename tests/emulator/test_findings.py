@@ -45,12 +45,12 @@ def test_the_fault_is_found_on_its_lines(device, run, name):
     found = [
         (
             finding.kind,
-            finding.file,
+            Path(finding.file).name,
             {actor.line.line for actor in (finding.actor, finding.other) if actor and actor.line},
         )
         for finding in device.findings
     ]
-    assert (TWINS[name][2], str(SOURCE), marked_lines(name)) in found, list(map(str, device.findings))
+    assert (TWINS[name][2], SOURCE.name, marked_lines(name)) in found, list(map(str, device.findings))
 
 
 @pytest.mark.parametrize("name", TWINS)

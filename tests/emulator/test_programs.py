@@ -1,13 +1,13 @@
 """Host code that launches its own kernels, on the stand-in for the CUDA runtime."""
 
 import ctypes
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from kernel_ladder import emulator
+from kernel_ladder.errors import VariantError
 
 SOURCE = Path(__file__).with_name("program.cu")
 
@@ -79,9 +79,8 @@ def test_calls_of_libraries_are_refused_by_name(builds, device, tmp_path):
         emulator.Program(device, builds.program(source, ["-lcublas"]), builds.module)
 
 
-@pytest.mark.parametrize(("header", "is_refusal"), [("cudnn_absent.h", True), ("mine.h", False)])
-def test_a_librarys_missing_header_is_a_refusal(builds, tmp_path, header, is_refusal):
+@pytest.mark.parametrize(("header", "error"), [("cudnn_absent.h", emulator.Refusal), ("mine.h", VariantError)])
+def test_a_librarys_missing_header_is_a_refusal(builds, tmp_path, header, error):
     (tmp_path / "a.cu").write_text(f"#include <{header}>")
-    command = emulator.ptx_command(tmp_path / "a.cu", tmp_path / "a.ptx", nvcc=builds.nvcc())
-    refusal = emulator.refusal_in(subprocess.run(command, capture_output=True, text=True).stderr)
-    assert (refusal and refusal.feature) == (f"the library of {header}" if is_refusal else None)
+    with pytest.raises(error, match=header):
+        builds.program(tmp_path / "a.cu")

@@ -40,6 +40,24 @@ TWINS(refill_before_barrier) {  // race 1 64
     out[t] = sum;
 }
 
+TWINS(double_buffer) {  // race 1 64
+    __shared__ int tiles[2][64];
+    int sum = 0;
+    tiles[0][t] = in[t];
+    for (int step = 0; step < in[4]; ++step) {
+        __syncthreads();
+        sum += t < 32 ? tiles[step % 2][t] : 1;                    // here
+        if (t >= 32) tiles[(step + RIGHT) % 2][t - 32] = sum + 1;  // here
+    }
+    out[t] = sum;
+}
+
+TWINS(all_read_and_last_writes) {                   // race 4 32
+    const int value = zeros[t];                     // here
+    if (b == 3) zeros[32 * RIGHT + t] = value + 1;  // here
+    out[32 * b + t] = value;
+}
+
 TWINS(lanes_in_lockstep) {  // race 1 32
     __shared__ int tile[32];
     tile[t] = in[t];  // here

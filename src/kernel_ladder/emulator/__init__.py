@@ -7,8 +7,6 @@ from kernel_ladder.emulator.builds import (
     compile_command,
     cudart_source,
     kept_flags,
-    program_command,
-    ptx_command,
     refusal_in,
 )
 from kernel_ladder.emulator.cudart import embedded_ptx
@@ -46,8 +44,6 @@ __all__ = [
     "cudart_source",
     "embedded_ptx",
     "kept_flags",
-    "program_command",
-    "ptx_command",
     "refusal_in",
     "translate",
 ]

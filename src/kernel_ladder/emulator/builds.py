@@ -9,7 +9,6 @@ from kernel_ladder.emulator.errors import Refusal
 
 RUNTIME_FOLDER = Path(__file__).with_name("runtime")
 RUNTIME_SOURCE = RUNTIME_FOLDER / "runtime.c"
-NVCC_FLAGS = ["-O3", "-std=c++17", "-lineinfo", "-gencode", "arch=compute_80,code=compute_80"]
 # Kernels' integers wrap, their floats are never fused but by an fma, and some of them round in other modes.
 C_FLAGS = ["-O2", "-ftree-vectorize", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno", "-w"]
 # -Bsymbolic keeps the calls from going to a real runtime that the process has loaded.
@@ -25,31 +24,9 @@ def compile_command(source: Path, output: Path, compiler: Sequence[str] = ("cc",
     return [*compiler, *C_FLAGS, *vectors, *shared, str(source), "-o", str(output), "-lm"]
 
 
-def ptx_command(source: Path, output: Path, flags: Sequence[str] = (), nvcc: str = "nvcc") -> list[str]:
-    """Makes the PTX of a file of kernels. `flags` are the variant's defines, include folders and the like."""
-    return [nvcc, "-ptx", *NVCC_FLAGS, *kept_flags(flags), str(source), "-o", str(output)]
-
-
 def cudart_source() -> str:
-    """The stand-in for the CUDA runtime. Save it as a .c file for `program_command`."""
+    """The stand-in for the CUDA runtime. A program is linked with it, and with PROGRAM_FLAGS."""
     return f"{(RUNTIME_FOLDER / 'cudart.c').read_text()}\n{forwarders()}\n"
-
-
-def program_command(
-    source: Path, cudart: Path, output: Path, flags: Sequence[str] = (), nvcc: str = "nvcc"
-) -> list[str]:
-    """Builds a .cu file, host code and all. NVIDIA's libraries are left out, so that `Program` names their calls."""
-    return [
-        nvcc,
-        *NVCC_FLAGS,
-        *PROGRAM_FLAGS,
-        "--no-compress",
-        str(source),
-        str(cudart),
-        *kept_flags(flags),
-        "-o",
-        str(output),
-    ]
 
 
 def kept_flags(flags: Sequence[str]) -> list[str]:

@@ -33,7 +33,7 @@ NO_EFFECT = """
 
 
 def embedded_ptx(binary: bytes) -> list[str]:
-    """The PTX of each source in a library that `program_command` built."""
+    """The PTX of each source in a library or a fat binary that nvcc did not compress."""
     return [text.decode() for text in re.findall(rb"\.version \d+\.\d+\s+\.target[^\0]*", binary)]
 
 

@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 
 
 class Program:
-    """`built` comes from `program_command`. `module_for` gives the built module for each of its `embedded_ptx`.
+    """`built` is linked with `cudart_source`. `module_for` gives the built module for each of its `embedded_ptx`.
 
     Take functions from `library`, and run them through `call`.
     """
