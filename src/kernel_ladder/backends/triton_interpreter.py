@@ -4,6 +4,7 @@ import math
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from importlib import import_module
 from inspect import isfunction
 from pathlib import Path
@@ -178,8 +179,16 @@ class InterpretedDevice(CpuDevice):
 
 def _check_launches(memory: CheckedMemory) -> None:
     interpreter._interpreter, run = memory, interpreter.GridExecutor.__call__
+    patch_language, patched = interpreter._patch_lang, dict[int, Any]()
+
+    def patch_once(function: Any) -> Any:
+        """The interpreter would do it anew at each call of a function, even tl.sum, for half of a program's time."""
+        if (module := id(function.__globals__)) not in patched:
+            patched[module] = patch_language(function)
+        return patched[module]
 
     def checked_run(executor: Any, *arguments: Any, **named: Any) -> None:
+        patched.clear()
         given = dict(zip(executor.arg_names, arguments, strict=False)) | named
         memory.launch = Launch(executor.fn.__name__, dict(pair for one in given.items() for pair in _tensors(*one)))
         try:
@@ -196,7 +205,9 @@ def _check_launches(memory: CheckedMemory) -> None:
                 ) from None
             raise error from None
 
-    interpreter.GridExecutor.__call__ = checked_run
+    interpreter.GridExecutor.__call__, interpreter._patch_lang = checked_run, patch_once
+    options = interpreter.interpreter_builder.options  # Without `debug`, it tests sums for overflow and tells nobody.
+    interpreter.interpreter_builder.options = replace(options, sanitize_overflow=options.debug)
     # Nothing can be timed, so each new shape gets the next configuration.
     autotuner.Autotuner._bench = lambda tuner, *_, config, **__: (
         (tuner.configs.index(config) - len(tuner.cache)) % len(tuner.configs)
