@@ -58,6 +58,13 @@ TWINS(all_read_and_last_writes) {                   // race 4 32
     out[32 * b + t] = value;
 }
 
+TWINS(padding_of_a_vector) {  // unset 1 1
+    out[in[0]] = 1;
+    int first, second;
+    asm volatile("ld.v2.b32 {%0, %1}, [%2];" : "=r"(first), "=r"(second) : "l"(out) : "memory");  // here
+    zeros[0] = RIGHT ? first : second;
+}
+
 TWINS(lanes_in_lockstep) {  // race 1 32
     __shared__ int tile[32];
     tile[t] = in[t];  // here

@@ -168,14 +168,16 @@ INLINE void write_bits(u8* bytes, u32 size, u64 value) {
     if (size == 1) *bytes = value;
 }
 
-static u8 taint_of_unset(Warp* warp, u32 lane, const Region* region, u64 offset, u32 size) {
+static u8 taint_of_unset(Warp* warp, const Request* request, u32 lane, u64 offset, u32 size) {
+    const Region* region = region_of(request, lane);
     const u8* state = region->state + offset;
     if (memchr(state, SET, size)) return 0;  // a struct's padding, copied along with its neighbour
     if (*state != UNSET) return *state;
     Finding finding = finding_in(warp, lane, "unset", region, offset, size);
     finding.access = ACCESS_NAMES[READ];
     if (region->space == LOCAL) finding.offset %= warp->launch->kernel->local_bytes;
-    if (region->space != GLOBAL) return new_origin(warp->launch, finding);
+    const bool may_be_padding = memchr(region->state + request->offsets[lane], SET, request->size);  // of a vector
+    if (region->space != GLOBAL || may_be_padding) return new_origin(warp->launch, finding);
     report(warp->launch, finding);
     return 0;
 }
@@ -186,7 +188,7 @@ static inline u64 read_value(Warp* warp, const Request* request, u32 lane, u32 s
     if (!(request->lanes & BIT(lane))) return 0;
     const Region* region = region_of(request, lane);
     const u64 offset = request->offsets[lane] + skip;
-    if (region->state[offset] != SET) *taint = taint_of_unset(warp, lane, region, offset, size);
+    if (region->state[offset] != SET) *taint = taint_of_unset(warp, request, lane, offset, size);
     return read_bits(region->bytes + offset, size);
 }
 
