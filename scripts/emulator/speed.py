@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from kernel_ladder import emulator
+from kernel_ladder.backends.cuda import EMULATED_CAPABILITY
 from kernel_ladder.backends.cuda.emulated import compile_for_emulator, host_library
 from kernel_ladder.backends.cuda.nvcc import Target
 from kernel_ladder.config import load_config
@@ -59,7 +60,7 @@ def main(folder: Path) -> bool:
     with timed("build the runtime, once", times):
         gpu = emulator.Emulator(host_library(config))
     with timed("nvcc", times):
-        built = compile_for_emulator(spec, Target(*emulator.CAPABILITY), config).path
+        built = compile_for_emulator(spec, Target(*EMULATED_CAPABILITY), config).path
     with timed("translate and compile", times):
         program = emulator.Program(gpu, built, lambda ptx: host_library(config, ptx))
     for size in (256, 64, 384):

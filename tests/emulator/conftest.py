@@ -7,6 +7,7 @@ import pytest
 
 from kernel_ladder import emulator
 from kernel_ladder.backends.build import build
+from kernel_ladder.backends.cuda import EMULATED_CAPABILITY
 from kernel_ladder.backends.cuda.emulated import compile_for_emulator, host_library
 from kernel_ladder.backends.cuda.nvcc import NVCC_FLAGS, Target
 from kernel_ladder.config import load_config
@@ -38,7 +39,7 @@ class Builds:
     def program(self, source, flags=()):
         self.nvcc()
         spec = replace(read_variant(source, "gemm"), flags=list(flags))
-        return compile_for_emulator(spec, Target(*emulator.CAPABILITY), self.config).path
+        return compile_for_emulator(spec, Target(*EMULATED_CAPABILITY), self.config).path
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from kernel_ladder.emulator.builds import (
     refusal_in,
 )
 from kernel_ladder.emulator.cudart import embedded_ptx
-from kernel_ladder.emulator.device import CAPABILITY, MAX_SHARED, Allocation, Emulator, Kernel, Module
+from kernel_ladder.emulator.device import MAX_SHARED, Allocation, Emulator, Kernel, Module
 from kernel_ladder.emulator.errors import COOPERATIVE_LAUNCH_TOO_LARGE, CudaError, KernelStopped, Refusal
 from kernel_ladder.emulator.findings import Actor, Counts, Finding
 from kernel_ladder.emulator.program import Program
@@ -19,7 +19,6 @@ from kernel_ladder.emulator.streams import Event, Graph, Stream
 from kernel_ladder.emulator.translate import translate
 
 __all__ = [
-    "CAPABILITY",
     "COOPERATIVE_LAUNCH_TOO_LARGE",
     "MAX_SHARED",
     "PROGRAM_FLAGS",

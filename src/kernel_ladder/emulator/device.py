@@ -20,7 +20,6 @@ from kernel_ladder.emulator.ptx import Line
 from kernel_ladder.emulator.streams import Operation, Stream, Streams
 
 # The limits of capability 8.0.
-CAPABILITY = (8, 0)
 MAX_BLOCK, MAX_GRID = (1024, 1024, 64), (2**31 - 1, 65535, 65535)
 MAX_STATIC_SHARED, MAX_SHARED, SHARED_PER_SM, RESERVED_SHARED = 48 * 1024, 163 * 1024, 164 * 1024, 1024
 THREADS_PER_SM, BLOCKS_PER_SM, MOST_SMS = 2048, 32, 108

@@ -19,7 +19,7 @@ from kernel_ladder.arrays import as_bytes, host_digest
 from kernel_ladder.backends.build import Built, build_variant, compiler_message, tool_version
 from kernel_ladder.backends.c import Function, c_compiler
 from kernel_ladder.backends.cpu import cpu_name
-from kernel_ladder.backends.cuda import emulator_lacks
+from kernel_ladder.backends.cuda import EMULATED_CAPABILITY, emulator_lacks
 from kernel_ladder.backends.cuda.cards import first_capability
 from kernel_ladder.backends.cuda.entries import kernel_signatures
 from kernel_ladder.backends.cuda.kernel import CheckedKernel, Launch, argument_bytes
@@ -71,7 +71,7 @@ def compile_for_emulator(spec: VariantSpec, target: Target, config: DeviceConfig
         if refusal := emulator.refusal_in(str(error)):
             raise refusal from None
         with suppress(NoResult):  # The source is not at fault if it builds for a later card.
-            if target.capability == emulator.CAPABILITY:
+            if target.capability == EMULATED_CAPABILITY:
                 compile_variant(replace(spec, capability="9.0a"), (9, 0), config, instance)
                 said = "; ".join(re.findall(r"\berror *: (.*)", str(error))[:2])
                 raise emulator.Refusal(f"what only a later card has ({said})") from None
@@ -82,8 +82,8 @@ def emulated_target(spec: VariantSpec, config: DeviceConfig) -> Target:
     """Beside a GPU it is that card's, so that the code which is checked is the code which is timed."""
     require_nvcc()
     card = first_capability() if config.emulate is not True else None
-    wanted = asked_capability(config.build_capability) or card or emulator.CAPABILITY
-    target = Target(*max((known for known in nvcc_capabilities() if known <= wanted), default=emulator.CAPABILITY))
+    wanted = asked_capability(config.build_capability) or card or EMULATED_CAPABILITY
+    target = Target(*max((known for known in nvcc_capabilities() if known <= wanted), default=EMULATED_CAPABILITY))
     if emulator_lacks(spec) or target.architecture(spec).endswith("a"):
         raise refused(f"capability {spec.specific or spec.capability}")
     return target
