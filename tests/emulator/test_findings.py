@@ -3,6 +3,7 @@
 import contextlib
 import re
 import struct
+import time
 from pathlib import Path
 
 import numpy as np
@@ -87,6 +88,15 @@ def test_a_bad_access_names_the_buffer_and_its_size(device, run):
     run("past_the_end", right=False)
     (finding,) = device.findings
     assert str(finding).endswith("thread 0 of block 8 writes 4 bytes at byte 4096 of 'out', which has 4096 bytes")
+
+
+def test_a_launch_that_may_give_up_does_so_long_before_its_limit(device, kernels):
+    kernel, large = kernels(SOURCE.name)["padding_of_a_vector<true>"], device.allocate("large", 1 << 27)
+    device.fill(large.address, 0, 8)
+    device.time_limit, device.gives_up, begun = 1, True, time.thread_time()
+    with pytest.raises(KernelStopped, match="time limit"):
+        device.launch(kernel, 2**30, 1, struct.pack("3P", *3 * [large.address]))
+    assert time.thread_time() - begun < 0.9
 
 
 def test_a_grid_barrier_traps_without_a_cooperative_launch(device, kernels, upload):

@@ -232,8 +232,8 @@ class Device(ABC):
         """What the compiler said of the builds that are in use."""
         return ""
 
-    def limit_launches(self, seconds: float) -> None:  # noqa: B027
-        """On an emulator, stop any launch that takes more CPU time than this."""
+    def limit_launches(self, seconds: float, gives_up: bool) -> None:  # noqa: B027
+        """On an emulator, stop a launch that takes more CPU time than this; with `gives_up`, once that is foreseen."""
 
     def line_counts(self) -> list[dict[str, Any]]:
         """On an emulator, what each source line did in the last sample."""

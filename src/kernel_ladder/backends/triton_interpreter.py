@@ -167,7 +167,7 @@ class InterpretedDevice(CpuDevice):
         _add_libdevice()
         _stand_in_for_gpu()
 
-    def limit_launches(self, seconds: float) -> None:
+    def limit_launches(self, seconds: float, gives_up: bool) -> None:
         self._memory.limit_s = seconds
 
     def flush_cache(self) -> None:

@@ -16,7 +16,7 @@ from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.workload.compare import Error, nearest_to_failing
 from kernel_ladder.workload.oracle import Oracle
-from kernel_ladder.workload.self_test import is_statistical
+from kernel_ladder.workload.self_test import is_statistical, is_strict
 from kernel_ladder.workload.stress import Stress, StressSet
 
 LEFT_RUNNING = "its output changed after the clock had stopped: work was left running in the background"
@@ -249,10 +249,11 @@ def set_up(worker: Worker, oracle: Oracle, number: int = 0) -> SetUp:
     return worker.ask(Executor.setup, oracle.shape, *oracle.layouts(number))
 
 
-def check_once(worker: Worker, oracle: Oracle) -> Checker:
+def check_once(worker: Worker, oracle: Oracle, after_pass: Callable[[Oracle], None] = lambda _: None) -> Checker:
     """Check a variant on an oracle by every route, without sampling its time."""
     checker = Checker(worker, oracle)
     checker.first_pass()
+    after_pass(oracle)
     checker.sample_fresh(1)
     if checker.overlaps:
         checker.load(0)
@@ -274,23 +275,26 @@ def check_small_shapes(
     result: Result,
     known: dict[str, Any],
     fits: Callable[[Oracle], bool] = lambda part: True,
+    after_pass: Callable[[Oracle], None] = lambda _: None,
 ) -> None:
     """Check the check shapes and the stress inputs. `result` gets the error, the declined shapes and the checks.
 
     Cases often share check shapes, so `known` keeps how each one passed, or the reason for declining it.
-    A slow device takes only the shapes that `fits` allows.
+    A slow device takes only the shapes that `fits` allows. `after_pass` is called after each one's first pass.
     """
     precision = worker.spec.precision
-    is_judged = not oracle.case.ladder.suite or fits(oracle)  # A set's large case may be left out altogether.
-    result.flags = list(oracle.self_test(precision)) if is_judged else []
     parts = list(filter(fits, oracle.check_shapes(precision)))
+    # A case that is left out judges nobody, so its answer is not worked out only to test its check.
+    is_spared = oracle.case.ladder.suite or not parts
+    is_judged = fits(oracle) or not (is_spared or any(is_strict(part, precision) for part in parts))
+    result.flags = list(oracle.self_test(precision) if is_judged else oracle.notes)
     is_random = is_judged and is_statistical(oracle, precision)
 
     def check(part: Oracle, stresses: bool) -> None:
         if part.key in known and not (stresses and isinstance(known[part.key], Passed) and not known[part.key].stress):
             return
         try:
-            checker = check_once(worker, part)
+            checker = check_once(worker, part, after_pass)
             if stresses:
                 checker.stress(part.stress(precision))
             known[part.key] = Passed(checker.error, (part.stress(precision).why_none or "ran") if stresses else "")

@@ -257,8 +257,8 @@ class Executor:
     def compiler_log(self) -> str:
         return self.device.compiler_log()
 
-    def limit_launches(self, seconds: float) -> None:
-        self.device.limit_launches(seconds)
+    def limit_launches(self, seconds: float, gives_up: bool = False) -> None:
+        self.device.limit_launches(seconds, gives_up)
 
     def line_counts(self) -> list[dict[str, str | int]]:
         return self.device.line_counts()

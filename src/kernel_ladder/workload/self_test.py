@@ -60,6 +60,11 @@ def is_statistical(oracle: "Oracle", precision: str) -> bool:
     return RANDOM in _weaknesses(oracle, precision)
 
 
+def is_strict(oracle: "Oracle", precision: str) -> bool:
+    """Whether its check rejects every wrong answer that the self-test tries."""
+    return _weaknesses(oracle, precision) <= {SELF_CONTAINED}
+
+
 def needs_answer(oracle: "Oracle", precision: str) -> bool:
     """False where a right result is checked without the reference's."""
     return SELF_CONTAINED not in _weaknesses(oracle, precision)

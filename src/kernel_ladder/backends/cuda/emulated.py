@@ -48,6 +48,7 @@ from kernel_ladder.store import Store
 from kernel_ladder.variant.spec import VariantSpec
 
 SHADOW_BYTES = 14  # of the host's, for each that a kernel touches
+BYTES_PER_S = 3e7  # at most, of a buffer that is written and then read
 STOPPED_CAUSES: dict[str, Cause] = {"time_limit": "time_limit", "assertion": "crash", "trap": "crash"}
 
 
@@ -115,7 +116,7 @@ def prefetch(spec: VariantSpec, config: DeviceConfig) -> Path:
     with ThreadPoolExecutor(1) as beside:
         runtime = beside.submit(host_library, config)
         with as_our_errors():
-            built = compile_for_emulator(spec, target, config) if spec.source else None
+            built = compile_for_emulator(spec, target, config) if spec.source and not spec.jit else None
             for ptx in emulator.embedded_ptx(built.path.read_bytes()) if built else ():
                 host_library(config, ptx)
     return runtime.result()
@@ -149,6 +150,8 @@ class EmulatedBuffer(Buffer):
         self, device: "EmulatedDevice", name: str, role: Role, shape: tuple[int, ...], dtype: np.dtype
     ) -> None:
         super().__init__(device, name, role, shape, dtype)
+        if device.gpu.gives_up and self.nbytes > BYTES_PER_S * device.gpu.time_limit:
+            raise VariantError(f"{name!r} is too large to emulate within the time limit", "time_limit")
         if role in ("input", "output"):
             self.host = np.empty(shape, dtype)
         self._memory = device.gpu.allocate(name, self.nbytes)
@@ -309,8 +312,8 @@ class EmulatedDevice(Device):
     def use_pycuda(self) -> Any:
         raise refused("calls to PyCUDA itself")
 
-    def limit_launches(self, seconds: float) -> None:
-        self.gpu.time_limit = seconds
+    def limit_launches(self, seconds: float, gives_up: bool) -> None:
+        self.gpu.time_limit, self.gpu.gives_up = seconds, gives_up
 
     def line_counts(self) -> list[dict[str, Any]]:
         counts = self.gpu.counts.items()
