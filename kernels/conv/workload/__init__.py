@@ -23,7 +23,7 @@ MAX_SIDE = 4096
 # Keeps every index inside int32, also in a padded copy.
 MAX_ELEMENTS = 1 << 27
 # (channels, height, width), (filters, size), pool
-CHECK_SHAPES = (((3, 7, 10), (5, 3), 2), ((5, 11, 8), (3, 5), 3), ((35, 18, 19), (9, 3), 2))
+CHECK_SHAPES = (((3, 7, 10), (5, 3), 2), ((5, 11, 8), (3, 5), 3), ((35, 18, 19), (9, 3), 2), ((2, 5, 67), (3, 3), 2))
 SPARSE = {"input_density": 0.2, "filter_density": 0.1111}
 
 
