@@ -12,7 +12,7 @@ import kernel_ladder as kl
 
 from .network import Network, roll_hidden_units, starting_weights
 from .samples import Pair, Samples, celsius_samples, image_samples, random_samples
-from .short_run import ShortRun, WideRange, compare_change
+from .short_run import SHORT_STEPS, ShortRun, WideRange, compare_change
 
 MAX_CHECKPOINTS = 12
 MAX_STEPS = 10**8
@@ -134,7 +134,8 @@ class Mlp(kl.Workload):
         return 0.0  # Drift says nothing of the arithmetic; the short runs give the error.
 
     def check_shapes(self) -> list[kl.Workload]:
-        return [ShortRun(self, ends_short=True), ShortRun(self, ends_short=False), WideRange(self, ends_short=False)]
+        long, brief = (ShortRun(self, ends_short=True, most_steps=steps) for steps in (SHORT_STEPS, 2))
+        return [long, ShortRun(self, ends_short=False), WideRange(self, ends_short=False), brief]
 
     def checkpoints(self) -> list[int]:
         if self.epochs <= MAX_CHECKPOINTS:

@@ -15,10 +15,11 @@ if TYPE_CHECKING:
 
 # Of a layer's largest change.
 TOLERANCES = {"exact": 0.0, "fp64": 2e-5, "fp32": 2e-5, "tf32": 1e-2, "fp16": 1e-2, "bf16": 8e-2}
-MAX_STEPS, ABOUT_SAMPLES = 100, 1800
+SHORT_STEPS, ABOUT_SAMPLES = 100, 1800
 # Few enough that the last one is a large share of every weight's change.
 WHOLE_STEPS = 3
 CANDIDATES = 4
+STEP_FLOPS = 2e6  # as slow as one step's barriers are under a sanitizer
 LARGE_LOGIT = 100.0  # Its exponential overflows float32, unless a softmax first subtracts the largest.
 WIDE_SCALE = 2.0**40  # far outside fp16's range
 
@@ -47,6 +48,7 @@ class ShortRun(kl.Workload):
 
     whole: "Mlp"
     ends_short: bool
+    most_steps: int = SHORT_STEPS  # before the short batch
 
     required: ClassVar = True
     stress: ClassVar = ()  # The samples were chosen for these weights, and other values would flip ReLUs.
@@ -58,8 +60,13 @@ class ShortRun(kl.Workload):
     def variant_shape(self) -> dict[str, Any]:
         shape = self.whole.variant_shape()
         batch = shape["batch_size"]
-        steps = int(np.clip(ABOUT_SAMPLES // batch, 1, MAX_STEPS))
+        steps = int(np.clip(ABOUT_SAMPLES // batch, 1, self.most_steps))
         return {**shape, "samples": steps * batch + (batch + 1) // 3 if self.ends_short else WHOLE_STEPS * batch}
+
+    def dense_flops(self) -> float:
+        """So that the sanitizers take only the briefest runs: racecheck needs up to a second for each step."""
+        shape, whole = self.variant_shape(), self.whole.variant_shape()
+        return shape["samples"] * (self.whole.flops() / whole["samples"] + STEP_FLOPS / shape["batch_size"])
 
     def inputs(self, rng: np.random.Generator) -> kl.Arrays:
         return self._with_samples(self.whole.start(0) if self.ends_short else self._small_weights(rng), 0)
