@@ -7,7 +7,7 @@ PERSISTENT = [spec for spec in variants("mlp", "cuda") if "persistent" in spec.i
 
 
 def short_runs(layers, batch_size, loss="cross_entropy"):
-    """One that ends on a short batch, one that ends on a whole batch, and one outside fp16's range."""
+    """One that ends on a short batch, one that ends on a whole batch, one outside fp16's range, and a brief one."""
     parameters = {"dataset": "random", "samples": max(300, batch_size), "init": "glorot", "learning_rate": 0.01}
     return make_oracle("mlp", layers=layers, batch_size=batch_size, loss=loss, **parameters).check_shapes()
 

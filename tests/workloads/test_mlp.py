@@ -5,6 +5,7 @@ from kernel_ladder.shipped.mlp.workload.network import Network, starting_weights
 from support import make_oracle, run_bench
 
 from kernel_ladder.errors import InputError, WrongResult
+from kernel_ladder.measure.emulation import by_work
 
 IMAGE_CASES = ["sgd", "minibatch", "wide"]
 
@@ -64,7 +65,7 @@ def test_the_short_run_rejects_wrong_training(short, precision):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("case", ["sgd", "minibatch"])
 def test_the_short_runs_reject_a_softmax_that_overflows_and_fp16s_range(case):
-    _, whole, wide = make_oracle("mlp", case, samples=3000).check_shapes()
+    _, whole, wide, _ = make_oracle("mlp", case, samples=3000).check_shapes()
     whole.check(1, train(whole, 1), "fp32")
     with pytest.raises(WrongResult):
         whole.check(1, train(whole, 1, shifts=False), "fp32")
@@ -156,3 +157,7 @@ def test_a_recipe_that_diverges_is_bad_input_and_no_fault_of_the_variant():
     done = run_bench("mlp", "cpu", "--case", "celsius", "--set", "learning_rate=1")
     assert done.returncode == 2
     assert "lower learning_rate" in done.stderr
+
+
+def test_the_sanitizers_get_only_runs_of_a_few_steps():
+    assert sorted(part.shape["samples"] for part in by_work(make_oracle("mlp", "sgd").check_shapes())) == [2, 3, 3]

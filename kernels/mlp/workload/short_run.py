@@ -19,7 +19,7 @@ SHORT_STEPS, ABOUT_SAMPLES = 100, 1800
 # Few enough that the last one is a large share of every weight's change.
 WHOLE_STEPS = 3
 CANDIDATES = 4
-STEP_FLOPS = 2e6  # as slow as one step's barriers are under a sanitizer
+STEP_FLOPS = 2e6  # that take a sanitizer as long as one step's barriers do
 LARGE_LOGIT = 100.0  # Its exponential overflows float32, unless a softmax first subtracts the largest.
 WIDE_SCALE = 2.0**40  # far outside fp16's range
 
@@ -65,8 +65,8 @@ class ShortRun(kl.Workload):
 
     def dense_flops(self) -> float:
         """So that the sanitizers take only the briefest runs: racecheck needs up to a second for each step."""
-        shape, whole = self.variant_shape(), self.whole.variant_shape()
-        return shape["samples"] * (self.whole.flops() / whole["samples"] + STEP_FLOPS / shape["batch_size"])
+        shape = self.variant_shape()
+        return float(self.flops() + STEP_FLOPS * shape["samples"] / shape["batch_size"])
 
     def inputs(self, rng: np.random.Generator) -> kl.Arrays:
         return self._with_samples(self.whole.start(0) if self.ends_short else self._small_weights(rng), 0)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 from kernel_ladder.backends.cuda.cards import inventory
@@ -24,7 +25,7 @@ from kernel_ladder.variant.spec import VariantSpec, source_texts
 from kernel_ladder.variant.tuning import tuned
 from kernel_ladder.workload.oracle import Oracle
 
-RAN = "ran"
+RAN, TOO_LARGE = "ran", "the variant takes no shape that is small enough"
 SLOWEST_LAUNCH_S = 30  # past which an emulator gives up, and blames nobody
 TRIES = 3
 INT_MAX = 2**31 - 1
@@ -196,14 +197,16 @@ class Sanitizing:
         sanitizer, failure = SANITIZERS[name], None
         is_started = self._early and self._early.spec == replace(spec, device=name) and not self._is_early_broken
         begun: list[Oracle] = []
+        fitting = (shapes if sanitizer.is_quick else by_work(shapes) for shapes in choices)
+        if not (first := next(filter(None, fitting), None)):  # known with no worker, which is slow to start
+            raise Unsupported(TOO_LARGE)
         with self._early if self._early and is_started else self._new_worker(spec, name) as worker:
             try:
                 worker.open()
                 worker.build({})
                 worker.ask(Executor.limit_launches, SLOWEST_LAUNCH_S)
-                fitting = (shapes if sanitizer.is_quick else by_work(shapes) for shapes in choices)
-                if not any(self._passes(worker, shapes, begun) for shapes in fitting):
-                    raise Unsupported("the variant takes no shape that is small enough")
+                if not any(self._passes(worker, shapes, begun) for shapes in chain([first], fitting)):
+                    raise Unsupported(TOO_LARGE)
             except NoResult as error:
                 failure = error
         merge(self.reads, worker.reads)
