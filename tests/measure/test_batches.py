@@ -16,13 +16,15 @@ import psutil
 import pytest
 from grading_support import sandbox_absence
 from one_file import DOUBLE, write_workload
-from support import QUICK, run_bench
+from support import QUICK, quick_config, run_bench
 
 import kernel_ladder as kl
 from kernel_ladder.errors import WrongResult
 from kernel_ladder.measure import sampling
+from kernel_ladder.measure.judging import Bench
 from kernel_ladder.measure.locks import Lock
 from kernel_ladder.measure.machine import OtherLoad
+from kernel_ladder.workload.cases import find_case
 from scripts import made_up_candidates as made_up
 
 CODE = """#include <stdio.h>
@@ -170,6 +172,17 @@ def test_case_and_against_from_python():
         kl.check("./ladder", write("wrong.c", "if (count == 40) *output += 1"), case="short", config=config)
     with pytest.raises(kl.InputError, match="a list of variants"):
         harness().bench_all("mine.c")
+
+
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_a_built_in_peer_on_another_kind_of_device_is_timed_once_by_itself(monkeypatch, is_apart):
+    monkeypatch.setattr("kernel_ladder.measure.judging.is_on_gpu", lambda spec: is_apart and not spec.peer)
+    config = quick_config(cache_dir="cache")
+    first, second = (
+        Bench(config, [find_case(config, "./ladder")]).judge(write(name), None, {}, False, peers="built in").rival.worst
+        for name in ("a.c", "b.c")
+    )
+    assert (bool(first.interleaved), first.kernel == second.kernel) == (not is_apart, is_apart)
 
 
 def test_many_files_get_a_line_each_and_json_has_a_peer():

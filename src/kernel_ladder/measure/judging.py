@@ -88,6 +88,8 @@ class Bench:
             peers = "none" if rivals or len(self.cases) > 1 else peers
             beside = self._peers(spec) if peers not in ("once", "none") else []
             beside = [peer for peer in beside if peers == "interleaved" or peer.function or peer.problem]
+            if peers != "interleaved" and any(is_on_gpu(peer) != is_on_gpu(spec) for peer in beside):
+                beside, peers = [], "once"  # Two devices share no drift, so taking turns would only cost time.
             engine = self.engine.under(force=force, on_outputs=keep if with_arrays else None)
             own, *others = engine.measure([spec, *rivals], self.cases, beside)
             if rivals:
