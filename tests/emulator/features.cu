@@ -133,3 +133,73 @@ extern "C" __global__ void load_tiles(unsigned* out) {
                  : "r"(row));
     asm volatile("ldmatrix.sync.aligned.m8n8.x1.trans.shared.b16 {%0}, [%1];" : "=r"(out[64 + t]) : "r"(row));
 }
+
+template <typename Fragment>
+__device__ void list_elements(const Fragment& fragment, float* out) {
+    for (int i = 0; threadIdx.x == 1 && i < fragment.num_elements; ++i) out[i] = fragment.x[i];
+}
+
+// What lane 1 holds of the accumulator, and of the larger operand.
+template <int M, int N, typename Role>
+__device__ void list_fragments(const half* narrow, const float* wide, float* out) {
+    wmma::fragment<wmma::accumulator, M, N, 16, float> sums;
+    wmma::fragment<Role, M, N, 16, half, wmma::row_major> operand;
+    wmma::load_matrix_sync(sums, wide, 32, wmma::mem_row_major);
+    wmma::load_matrix_sync(operand, narrow, 32);
+    list_elements(sums, out);
+    list_elements(operand, out + 8);
+}
+
+extern "C" __global__ void fragments(const half* narrow, const float* wide, float* out) {
+    list_fragments<16, 16, wmma::matrix_b>(narrow, wide, out);
+    list_fragments<32, 8, wmma::matrix_a>(narrow, wide, out + 24);
+    list_fragments<8, 32, wmma::matrix_b>(narrow, wide, out + 48);
+}
+
+extern "C" __global__ void shared_addresses(unsigned* out) {
+    __shared__ char a[3];
+    __shared__ float b[5];
+    __shared__ double c[3];
+    __shared__ short d[7];
+    __shared__ float e[64];
+    extern __shared__ float f[];
+    const void* arrays[] = {a, b, c, d, e, f};
+    for (int i = 0; i < 6; ++i) out[i] = __cvta_generic_to_shared(arrays[i]);
+}
+
+// Each lane stores 2 x 2 words, by rows or by columns.
+template <bool BY_ROWS>
+__global__ void store_squares(float* out) {
+    __shared__ float tile[8][36];
+    const unsigned t = threadIdx.x;
+    for (int i = 0; i < 4; ++i) tile[t % 4 * 2 + (BY_ROWS ? i / 2 : i % 2)][t / 4 * 2 + (BY_ROWS ? i % 2 : i / 2)] = i;
+    __syncwarp();
+    *out = tile[1][1];
+}
+template __global__ void store_squares<true>(float*);
+template __global__ void store_squares<false>(float*);
+
+// The arrival that follows the copies belongs to the phase that every thread then waits for.
+template <int BYTES>
+__global__ void copy_with_barrier(const char* in, char* out, int stride) {
+    __shared__ __align__(128) char tile[4096];
+    __shared__ unsigned long long state;
+    const unsigned at = threadIdx.x * stride * BYTES, barrier = __cvta_generic_to_shared(&state);
+    if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 32;" ::"r"(barrier) : "memory");
+    __syncwarp();
+    for (int turn = 0; turn < 2; ++turn) {
+        asm volatile(
+            "{ .reg .b64 token; .reg .pred done;"
+            "cp.async.ca.shared.global [%0], [%1], %2; cp.async.mbarrier.arrive.shared.b64 [%3];"
+            "mbarrier.arrive.shared.b64 token, [%3];"
+            "again: mbarrier.test_wait.shared.b64 done, [%3], token; @!done bra again; }"
+            :
+            : "r"(unsigned(__cvta_generic_to_shared(tile + at))), "l"(in + threadIdx.x * BYTES), "n"(BYTES),
+              "r"(barrier)
+            : "memory");
+    }
+    *out = tile[31 * stride * BYTES];
+}
+template __global__ void copy_with_barrier<4>(const char*, char*, int);
+template __global__ void copy_with_barrier<8>(const char*, char*, int);
+template __global__ void copy_with_barrier<16>(const char*, char*, int);

@@ -47,6 +47,22 @@ def test_wmma(launch, upload, tile, layout):
     assert np.array_equal(got if layout == "row" else got.T, c)
 
 
+def test_fragments_lie_in_the_lanes_as_on_an_h100(launch, device, upload):
+    places, out = np.arange(1024), device.allocate("out", 3 * 24 * 4)
+    launch("fragments", upload("narrow", places.astype("f2")), upload("wide", places.astype("f4")), out)
+    square, tall, wide = out.bytes.view("f4").reshape(3, 24).tolist()
+    assert square == [2, 3, 258, 259, 10, 11, 266, 267] + [64, 96, 320, 352, 72, 104, 328, 360] * 2
+    assert tall[:8] == [2, 3, 258, 259, 514, 515, 770, 771]
+    assert tall[8:] == [2, 3, 258, 259, 10, 11, 266, 267, 514, 515, 770, 771, 522, 523, 778, 779]
+    assert wide[:8] == [64, 96, 72, 104, 80, 112, 88, 120]
+    assert wide[8:] == [64, 96, 72, 104, 320, 352, 328, 360, 80, 112, 88, 120, 336, 368, 344, 376]
+
+
+def test_shared_arrays_start_in_the_same_banks_as_on_an_h100(launch, device):
+    launch("shared_addresses", out := device.allocate("out", 24), block=1)
+    assert (out.bytes.view("u4") % 1024 + 1024).tolist() == [1024, 1028, 1048, 1072, 1088, 1344]
+
+
 def test_the_math_library(launch, device, upload):
     x, out = np.linspace(0.125, 4, 32), device.allocate("out", 8 * 32 * 8)
     launch("library_math", upload("x", x), out)
@@ -101,6 +117,22 @@ def test_counts_by_line(launch, device, upload, stride, sectors, conflicts):
     assert counts["global load"][:2] == (3, 3 * sectors)
     assert (counts["shared store"].shared_requests, counts["shared store"].bank_conflicts) == (3, 3 * conflicts)
     assert (counts["divergent loop"].divergent_branches > 0) == (stride > 1)
+
+
+@pytest.mark.parametrize(("by_rows", "stores", "conflicts"), [("true", 2, 0), ("false", 4, 4)])
+def test_only_consecutive_stores_count_as_a_vector(launch, device, by_rows, stores, conflicts):
+    """By columns, as in linear_mma, an H100 counts one conflict for each store."""
+    launch(f"store_squares<{by_rows}>", device.allocate("out", 4))
+    assert sum(row.shared_requests for row in device.counts.values()) == stores + 1
+    assert sum(row.bank_conflicts for row in device.counts.values()) == conflicts
+
+
+@pytest.mark.parametrize(("size", "stride", "on_h100"), [(4, 1, 0), (4, 2, 1), (4, 32, 31), (8, 2, 2), (16, 2, 4)])
+def test_conflicts_of_copies_that_arrive_at_a_barrier(launch, device, upload, size, stride, on_h100):
+    source, out = upload("in", np.full(512, 7, "u1")), device.allocate("out", 1)
+    launch(f"copy_with_barrier<{size}>", source, out, integer(stride))
+    assert out.bytes[0] == 7
+    assert sum(row.bank_conflicts for row in device.counts.values()) == 2 * on_h100
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,25 @@ def test_the_same_bits_as_an_h100(results):
     assert {form: zlib.crc32(results(form)) for form in ON_H100} == ON_H100
 
 
+@pytest.mark.parametrize(
+    ("opcode", "given", "on_h100"),
+    [
+        ("rcp.approx.ftz.f64", [-2.5], 0xBFD99999_00000000),
+        ("rcp.approx.ftz.f64", [3e9], 0x3DF6E810_00000000),
+        ("rcp.approx.ftz.f64", [-0.0], 0xFFF00000_00000000),
+        ("rsqrt.approx.ftz.f64", [0.5], 0x3FF6A09E_00000000),
+        ("rsqrt.approx.ftz.f64", [-1], 0x7FFFFFFF_00000000),
+        ("div.approx.f32", [3e38, 3e38], 0),
+        ("div.approx.f32", [-2.5, 3e38], 0x80000000),
+        ("div.approx.f32", [math.inf, 3e38], 0x7FFFFFFF),
+    ],
+)
+def test_approximations_that_are_far_from_exact(results, opcode, given, on_h100):
+    wanted = np.array(given, opcodes.FLOATS[opcode[-3:]])
+    places = (wanted.view(f"u{wanted.itemsize}") == opcodes.operands(FORMS[opcode]).T).all(axis=1)
+    assert set(results(FORMS[opcode])[places].tolist()) == {on_h100}
+
+
 @pytest.mark.parametrize("mode", ["rn", "rz", "rm", "rp"])
 @pytest.mark.parametrize(
     "pattern", ["add.{}.f32", "mul.{}.f32", "fma.{}.f32", "cvt.{}.f16.f32", "cvt.{}.f32.f64", "cvt.{}.f32.u64"]

@@ -13,7 +13,7 @@ FLOATS = {"f32": "float", "f64": "double", "f16": "double", "bf16": "double"}
 TYPE = re.compile(r"[bus](8|16|32|64)|f32|f64|b?f16(x2)?|tf32|pred")
 ROUNDINGS = {"rn": "", "rz": "FE_TOWARDZERO", "rm": "FE_DOWNWARD", "rp": "FE_UPWARD"}
 TO_INTEGER = {"rni": "rint", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
-# The approximate instructions get the exact answer, which is within the error that they promise.
+# Most approximate instructions get the exact answer, which is within the error that they promise.
 FLAGS = {"ftz", "noftz", "sat", "relu", "NaN", "approx", "full", *ROUNDINGS}
 
 # Each entry is "types of the results <- types of a, b, c, d", and an expression for each result. T is the opcode's
@@ -97,6 +97,11 @@ FLOAT = ANY_TYPE | {
     "rcp": ("T <- T", "1 / a"),
     "sqrt": ("T <- T", "MATH(sqrt)(a)"),
     "rsqrt": ("T <- T", "1 / __builtin_sqrt(a)"),
+    "rcp.approx.ftz.f64": ("T <- T", "upper_word(1 / upper_word(a))"),
+    "rsqrt.approx.ftz.f64": ("T <- T", "upper_word(1 / __builtin_sqrt(upper_word(a)))"),
+    # A card multiplies by the reciprocal, which is flushed to zero if it is subnormal.
+    "div.approx.f32": (FAST_DIVISION := ("T <- T T", "MATH(fabs)(b) > 0x1p126f ? a * MATH(copysign)(0, b) : a / b")),
+    "div.approx.ftz.f32": FAST_DIVISION,
     "abs": ("T <- T", "MATH(fabs)(a)"),
     "min": ("T <- T T", "smaller(a, b)"),
     "max": ("T <- T T", "larger(a, b)"),
@@ -168,7 +173,9 @@ class Form(NamedTuple):
         if "NaN" in self.flags:
             value = f"a != a || b != b ? a + b : {value}"
         limit = "saturate" if "sat" in self.flags else "relu" if "relu" in self.flags else ""
-        return self._flushed(kind, f"to_{kind}({limit}({value}))")
+        bits = self._flushed(kind, f"to_{kind}({limit}({value}))")
+        narrows = self.inputs == ["f64"] and kind in ("f32", "f16") and not limit
+        return f"a != a ? narrow_nan(a, {bits_of(kind)}) : {bits}" if narrows else bits
 
     def _flushed(self, kind: str, bits: str) -> str:
         halves_flush = kind == "f16" and self.inputs[0].startswith("f16") and self.outputs[0] != "f32"
@@ -198,7 +205,7 @@ def form_of(opcode: str, outputs: int = 1, inputs: int = 1) -> Form:
     elif name == "mov" and max(outputs, inputs) > 1 and not words and types:
         form = _packing(bits_of(types[0]), outputs, inputs)
     elif types and "f" in types[-1] and name not in FLOAT_BITS:
-        form = _from_table(FLOAT.get(".".join([name, *modes])), types, flags)
+        form = _from_table(FLOAT.get(opcode) or FLOAT.get(".".join([name, *modes])), types, flags)
     elif types:
         table, unsigned = (FLOAT_BITS, [f"b{bits_of(types[-1])}"]) if "f" in types[-1] else (INTEGER, types)
         form = _from_table(table.get(".".join([name, *words])), unsigned, frozenset())
@@ -249,6 +256,8 @@ def _conversion(to: str, source: str, modes: list[str], flags: frozenset[str]) -
         half = f"to_{to.removesuffix('x2')}({'relu' * ('relu' in flags)}"
         return Form(["b32"], [source, source], [f"{half}(a)) << 16 | {half}(b))"], flags)
     value = f"__builtin_{TO_INTEGER[modes[0]]}(a)" if modes else "a"
+    if (to, source) == ("f64", "f32") and "ftz" in flags:  # the flush is arithmetic, so it gives the one NaN
+        value = "from_f32(to_f32(a))"
     if to in FLOATS or (source not in FLOATS and "sat" not in flags):
         return Form([to], [source], [value], flags)
     bits, is_signed = bits_of(to), to[0] == "s"

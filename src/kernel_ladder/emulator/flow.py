@@ -147,16 +147,22 @@ def _reverse_postorder(entry: str, successors: dict[str, list[str]]) -> list[str
 def mark_vectors(steps: list[Step]) -> None:
     """Marks the accesses to words of shared memory that ptxas makes one vector access of, for the sake of the counts.
 
-    Those are neighbours in one straight run of code, which it can prove to be aligned together.
+    Those are neighbours in one straight run of code, which it can prove to be aligned together. It moves
+    no load past a store to shared memory, and no store past an access to any other 16 bytes of it.
     """
     groups: dict[tuple[Any, ...], dict[int, Step]] = defaultdict(dict)
-    run = 0
+    run, last, obstacles = 0, None, {"LOAD": 0, "STORE": 0}
     for step in steps:
         fields = step.fields
         run += step.op not in ("COMPUTE", "LOAD", "STORE")
-        is_plain = fields.get("access") in ("READ", "WRITE") and fields.get("space") == "SHARED"
-        if is_plain and fields["size"] == 4 and len(step.outputs + step.inputs) == 2:
-            groups[step.inputs[0], run, step.op, step.guard][fields["offset"][0]] = step
+        if step.op not in obstacles or fields.get("space") != "SHARED":
+            continue
+        place = step.op, step.inputs[0], fields["offset"][0] // 16
+        obstacles["LOAD"] += step.op == "STORE"
+        obstacles["STORE"] += place != last
+        last = place
+        if fields.get("access") in ("READ", "WRITE") and fields["size"] == 4 and len(step.outputs + step.inputs) == 2:
+            groups[step.inputs[0], run, step.op, step.guard, obstacles[step.op]][fields["offset"][0]] = step
     alignments = _alignments(steps) if groups else {}
     for ((base, *_), group), size in product(groups.items(), (16, 8)):
         for start in [offset for offset in group if offset % size == 0 and alignments[base] >= size]:

@@ -36,13 +36,16 @@ typedef struct {
     u32 first, by_group, by_member;
 } Places;
 
+// Groups lie along the rows of A and the columns of B. Tiles are stacked in pairs, to make the 16 rows of an mma's A.
+// wmma's 8 x 32 is its 32 x 8 transposed, so there B takes the part of A.
 static Places places_of(const Matrix* matrix, u32 index) {
     const u32 run = matrix->role == MATRIX_C ? 2 : matrix->per_register, width = matrix->columns;
-    const u32 down = matrix->role == MATRIX_B ? matrix->rows >> FIRST(4 * run) : matrix->rows / 8;
-    const u32 tile = index >> FIRST(run), part = index & (run - 1), row = tile & (down - 1),
-              column = tile >> FIRST(down);
-    if (matrix->role == MATRIX_B) return (Places){(row * 4 * run + part) * width + column * 8, 1, run * width};
-    return (Places){row * 8 * width + column * 4 * run + part, width, run};
+    const bool is_turned = matrix->role == MATRIX_B || (matrix->role == MATRIX_C && width == 32);
+    const u32 paired = is_turned ? width == 32 : matrix->rows > 8, tile = index >> FIRST(run), stack = tile >> paired;
+    const u32 across = (is_turned ? matrix->rows : width) >> FIRST(4 * run);
+    const u32 line = 8 * (stack >> FIRST(across) << paired | (tile & paired));
+    const u32 along = (stack & (across - 1)) * 4 * run + (index & (run - 1));
+    return is_turned ? (Places){along * width + line, 1, run * width} : (Places){line * width + along, width, run};
 }
 
 #define EACH_PLACE(lane, place, places)                                                         \

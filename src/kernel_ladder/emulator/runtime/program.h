@@ -148,6 +148,18 @@ static inline u64 flush_f16(u64 bits) { return bits & 0x7C00 ? bits : bits & 0x8
 static inline double saturate(double value) { return value > 0 ? MIN(value, 1) : 0; }
 static inline double relu(double value) { return value <= 0 ? 0 : value; }
 
+// The coarse instructions for doubles read and write only this much, and flush subnormals.
+static inline double upper_word(double value) {
+    const u64 word = value != value ? 0x7FFFFFFF : to_f64(value) >> 32;
+    return from_f64((word & 0x7FF00000 ? word : word & 0x80000000) << 32);
+}
+
+// A double's NaN keeps its sign and the top of its payload in a float or a half, and becomes quiet.
+static inline u64 narrow_nan(double nan, int bits) {
+    const u64 quiet = to_f64(nan) | 1ull << 51;
+    return quiet >> 63 << (bits - 1) | (quiet >> (bits == 32 ? 29 : 42) & low_bits(bits - 1));
+}
+
 // a * b + c for 16-bit floats. An inexact sum is made odd, so that rounding it again cannot mistake it for a tie.
 static inline double narrow_fma(double a, double b, double c) {
     const double product = a * b, sum = product + c, added = sum - product;
