@@ -97,7 +97,8 @@ class Candidate:
         self._turns.enter("compiling" if self._may_use_gpu else None)
         self._turns.work(on_gpu=wakes_device)
         worker = self._worker = Worker(spec, self._config, self._sandbox, turns=self._turns)
-        build_sanitized = self._sanitizing.start_early(spec)
+        # The pipeline has run the sanitizers in an earlier job.
+        build_sanitized = (lambda: None) if self._policy.staged else self._sanitizing.start_early(spec)
         with ThreadPoolExecutor(2) as beside:
             # The defines that were tuned for a device are not known until it is open.
             compiled = beside.submit(unwatched()(lambda: None if spec.tune else worker.prefetch(wakes_device)))
