@@ -171,7 +171,7 @@ class Sanitizing:
         self._was_unlucky = False
         found = self._known[label] = self.run(spec, [shapes, [oracle]], *plan)
         is_clean = not found.reason and RAN in found.checks.values() and not self._was_unlucky
-        if place and (is_clean or found.reason):
+        if place and (is_clean or (found.reason and found.fault["kind"] != "wrong_answer")):
             place.store.put(place.asked, merge({}, self.reads, oracle.reads), found)
         return found
 
