@@ -19,6 +19,8 @@ ALWAYS_ZERO, UNCHANGING = "its answer is all zeros", "its answer does not depend
 RANDOM = "it has no one right answer"
 SELF_CONTAINED = "its check never looks at the reference's answer"
 FINDINGS = (ZEROS, ELEMENT, OLD_ANSWER, ALWAYS_ZERO, UNCHANGING, RANDOM, SELF_CONTAINED)
+# A shape that fails the reference once in thirty draws would often get through a few, and then blame a right kernel.
+LEAST_DRAWS, MOST_DRAWS, DRAWN_ELEMENTS = 8, 1000, 1 << 24
 
 
 def self_test(oracle: "Oracle", precision: str) -> list[str]:
@@ -76,9 +78,9 @@ def suits_own_check(part: "Oracle", whole: "Oracle") -> bool:
     is_random = is_statistical(whole, precision)
     if is_random and {ZEROS, OLD_ANSWER} & _weaknesses(part, precision):
         return False
-    return all(
-        _accepts(part, number, _right_outputs(part, number), precision) for number in range(8 if is_random else 2)
-    )
+    affordable = DRAWN_ELEMENTS // max(1, sum(array.size for array in part.inputs(0).values()))
+    draws = max(LEAST_DRAWS, min(MOST_DRAWS, affordable)) if is_random else 2
+    return all(_accepts(part, number, _right_outputs(part, number), precision) for number in range(draws))
 
 
 def _weaknesses(oracle: "Oracle", precision: str) -> set[str]:
