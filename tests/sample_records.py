@@ -7,6 +7,7 @@ from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.statistics import Timing
 
 CPU, GPU, EMULATOR = "Sample CPU", "Sample GPU", "Sample FPGA emulator"
+MARKUP = "<img src=x id=injected>$_{x$"
 FACTS = {
     CPU: {"kind": "cpu", "cores": 4, "threads": 1, "ceilings": {"copy_gb_s": 20.0, "fp32_gflops": 100.0}},
     GPU: {

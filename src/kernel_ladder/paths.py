@@ -1,8 +1,11 @@
-"""Where the shipped Snakefile, kernels, config and data are, and which code is the user's."""
+"""Where the shipped files are, which code is the user's, and how a process imports the rest quickly."""
 
+import gc
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,6 +36,17 @@ def bytecode_variables() -> dict[str, str]:
         return {}
     usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "kernel-ladder", "bytecode")  # noqa: PTH111
     return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": sys.pycache_prefix or str(usual)}
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Collecting among modules takes a sixth of a process's start, and after a fork it would copy every page."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def portable(path: str | Path) -> str:

@@ -209,12 +209,12 @@ def test_an_edit_while_a_job_waits_or_times_is_followed(monkeypatch):
     assert statuses(HERE, "first") == {"small": "incorrect"}
 
 
-def test_timed_jobs_share_the_machine_only_with_cores_and_memory_to_spare(monkeypatch):
+def test_timed_jobs_share_the_machine_only_under_the_locks_and_with_memory_to_spare(monkeypatch):
     monkeypatch.setattr("kernel_ladder.pipeline.plan.least_memory_bytes", lambda: 80e9)
     monkeypatch.setattr("kernel_ladder.pipeline.plan.memory_cap", lambda: (128e9, ""))
     assert make_plan().threads("gemm/cpu", 16) == 16  # With no lock to wait on, it needs every core.
     plan = make_plan(exclusive=True)
-    assert [plan.threads("gemm/cpu", cores) for cores in (2, 8, 16, 64)] == [2, 1, 1, 4]
+    assert [plan.threads("gemm/cpu", cores) for cores in (2, 8, 16, 64)] == [1, 1, 1, 4]
     monkeypatch.setattr("kernel_ladder.pipeline.plan.memory_cap", lambda: (16e9, ""))
     assert plan.threads("gemm/cpu", 16) == 8
 

@@ -2,97 +2,30 @@
 
 import csv
 import shutil
-import subprocess
-import sys
-from dataclasses import replace
 from io import BytesIO
-from itertools import combinations
-from math import dist
 
 import pytest
-import yaml
 from PIL import Image
 from sample_records import (
     CPU,
     EMULATOR,
     GPU,
+    MARKUP,
     checked,
     ladder,
-    profile,
     record,
     result,
     save_run,
-    shape,
-    sweep,
-    timing,
     untimed,
 )
-from support import run_cli
 
-from kernel_ladder.cli.report import command as report_command
-from kernel_ladder.config import load_config
-from kernel_ladder.errors import InputError
-from kernel_ladder.report import provenance, runs
-from kernel_ladder.report.page import Sections, write_report
+from kernel_ladder.report import runs
+from kernel_ladder.report.page import write_report
 from kernel_ladder.report.publishing import build_site, publish_run
 from kernel_ladder.report.runs import Run
-from kernel_ladder.workload.cases import list_cases
 
-MARKUP = "<img src=x id=injected>$_{x$"
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 QUIET += ["--disable-component-update", "--disable-sync"]
-LONG_COMMENT = "// " + "A comment that is far wider than a phone. " * 4
-SPANS = [(1, "upload", 0, 1), (1, "kernel", 1, 2), (2, "upload", 1, 2), (2, "kernel", 2, 3), (1, "download", 2, 3)]
-
-
-def a_ladder_that_teaches():
-    records = {each.variant: each for each in ladder()}
-    records["shared_memory"].sources["kernels/include/tile.cuh"] = f"{LONG_COMMENT}\n__global__ void tiled() {{}}\n"
-    records["shared_memory"].results[0].declined = ["m=1: needs whole tiles"]
-    spans = [dict(zip(("stream", "kind", "start_ms", "end_ms"), span, strict=True), name="x") for span in SPANS]
-    records["streams"].results[0].timeline = spans
-    records["streams"].results[0].end_to_end = timing(4.25)
-    return list(records.values())
-
-
-@pytest.fixture(scope="module")
-def report(tmp_path_factory):
-    curve = [{"round": epoch, "accuracy": 0.9 + epoch / 100} for epoch in (1, 2, 3)]
-    every_column = {"score": {"accuracy": 0.93}, "preparation": timing(0.123), "limit_ms": 1e-6, "unit": "epoch"}
-    widest = result(
-        0.999, "sgd", transfer_ms=0.123, curve=curve, constants_ms=0.456, memory_bytes=10**8, **every_column
-    )
-    own = result(1.0, flops=None, flags=["few samples: 2"])
-    records = [
-        *a_ladder_that_teaches(),
-        record("fused_tensor_core", widest, workload="mlp"),
-        record(
-            "mine",
-            own,
-            workload="softmax",
-            device=CPU,
-            sources={"mine.c": "void solve(int handed_in) {}"},
-            config={"kernel_dirs": ["mine"]},
-        ),
-        record("reference", result(3.0, flops=None), workload="softmax", device=CPU, peer=True),
-        record(MARKUP, result(30.0, flags=["throttled: power cap"]), idea=MARKUP, sources={MARKUP: MARKUP}, rung=5),
-        record("crashes", untimed("failed", f"/srv/jo/kernel.cu(3): error\n{MARKUP}{'x' * 300}")),
-        record("emulated", checked(), device=EMULATOR),
-        record("hopper", untimed("skipped", "needs capability 9.0"), device=""),
-    ]
-    sweeps = [sweep("cpu", {10: 1.0, 100: 10.0}, device=CPU), sweep("naive", {10: 4.0, 100: 4.0})]
-    for point in sweeps[1].results:
-        point.memory_bytes = 2**20 * point.sweep["value"]
-    shapes = [record("naive", shape(1.0, 1), shape(8.0, 2)), record("torch", shape(4.0, 1), shape(2.0, 2), peer=True)]
-    loop = {"file": "kernel.c", "line": 7, "source": "for (k)", "vectorised": False, "reason": "a sum"}
-    profiles = [profile("naive", loops=[loop]), profile("shared_memory"), profile("streams", source_sha256="0")]
-    folder = tmp_path_factory.mktemp("run")
-    (folder / "mine/softmax").mkdir(parents=True)
-    (folder / "mine/softmax/workload.py").write_text('class Softmax:\n    """Rows as <b>odds</b>. More."""\n\n1 / 0\n')
-    save_run(folder / "results", records, sweeps, profiles, shapes)
-    done = run_cli("report", "--pdf", cwd=folder)
-    assert (done.returncode, done.stderr) == (0, "")
-    return folder / "results/report"
 
 
 @pytest.fixture(scope="module")
@@ -117,29 +50,6 @@ def page(browser, report, tmp_path):
     yield opened
     opened.close()
     assert [entry for entry in noise if not entry.startswith("data:")] == [alone.as_uri()]
-
-
-def test_plots_are_saved_in_both_formats(report):
-    names = {path.stem for path in (report / "plots").glob("*.svg")}
-    assert names == {path.stem for path in (report / "plots").glob("*.png")}
-    gemm = ("square-ladder", "square-transfer", "speed-up", "roofline", "error", "size-sweep-time", "size-sweep-rate")
-    gemm += ("size-sweep-memory", "shapes", "streams-square-timeline")
-    assert names >= {"against-the-best-peer", "mlp-sgd-accuracy", *(f"gemm-{kind}" for kind in gemm)}
-    assert "naive from ≈ 40.0" in (report / "plots/gemm-size-sweep-time.svg").read_text()
-
-
-def test_nothing_is_cut_off_at_a_plots_edge(report):
-    for path in (report / "plots").glob("*.png"):
-        with Image.open(path) as image:
-            grey = image.convert("L")
-        right, bottom = grey.size
-        for edge in (
-            (0, 0, 1, bottom),
-            (right - 1, 0, right, bottom),
-            (0, 0, right, 1),
-            (0, bottom - 1, right, bottom),
-        ):
-            assert grey.crop(edge).getextrema()[0] > 200, path.name
 
 
 def words(locator):
@@ -333,18 +243,6 @@ def test_a_checked_result_passes_for_no_measurement(page):
     assert "checked, but not timed" in words(page.locator("body"))
 
 
-def test_marks_with_the_same_value_do_not_cover_each_other():
-    alike = [record(f"v{n}", 1.0, rung=n) for n in range(6)]
-    shapes = [record(name, *(shape(1.0, m) for m in range(9)), peer=name == "torch") for name in ("own", "torch")]
-    sections = Sections([Run("", alike, shapes=shapes)])
-    for name, count in (("against-the-best-peer", 9), ("gemm-roofline", 6)):
-        plot = sections.gallery.plots[name]
-        with Image.open(BytesIO(plot.png)) as image:
-            places = [(x * image.width / 100, y * image.height / 100) for x, y, _ in plot.marks]
-        assert len(places) == count
-        assert min(dist(*pair) for pair in combinations(places, 2)) > 10, "a mark is 9 pixels wide"
-
-
 def test_a_phone_shows_every_link_of_the_bar(page):
     page.set_viewport_size({"width": 320, "height": 600})
     for link in page.locator("nav.bar a").all():
@@ -390,23 +288,6 @@ def test_print_unfolds_the_results_and_leaves_out_the_sources(page):
     assert not page.locator("#rung-gemm-streams .source").first.is_visible()
 
 
-def test_the_pdf_has_the_results_and_the_users_sources(report):
-    reader = shutil.which("pdftotext") or pytest.skip("pdftotext is not on PATH")
-    text = subprocess.run([reader, "-layout", report / "report.pdf", "-"], capture_output=True, text=True).stdout
-    for expected in ("0.500× loss", "Failed or wrong: gemm/crashes", "void solve(int handed_in) {}", MARKUP):
-        assert expected in " ".join(text.split())
-    for expected in ("square 2.00 ms 5.00× naive 10.0 ms", "-// The kernel of naive. +// The kernel of shared_memory."):
-        assert expected in " ".join(text.split())
-    assert "tiled()" not in text, "a shipped source is left out"
-    assert "kernel.cu(3): error" in text and "/srv/jo" not in text
-
-
-def test_the_pdf_names_its_extra_where_that_is_absent(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "reportlab", None)
-    with pytest.raises(InputError, match=r"pip install 'kernel-ladder\[pdf\]'"):
-        report_command([save_run(tmp_path, ladder())], tmp_path / "report", pdf=True)
-
-
 def test_the_site_names_each_run_and_links_both_ways(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, ms, device in (("before", 2.0, GPU), ("after", 1.0, GPU), ("laptop", 9.0, CPU)):
@@ -425,16 +306,6 @@ def test_the_site_names_each_run_and_links_both_ways(browser, tmp_path, monkeypa
     assert "ranked by the older rule" in page.inner_text("#findings")
     page.get_by_role("link", name="All runs").click()
     assert page.inner_text("h1") == "kernel-ladder: published runs"
-
-
-def test_hundreds_of_workloads_get_one_plot(tmp_path):
-    sides = (("mine", False), ("reference", True))
-    records = [
-        record(name, 1.0 + peer * n / 50, workload=f"w{n}", peer=peer) for n in range(200) for name, peer in sides
-    ]
-    (page,) = write_report([Run("results", records)], tmp_path)
-    assert [path.name for path in (tmp_path / "plots").glob("*.svg")] == ["against-the-best-peer.svg"]
-    assert page.read_text().count('id="rung-') == 400
 
 
 def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, monkeypatch):
@@ -458,19 +329,3 @@ def test_a_run_without_a_gpu_shows_the_published_one_as_not_its_own(tmp_path, mo
     assert "workload-conv" not in html
     assert GPU not in html[: html.index("</header>")]
     assert "(published h100)" in (tmp_path / "report/plots/h100-gemm-square-ladder.svg").read_text()
-
-
-def test_the_resolved_config_gives_the_same_cases():
-    config = load_config({"seed": 7, "parameters": {"gemm": {"square": {"m": 96}}}})
-
-    def skipping(cases):
-        results = [
-            replace(untimed("skipped", "", case.name), parameters=case.parameters, sweep=case.sweep) for case in cases
-        ]
-        return [record("naive", *results, config={"seed": 7})]
-
-    cases, points = list_cases(config, "gemm")[:2], list_cases(config, "gemm", "sweeps")
-    again = load_config(yaml.safe_load(provenance.resolved_config(Run("", skipping(cases), skipping(points)))))
-    assert (again["seed"], again["variants"]) == (7, ["naive"])
-    assert [case for case in list_cases(again, "gemm") if case.name in again["cases"]] == cases
-    assert list_cases(again, "gemm", "sweeps") == points

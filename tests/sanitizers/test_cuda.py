@@ -1,6 +1,7 @@
 """The emulator as a device and as a sanitizer. tests/emulator has its instructions and its findings."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 from one_file import write_workload
@@ -132,7 +133,7 @@ def test_a_wrong_answer_under_a_tool_counts_and_the_next_tool_may_find_its_line(
             raise WrongResult("output[0] is 1, expected 2")
         if second:
             raise WrongResult("kernel.cu:5", "sanitizer").at(kind=second)
-        return []
+        return SimpleNamespace(remarks=[])
 
     monkeypatch.setattr(Sanitizing, "_run_one", run_one)
     found = Sanitizing(quick_config()).run(None, [], compute_sanitizer.TOOLS)

@@ -26,6 +26,7 @@ UNDESCRIBED = re.compile(
 )
 # What `malloc` returns is filled with NaNs, so that reading it unset spoils the answer.
 ADDRESS_OPTIONS = "detect_leaks=0:malloc_fill_byte=255:max_malloc_fill_size=1048576:allocator_may_return_null=1"
+ADDRESS_OPTIONS += ":malloc_context_size=0:quarantine_size_mb=16"  # The defaults slow Python's own start.
 FRAME = re.compile(r"^\s+#\d+ (?:0x\S+ in )?.*? (\S+?):(\d+)\b", re.MULTILINE)
 RUNTIME_ERROR = re.compile(r"([^/\s]+?):(\d+):\d+: runtime error: (.*)")
 ADDRESS_FAULTS = {

@@ -1,5 +1,6 @@
 """The CPU as a device: guarded host memory and the host's clock. C and the libraries share it."""
 
+import ctypes
 import os
 import platform
 import re
@@ -7,7 +8,7 @@ import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,13 @@ def warm_up() -> None:
 @cache
 def _eviction() -> np.ndarray:
     return np.ones(FLUSH_BYTES, np.uint8)
+
+
+@cache
+def _empty_call() -> Callable[[], None]:
+    function = ctypes.CDLL(None).labs
+    function.restype, function.argtypes = None, [ctypes.c_void_p, ctypes.c_int]
+    return partial(function, 0, 0)
 
 
 class CpuBuffer(Buffer):
@@ -121,6 +129,8 @@ class CpuDevice(Device):
 
     def flush_cache(self) -> None:
         _eviction().max()
+        # The clock's own code and ctypes' come back, since fetching them would add 5 µs of noise to the sample.
+        self.time(_empty_call())
 
     def ceilings(self) -> dict[str, float]:
         """A large copy and a BLAS product, on as many threads as this variant has."""

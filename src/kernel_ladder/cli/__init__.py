@@ -10,7 +10,7 @@ import typer
 
 from kernel_ladder import __version__
 from kernel_ladder.errors import LadderError
-from kernel_ladder.paths import bytecode_variables
+from kernel_ladder.paths import bytecode_variables, lasting_imports
 
 
 def make_app() -> typer.Typer:
@@ -48,8 +48,10 @@ def main() -> None:
     if variables := bytecode_variables():
         os.environ.update(variables)
         sys.pycache_prefix, sys.dont_write_bytecode = variables["PYTHONPYCACHEPREFIX"], False
+    with lasting_imports():
+        app = make_app()
     try:
-        make_app()(prog_name="kernel-ladder")
+        app(prog_name="kernel-ladder")
     except (LadderError, OSError) as error:
         print(f"kernel-ladder: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

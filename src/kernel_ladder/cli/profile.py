@@ -15,7 +15,7 @@ from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError
 from kernel_ladder.files import write_text
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.measure.sanitizing import RAN, Sanitizing
+from kernel_ladder.measure.sanitizing import RAN
 from kernel_ladder.profile import CLEAN, MissingTool
 from kernel_ladder.profile.counters import METRICS, profile_launches, summarise
 from kernel_ladder.profile.cpu import against_ceilings, vectorisation
@@ -71,9 +71,9 @@ def command(
 
 
 def _add_findings(profile: Profile, spec: VariantSpec, oracle: Oracle, config: Config) -> None:
+    engine = Engine(config)
     for tool in TOOLS:
-        with Engine(config).turns([spec], [oracle.case]) as turns:
-            found = Sanitizing(config, turns=turns).run(spec, [oracle.check_shapes(spec.precision), [oracle]], [tool])
+        found = engine.findings(spec, oracle.case, [tool])
         if found.checks[tool] != RAN:
             raise MissingTool(f"{tool} did not run: {found.checks[tool]}")
         profile["sanitizer"][tool] = found.reason or CLEAN

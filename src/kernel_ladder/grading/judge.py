@@ -22,7 +22,7 @@ from kernel_ladder.measure.engine import Engine
 from kernel_ladder.measure.forks import retire_servers
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sandbox import Sandbox
-from kernel_ladder.measure.sanitizing import RAN, Sanitizing
+from kernel_ladder.measure.sanitizing import RAN
 from kernel_ladder.profile import CLEAN
 from kernel_ladder.store import Store
 from kernel_ladder.variant.spec import VariantSpec
@@ -73,10 +73,8 @@ class Judge:
         public = [grade.results[case.name] for case in self._assignment.public]
         checks, flags = public[0].checks, [flag for result in public for flag in result.flags]
         if RAN not in map(checks.get, SANITIZERS):  # Its result is kept, so the engine would not try again.
-            oracle = self._engine.oracle(self._assignment.public[0])
-            with self._engine.turns([entry.spec], [oracle.case]) as turns:
-                shapes, plan = oracle.check_shapes(entry.spec.precision), sanitizers_for(entry.spec, self._config)
-                found = Sanitizing(self._config, self._sandbox, turns).run(entry.spec, [shapes, [oracle]], *plan)
+            plan = sanitizers_for(entry.spec, self._config)
+            found = self._engine.findings(entry.spec, self._assignment.public[0], *plan)
             if found.reason or RAN not in found.checks.values():
                 return tidy(found.reason, entry.place) or None
             flags = [tidy(flag, entry.place) for flag in found.flags]

@@ -161,7 +161,7 @@ class Candidate:
             built = spec.with_defines(self._defines or {})
             with self._sanitizing.after(built, oracle, result, self._engine.results, self._policy.force):
                 check_small_shapes(worker, oracle, result, self._small_shapes)
-                if spec.backend == "c" and not spec.peer and result.checks["shapes"] != "ran":
+                if self._sanitizing.takes_any_size(spec) and result.checks["shapes"] != "ran":
                     check_once(worker, oracle)  # The sanitizer takes the case, and would be blamed for a plain mistake.
             if self._solves_problem:
                 own_verdicts().flag_own_objection(result, worker, oracle)
@@ -273,7 +273,7 @@ class Candidate:
         if spec.backend == "cuda" and not spec.device and self._oracle and self._turns.has_neighbours:
             # The emulator needs no GPU, so it runs while others are timed.
             built = as_on_first_gpu(spec, self._oracle, self._config)
-            self._sanitizing.ahead(built, self._oracle, self._engine.results, self._policy.force)
+            self._sanitizing.ahead(built, [self._oracle], self._engine.results, self._policy.force)
         with self._starting():
             self.open()
             worker = self.build(self._oracle)

@@ -16,7 +16,7 @@ from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes, visible_gpus
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported
-from kernel_ladder.files import scratch_folder
+from kernel_ladder.files import content_key, scratch_folder
 from kernel_ladder.measure.candidate import COPIES, Candidate, Policy, array_bytes, layout_bytes, over_budget
 from kernel_ladder.measure.checks import set_up
 from kernel_ladder.measure.executor import Executor
@@ -24,7 +24,7 @@ from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore, combined, stands_against
 from kernel_ladder.measure.sampling import sample_together
-from kernel_ladder.measure.sanitizing import Sanitizing, as_on_first_gpu, findings_key
+from kernel_ladder.measure.sanitizing import Findings, Sanitizing, as_on_first_gpu
 from kernel_ladder.measure.strangers import require_sandbox, usual_sandbox
 from kernel_ladder.measure.turns import Item, Turns, Value, side_by_side
 from kernel_ladder.measure.verdict import in_doubt, pooled, slowed
@@ -137,23 +137,25 @@ class Engine:
         count = max(1, min(workers, len(waiting)))
         deque(side_by_side(work, range(count), 2 * count), maxlen=0)  # Half of a batch may be on the device.
 
-    def sanitize(self, variant: VariantSpec, cases: Sequence[Case], workers: int = 1) -> None:
+    def sanitize(self, variant: VariantSpec, cases: Sequence[Case]) -> None:
         """Store what its sanitizers find. One on a GPU cannot be paused, and would hold up others' timings later."""
-        distinct: dict[str, tuple[VariantSpec, Oracle]] = {}
-        with self.turns([], cases):
+        builds: dict[str, tuple[VariantSpec, list[Oracle]]] = {}
+        with self.turns([variant], cases) as turns:
             for case in cases:
                 with suppress(Unsupported):
                     oracle = self.oracle(case)
                     spec = as_on_first_gpu(variant.for_case(case), oracle, self.config)
                     if not over_budget(spec, oracle, self.config):
-                        shapes = oracle.check_shapes(spec.precision) or [oracle]
-                        distinct[findings_key(spec, shapes, self.config)] = spec, oracle
+                        builds.setdefault(content_key(spec.defines, spec.precision), (spec, []))[1].append(oracle)
+            for spec, oracles in builds.values():
+                Sanitizing(self.config, turns=turns).ahead(spec, oracles, self.results, force=False)
 
-        def work(job: tuple[VariantSpec, Oracle]) -> None:
-            with self.turns([variant], cases) as turns:
-                Sanitizing(self.config, turns=turns).ahead(*job, self.results, force=False)
-
-        deque(side_by_side(work, distinct.values(), 2 * workers - 1), maxlen=0)
+    def findings(self, spec: VariantSpec, case: Case, names: Sequence[str], otherwise: Sequence[str] = ()) -> Findings:
+        """What these sanitizers find now, whatever is stored. `Sanitizing.run` says which of them run."""
+        with self.turns([spec], [case]) as turns:
+            oracle = self.oracle(case)
+            sanitizing = Sanitizing(self.config, self.policy.sandbox, turns)
+            return sanitizing.run(spec, [oracle.check_shapes(spec.precision), [oracle]], names, otherwise)
 
     def describe_device(
         self, backend: str, device: str | None = None, parallel: bool = True

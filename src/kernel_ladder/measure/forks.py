@@ -5,7 +5,6 @@ The server has opened no device and knows no seed, so a worker is as untouched a
 
 import atexit
 import ctypes
-import gc
 import json
 import os
 import select
@@ -25,6 +24,7 @@ from typing import NoReturn
 import psutil
 
 from kernel_ladder.files import content_key
+from kernel_ladder.paths import lasting_imports
 
 MOST_SERVERS = 8
 SERVE = [sys.executable, "-P", "-m", "kernel_ladder.measure.serve"]
@@ -128,13 +128,13 @@ def _server_for(modules: Sequence[str], environment: Mapping[str, str], output: 
 
 
 def _serve_forks(link: socket.socket, modules: Sequence[str]) -> NoReturn:
-    from kernel_ladder.measure import serve
+    with lasting_imports():
+        from kernel_ladder.measure import serve
 
-    for name in (*USUAL_IMPORTS, *modules):
-        with suppress(Exception):  # The worker meets it again, and reports it.
-            getattr(import_module(name), "warm_up", lambda: None)()
+        for name in (*USUAL_IMPORTS, *modules):
+            with suppress(Exception):  # The worker meets it again, and reports it.
+                getattr(import_module(name), "warm_up", lambda: None)()
     can_fork = not _has_started_cuda()
-    gc.freeze()  # A collection would write to every object, and so copy every page.
     for stream in (sys.stdout, sys.stderr):
         stream.flush()
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -25,8 +25,8 @@ MAX_SAMPLES = 400
 SLOW_ALLOWANCE = 8
 # The other clocks are noisier or matter less: they get a share of the budget and a wider target.
 SIDE_SHARE, SIDE_TARGET_FACTOR = 0.2, 3
-# A shorter time gets the interval of one this long: the verdict's allowance for drift dwarfs any tighter one.
-SHORTEST_MS = {"gpu": 0.005, "other": 0.15}
+# A time gets the interval of one this much longer. At 1%, that is half of what a verdict allows for the clock's ticks.
+LONGER_MS = {"gpu": 0.01, "other": 0.25}
 ATTEMPTS = 3  # at samples that nothing disturbed
 
 
@@ -96,8 +96,8 @@ class Sampler:
 
     def wants_more(self, taken_ms: list[float], spent_s: float, is_side: bool = False) -> bool:
         share, factor, preferred = (SIDE_SHARE, SIDE_TARGET_FACTOR, 0) if is_side else (1, 1, PREFERRED_SAMPLES)
-        shortest_ms = SHORTEST_MS.get(self.kind, SHORTEST_MS["other"])
-        half_width_ms = factor * self._config.target_interval * max(shortest_ms, median(taken_ms or [0]))
+        longer_ms = median(taken_ms or [0]) + LONGER_MS.get(self.kind, LONGER_MS["other"])
+        half_width_ms = factor * self._config.target_interval * longer_ms
         return wants_more(taken_ms, spent_s, self._budget_s, share, half_width_ms, preferred)
 
     def read_conditions(self) -> None:

@@ -27,6 +27,7 @@ from kernel_ladder.workload.oracle import Oracle
 
 RAN, TOO_LARGE = "ran", "the variant takes no shape that is small enough"
 SLOWEST_LAUNCH_S = 30  # past which an emulator gives up, and blames nobody
+MOST_QUICK_FLOPS = 1e9  # which take plain C a few seconds under the address sanitizer
 TRIES = 3
 INT_MAX = 2**31 - 1
 THREADS = 3  # which share few loops out evenly
@@ -41,9 +42,9 @@ class Findings(NamedTuple):
     counted: dict[str, Any] | None = None
 
 
-def findings_key(spec: VariantSpec, shapes: Sequence[Oracle], config: Config) -> str:
-    """The same for the cases of one variant on which its sanitizers would do the same."""
-    return content_key(sanitizers_for(spec, config), spec.defines, spec.precision, [shape.key for shape in shapes])
+class _Clean(NamedTuple):
+    passed: set[str]  # the keys of the shapes that the variant took
+    remarks: list[str]
 
 
 def as_on_first_gpu(spec: VariantSpec, oracle: Oracle, config: Config) -> VariantSpec:
@@ -60,6 +61,8 @@ class Sanitizing:
         self._known: dict[str, Findings] = {}
         self._was_unlucky = self._is_early_broken = self._has_shown_counts = False
         self._counted: dict[str, Any] | None = None
+        self._all_shapes: list[Oracle] = []  # of the cases that `ahead` was given, if several
+        self._cleared: dict[str, set[str]] = {}  # by tool, the keys of those that passed it
         self.reads: Reads = {}
 
     def start_early(self, spec: VariantSpec) -> Callable[[], None]:
@@ -92,8 +95,8 @@ class Sanitizing:
                 raise
         found = self._stored_or_new(spec, oracle, oracle.check_shapes(spec.precision), results, force)
         self.close()
-        # A C compiler may happen to widen an `int` offset, and so hide that it overflows.
-        if spec.backend == "c" and not (found.reason or error) and _is_huge(oracle):
+        # A compiler may happen to widen an `int` offset, and so hide that it overflows.
+        if self.takes_any_size(spec) and not (found.reason or error) and _is_huge(oracle):
             whole = self._stored_or_new(spec, oracle, [oracle], results, force)
             found = whole if whole.reason else found
         result.checks |= found.checks
@@ -107,11 +110,18 @@ class Sanitizing:
         if error:
             raise error
 
-    def ahead(self, spec: VariantSpec, oracle: Oracle, results: ResultStore, force: bool) -> None:
+    def ahead(self, spec: VariantSpec, oracles: Sequence[Oracle], results: ResultStore, force: bool) -> None:
         """Run now, so that `after` has nothing to wait for. What is found is raised there."""
-        with suppress(NoResult):
-            self._stored_or_new(spec, oracle, oracle.check_shapes(spec.precision), results, force)
+        shapes = [oracle.check_shapes(spec.precision) for oracle in oracles]
+        self._all_shapes = list({shape.key: shape for shape in chain(*shapes)}.values()) if len(oracles) > 1 else []
+        for oracle, own in zip(oracles, shapes, strict=True):
+            with suppress(NoResult):
+                self._stored_or_new(spec, oracle, own, results, force)
+        self._all_shapes, self._cleared = [], {}
         self.close()
+
+    def takes_any_size(self, spec: VariantSpec) -> bool:
+        return any(SANITIZERS[name].is_quick for name in sanitizers_for(spec, self._config)[0])
 
     def run(
         self,
@@ -131,7 +141,8 @@ class Sanitizing:
             if name in otherwise and set(map(checks.get, names)) == {RAN}:
                 break
             try:
-                flags += self._run_to_its_end(spec, choices, name)
+                if not self._is_cleared(spec, choices, name):
+                    flags += self._run_to_its_end(spec, choices, name).remarks
                 checks[name] = RAN
             except NoResult as error:
                 if error.cause == "sanitizer":
@@ -161,7 +172,8 @@ class Sanitizing:
     def _stored_or_new(
         self, spec: VariantSpec, oracle: Oracle, shapes: Sequence[Oracle], results: ResultStore, force: bool
     ) -> Findings:
-        plan, label = sanitizers_for(spec, self._config), findings_key(spec, shapes or [oracle], self._config)
+        plan = sanitizers_for(spec, self._config)
+        label = content_key(plan, spec.defines, spec.precision, [shape.key for shape in shapes or [oracle]])
         if label in self._known:
             return self._known[label]
         place = results.place_for(spec, oracle.case, label) if plan[0] else None
@@ -181,7 +193,17 @@ class Sanitizing:
         tool = sanitizer.tool() if sanitizer.tool else ()
         return Worker(replace(spec, device=name), config, self._sandbox, tool, self._turns)
 
-    def _run_to_its_end(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> list[str]:
+    def _is_cleared(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> bool:
+        """A tool is slow to start, so one run of it takes every case's shapes. If that fails, each has its own."""
+        if not (SANITIZERS[name].tool and self._all_shapes):
+            return False
+        if name not in self._cleared:
+            self._cleared[name] = set()
+            with suppress(NoResult):
+                self._cleared[name] = self._run_one(spec, [self._all_shapes], name).passed
+        return any(shape.key in self._cleared[name] for shape in choices[0])
+
+    def _run_to_its_end(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> _Clean:
         """A run that was cut short says nothing of the variant, so it gets further tries."""
         for _ in range(TRIES - 1):
             try:
@@ -192,12 +214,13 @@ class Sanitizing:
                 self.close()
         return self._run_one(spec, choices, name)
 
-    def _run_one(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> list[str]:
-        """Returns its remarks. Raises what it found, or why it could not look."""
+    def _run_one(self, spec: VariantSpec, choices: Sequence[Sequence[Oracle]], name: str) -> _Clean:
+        """Raises what it found, or why it could not look."""
         sanitizer, failure = SANITIZERS[name], None
         is_started = self._early and self._early.spec == replace(spec, device=name) and not self._is_early_broken
         begun: list[Oracle] = []
-        fitting = (shapes if sanitizer.is_quick else by_work(shapes) for shapes in choices)
+        passed: set[str] = set()
+        fitting = map(_affordable if sanitizer.is_quick else by_work, choices)
         if not (first := next(filter(None, fitting), None)):  # known with no worker, which is slow to start
             raise Unsupported(TOO_LARGE)
         with self._early if self._early and is_started else self._new_worker(spec, name) as worker:
@@ -205,7 +228,7 @@ class Sanitizing:
                 worker.open()
                 worker.build({})
                 worker.ask(Executor.limit_launches, SLOWEST_LAUNCH_S)
-                if not any(self._passes(worker, shapes, begun) for shapes in chain([first], fitting)):
+                if not any(passed := self._passes(worker, shapes, begun) for shapes in chain([first], fitting)):
                     raise Unsupported(TOO_LARGE)
             except NoResult as error:
                 failure = error
@@ -222,11 +245,11 @@ class Sanitizing:
             raise failure.reworded(f"{failure} [on {last.describe()}]").at(sizes=last.shape)
         if failure:
             raise failure
-        return sanitizer.remarks(worker.printed)
+        return _Clean(passed, sanitizer.remarks(worker.printed))
 
-    def _passes(self, worker: Worker, shapes: Sequence[Oracle], begun: list[Oracle]) -> int:
-        """One pass over each shape that the variant takes, and their count. `begun` gets each as it starts."""
-        count = 0
+    def _passes(self, worker: Worker, shapes: Sequence[Oracle], begun: list[Oracle]) -> set[str]:
+        """One pass over each shape that the variant takes, and their keys. `begun` gets each as it starts."""
+        passed = set()
         for shape in shapes:
             begun.append(shape)
             try:
@@ -235,11 +258,17 @@ class Sanitizing:
                 if checker.overlaps:
                     checker.overlapped()
                 self._counted = counted(worker, shape)
-                count += 1
+                passed.add(shape.key)
             except Unsupported as error:
                 if error.cause != "declined":
                     raise
-        return count
+        return passed
+
+
+def _affordable(shapes: Sequence[Oracle]) -> list[Oracle]:
+    """For a quick sanitizer: all but the very costly ones, and at least one."""
+    most = max(MOST_QUICK_FLOPS, min((shape.dense_flops for shape in shapes), default=0))
+    return [shape for shape in shapes if shape.dense_flops <= most]
 
 
 def _is_huge(oracle: Oracle) -> bool:

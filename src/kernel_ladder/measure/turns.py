@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kernel_ladder.measure.worker import Worker
 
 STOP_PATIENCE_S = 5
-WAVE_PATIENCE_S = 1  # that a timing waits for the rest of its wave
+WAVE_PATIENCE_S = 1  # that a timing on a GPU waits for the rest of its wave. One on the CPU would leave cores idle.
 Stage = Literal["compiling", "on device"]
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -141,7 +141,7 @@ class Turns:
         if set(modes.values()) != {"shared"} or not any(lock.is_awaited() for lock in modes):
             return
         self._awaited_at = min(self._awaited_at, monotonic())
-        if monotonic() - self._awaited_at < WAVE_PATIENCE_S:
+        if monotonic() - self._awaited_at < WAVE_PATIENCE_S and not self._cores.is_awaited():
             return
         with running():
             on_gpu = self.gpu is not None and self._gpus[self.gpu].mode == "shared"

@@ -136,7 +136,8 @@ class Worker:
         if self._sealed_reads is not None:
             return self._sealed_reads
         file = self._reads_file.fileno()
-        listed = dict(map(json.loads, os.pread(file, os.fstat(file).st_size, 0).split(b"\n")[:-1]))
+        lines = os.pread(file, os.fstat(file).st_size, 0).split(b"\n")[:-1]
+        listed = dict(json.loads(b"[%s]" % b",".join(lines)))
         # A submission's own files lie in another folder each time, so its key holds their content instead.
         own = [self._cell.folder, self.spec.folder] if self._cell else map(self._config.cache, get_args(CachePart))
         left_out = tuple(f"{folder}/" for folder in own)

@@ -63,7 +63,7 @@ def build(config: Config, place: str, workers: str, *names: str) -> None:
         if due and job.spec.trusted:  # A stranger's builds stay in its own sandbox.
             engine.compile(job.spec, own, int(workers))
             if sanitizers_for(job.spec, config)[0] and devices_for(job.spec, config) == [None]:
-                engine.sanitize(job.spec, own, int(workers))
+                engine.sanitize(job.spec, own)
     except (NoResult, InputError) as error:
         print(error)
 

@@ -42,7 +42,9 @@ from kernel_ladder.workload import files_read
 from kernel_ladder.workload.cases import Case, selected_cases
 from kernel_ladder.workload.memory import memory_cap
 
-CORES_TO_SPARE, BUILDERS, BUILDER_BYTES = 8, 4, 1e9
+CORES_TO_SPARE, BUILDER_BYTES = 8, 1e9
+# The driver opens their contexts one at a time. PyTorch gets one, as its code depends on the shapes that came before.
+BUILDERS = {"cuda": 2, "jax": 4}
 MOST_JOBS, JOB_BYTES, JOB_GPU_BYTES = 16, 6e9, 4e9  # of the timed jobs that are under way at once, for each GPU
 SKIPPED = "-skipped"  # follows the key of a job that has no GPU to run on
 
@@ -140,21 +142,21 @@ class Plan:
         return f"data/sources/{folder}.json"
 
     def threads(self, variant: str, cores: int) -> int:
-        """Every core, so that nothing runs beside a timed job. On a cluster, Slurm sees to that.
+        """A share of the cores, so that jobs check side by side. The locks keep their timings apart, or Slurm does.
 
-        With cores to spare it takes a share, so that jobs check side by side, and the locks keep their timings apart.
+        With neither, a timed job takes every core.
         """
         if self.request.on_cluster or not self._runs(job := self._by_id[variant]) or self._is_emulated(job):
             return 1
-        if not self.config.exclusive or cores < CORES_TO_SPARE:
+        if not self.config.exclusive:
             return cores
         on_gpus = max(1, len(chosen_gpus(self.config.gpus))) * min(MOST_JOBS, least_memory_bytes() / JOB_GPU_BYTES)
         return ceil_div(cores, max(1, int(min(on_gpus, memory_cap()[0] / JOB_BYTES))))
 
     def builders(self, variant: str, cores: int) -> int:
-        """How many of its cases a variant prepares at a time. PyTorch's code depends on the shapes that came before."""
-        has_room = cores >= CORES_TO_SPARE and memory_cap()[0] >= cores * BUILDERS * BUILDER_BYTES
-        return BUILDERS if has_room and self._by_id[variant].spec.backend != "torch" else 1
+        """How many of its cases a variant compiles at a time."""
+        wanted = BUILDERS.get(self._by_id[variant].spec.backend, 1)
+        return wanted if cores >= CORES_TO_SPARE and memory_cap()[0] >= cores * wanted * BUILDER_BYTES else 1
 
     def gpus(self, variant: str) -> int:
         job = self._by_id[variant]

@@ -75,11 +75,12 @@ def needs_answer(oracle: "Oracle", precision: str) -> bool:
 def suits_own_check(part: "Oracle", whole: "Oracle") -> bool:
     """A check that was written for the case may refuse the reference itself on fewer samples, or pass anything."""
     precision = whole.case.precision
-    is_random = is_statistical(whole, precision)
-    if is_random and {ZEROS, OLD_ANSWER} & _weaknesses(part, precision):
-        return False
-    affordable = DRAWN_ELEMENTS // max(1, sum(array.size for array in part.inputs(0).values()))
-    draws = max(LEAST_DRAWS, min(MOST_DRAWS, affordable)) if is_random else 2
+    draws = 2
+    if is_statistical(whole, precision):
+        if {ZEROS, OLD_ANSWER} & _weaknesses(part, precision):
+            return False
+        affordable = DRAWN_ELEMENTS // max(1, sum(array.size for array in part.inputs(0).values()))
+        draws = max(LEAST_DRAWS, min(MOST_DRAWS, affordable))
     return all(_accepts(part, number, _right_outputs(part, number), precision) for number in range(draws))
 
 

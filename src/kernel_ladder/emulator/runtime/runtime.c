@@ -5,6 +5,7 @@
 #include "order.c"
 #include "counts.c"
 #include "memory.c"
+#include "printf.c"
 #include "matrix.c"
 #include "collectives.c"
 
