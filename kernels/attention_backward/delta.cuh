@@ -2,11 +2,11 @@
 #pragma once
 #include "../attention/sizes.cuh"
 
-// The share of eight columns.
+// The share of 16 bytes of a row.
 __device__ inline float delta_of(uint4 output, uint4 grad_output) {
     const Element *a = reinterpret_cast<const Element*>(&output), *b = reinterpret_cast<const Element*>(&grad_output);
     float sum = 0;
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sum += float(a[i]) * float(b[i]);
+    for (int i = 0; i < 16 / sizeof(Element); ++i) sum += float(a[i]) * float(b[i]);
     return sum;
 }

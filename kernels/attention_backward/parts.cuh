@@ -13,8 +13,16 @@ __device__ inline void store_parts(float* parts, const Sizes& sizes, int split, 
     store_floats(rows + sizes.splits * size, sizes.keys - top, grad_v, {1, 1});
 }
 
+using Four = std::conditional_t<sizeof(Element) == 4, float4, uint2>;
+
+__device__ inline void store(float4& place, float4 values) { place = values; }
+
+__device__ inline void store(uint2& place, float4 values) {
+    place = {ptx::cvt_x2<Element>(values.x, values.y), ptx::cvt_x2<Element>(values.z, values.w)};
+}
+
 // A thread adds the parts of four values of grad_k or, where blockIdx.y is 1, of grad_v.
-extern "C" __global__ void add_parts(const float4* parts, uint2* grad_k, uint2* grad_v, int count, int splits) {
+extern "C" __global__ void add_parts(const float4* parts, Four* grad_k, Four* grad_v, int count, int splits) {
 #if __CUDA_ARCH__ >= 900
     ptx::griddepcontrol_wait();
 #endif
@@ -26,5 +34,5 @@ extern "C" __global__ void add_parts(const float4* parts, uint2* grad_k, uint2* 
         const float4 part = parts[size_t(blockIdx.y * splits + split) * count + i];
         sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
     }
-    (blockIdx.y ? grad_v : grad_k)[i] = {ptx::cvt_x2<Element>(sum.x, sum.y), ptx::cvt_x2<Element>(sum.z, sum.w)};
+    store((blockIdx.y ? grad_v : grad_k)[i], sum);
 }

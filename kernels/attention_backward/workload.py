@@ -26,7 +26,15 @@ class AttentionBackward(Problem):
     shapes: ClassVar = points(
         "long", "long_causal", "prefill_128", "prefill_2k", "encoder_197", "encoder_512", "cross_77"
     )
-    shape_variants: ClassVar = ("tensor_core", "hopper", "torch_flash_fp16", "torch_flash", "torch_cudnn")
+    shape_variants: ClassVar = (
+        "tensor_core",
+        "tensor_core_fp32",
+        "hopper",
+        "torch",
+        "torch_flash_fp16",
+        "torch_flash",
+        "torch_cudnn",
+    )
     stress: ClassVar = ("grad_output",)  # The other inputs must agree with each other.
     # Of the declared type, that an element may be off by. It is twice the worst that rounding the inputs, the weights,
     # the scores' gradients and the result was seen to cause.

@@ -9,12 +9,16 @@ from ..parts import KeyGradients
 
 THREADS, STRIP_ROWS = 128, 64  # A strip is 16 rows for each of the four warps.
 BAND = 8  # heads that are worked on together under a mask
-# The strips and the rows of a step, best first. Together they fill a thread's registers.
+# By the dimension and an element's bytes: the strips and the rows of a step, best first. They fill the registers.
 PLANS = {
-    ("query_gradients", 64): [(2, 64), (1, 64)],
-    ("query_gradients", 128): [(2, 32), (1, 64), (1, 32)],
-    ("key_gradients", 64): [(2, 32), (1, 64)],
-    ("key_gradients", 128): [(1, 64), (1, 16)],
+    ("query_gradients", 64, 2): [(2, 64), (1, 64)],
+    ("query_gradients", 128, 2): [(2, 32), (1, 64), (1, 32)],
+    ("key_gradients", 64, 2): [(2, 32), (1, 64)],
+    ("key_gradients", 128, 2): [(1, 64), (1, 16)],
+    ("query_gradients", 64, 4): [(2, 32), (1, 32)],
+    ("query_gradients", 128, 4): [(1, 16)],
+    ("key_gradients", 64, 4): [(2, 16), (1, 32)],
+    ("key_gradients", 128, 4): [(1, 16)],
 }
 
 
@@ -40,11 +44,12 @@ class Host(Variant):
         ]
 
     def bind(self, name: str, heads: int, rows: int, splits: int, arguments: tuple[Any, ...]) -> Callable[[], None]:
-        dimension, causal = self.shape.dimension, self.shape.causal
+        dimension, causal, width = self.shape.dimension, self.shape.causal, self.inputs["q"].dtype.itemsize
         # Two strips halve the loads from shared memory, but a short job needs the blocks more.
         is_long = heads * splits * rows >= 1 << 15 and rows >= (2048 if causal else STRIP_ROWS + 1)
-        for strips, step_rows in PLANS[name, dimension]:
-            shared = 4 * dimension * (strips * STRIP_ROWS + 2 * step_rows) + 16 * step_rows * (name == "key_gradients")
+        for strips, step_rows in PLANS[name, dimension, width]:
+            shared = 2 * width * dimension * (strips * STRIP_ROWS + 2 * step_rows)
+            shared += 16 * step_rows * (name == "key_gradients")
             if shared <= self.device.max_shared_bytes and (strips == 1 or is_long):
                 break
         kernel = self.device.kernel(name, {"DIMENSION": dimension, "STRIPS": strips, "STEP_ROWS": step_rows})

@@ -13,6 +13,7 @@
 #include "../delta.cuh"
 #include "../mask.cuh"
 #include "../parts.cuh"
+#include "split_products.cuh"
 
 #ifndef STRIPS
 #define STRIPS 1  // of 16 rows, that each warp owns
