@@ -15,9 +15,9 @@ PLANS = {
     ("query_gradients", 128, 2): [(2, 32), (1, 64), (1, 32)],
     ("key_gradients", 64, 2): [(2, 32), (1, 64)],
     ("key_gradients", 128, 2): [(1, 64), (1, 16)],
-    ("query_gradients", 64, 4): [(2, 32), (1, 32)],
-    ("query_gradients", 128, 4): [(1, 16)],
-    ("key_gradients", 64, 4): [(2, 16), (1, 32)],
+    ("query_gradients", 64, 4): [(1, 64)],
+    ("query_gradients", 128, 4): [(1, 32), (1, 16)],
+    ("key_gradients", 64, 4): [(1, 32)],
     ("key_gradients", 128, 4): [(1, 16)],
 }
 

@@ -7,7 +7,7 @@ A back end is a line in `BACKENDS`, and a module with the first two of these fun
     prefetch(spec, config)                 its slow imports and builds, ahead of `open_device`; starts no device
     wake()                                 the slow part of `open_device`, on a thread beside `prefetch`
     device_keys(config) -> list            the devices to run on, if it can offer several
-    device_variables(spec) -> dict         the variables that a worker for the spec's `device` needs
+    device_variables(spec) -> dict         the variables that the spec's worker needs from its start
 """
 
 from dataclasses import replace
@@ -103,7 +103,7 @@ def is_emulable(spec: "VariantSpec") -> bool:
 def device_variables(spec: "VariantSpec") -> dict[str, str]:
     """What its worker must have from its very start."""
     module = backend_module(spec.backend)
-    return module.device_variables(spec) if spec.device and hasattr(module, "device_variables") else {}
+    return module.device_variables(spec) if hasattr(module, "device_variables") else {}
 
 
 def takes_cpu_too(spec: "VariantSpec") -> bool:

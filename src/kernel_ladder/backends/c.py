@@ -67,7 +67,7 @@ def open_device(spec: VariantSpec, config: DeviceConfig) -> "CDevice":
 def device_variables(spec: VariantSpec) -> dict[str, str]:
     from kernel_ladder.backends.c_sanitizers import sanitizer_environment
 
-    return sanitizer_environment(str(spec.device))
+    return sanitizer_environment(spec.device) if spec.device else {}
 
 
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:

@@ -1,5 +1,6 @@
 """CUDA kernels, compiled by nvcc and run through PyCUDA."""
 
+import os
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -47,6 +48,12 @@ def require_library(module: str, title: str) -> None:
 def require_card() -> None:
     if not inventory()["gpus"]:
         raise Unsupported("no NVIDIA GPU or driver was found; run on a machine where nvidia-smi lists a GPU", "no_gpu")
+
+
+def device_variables(spec: VariantSpec) -> dict[str, str]:
+    """Most of a context's start goes to queues for copies, which only a host side that is timed can overlap."""
+    name, has_use = "CUDA_DEVICE_MAX_COPY_CONNECTIONS", spec.host_file and not spec.device
+    return {} if has_use or name in os.environ else {name: "1"}
 
 
 def prefetch(spec: VariantSpec, config: DeviceConfig) -> None:

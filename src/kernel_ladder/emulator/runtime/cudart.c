@@ -1,5 +1,6 @@
 // A stand-in for the CUDA runtime, which is linked with a program's host code. Most calls go straight on to cudart.py,
 // which appends them to this file. Here are only those whose types depend on the toolkit's version.
+#pragma GCC optimize("O0")  // It is compiled with every program, and only calls Python.
 #define _GNU_SOURCE
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
