@@ -156,3 +156,30 @@ def test_an_offset_that_overflows_is_found_even_where_the_compiler_widens_it(tmp
     assert bench_first_column(tmp_path, 2**19 + 9).status == "ok"
     result = bench_first_column(tmp_path, 2**19 + 9, "row * columns")
     assert (result.status, result.fault["kind"], result.fault["line"]) == ("incorrect", "overflow", 2), result.reason
+
+
+@dataclass(frozen=True)
+class Costly(kl.Workload):
+    count: int = 300
+    cost: float = 1e3  # for each element
+
+    def inputs(self, rng):
+        return {"x": rng.normal(size=self.count).astype(np.float32)}
+
+    def reference(self, x):
+        return 2 * x
+
+    def check_shapes(self):
+        return [Costly(count, self.cost) for count in (200, 20)]
+
+    def dense_flops(self):
+        return self.cost * self.count
+
+
+@pytest.mark.parametrize(("cost", "faulty", "is_found"), [(1e3, 200, True), (1e7, 200, False), (1e8, 20, True)])
+def test_a_very_costly_shape_is_sanitized_only_if_it_is_the_cheapest(tmp_path, cost, faulty, is_found):
+    fault = f"if (count == {faulty}) {{ volatile float past = x[count]; }}"
+    (tmp_path / "mine.c").write_text(f"void solve(const float* x, float* output, int count) {{ {fault} {DOUBLING} }}")
+    result = kl.bench(Costly(cost=cost), tmp_path / "mine.c", config=dict(quick_config(pass_budget_s=1e3)))
+    assert result.record.worst.checks[ADDRESS] == "ran"
+    assert result.status == ("incorrect" if is_found else "ok")

@@ -1,17 +1,22 @@
 """The emulator as a device and as a sanitizer. tests/emulator has its instructions and its findings."""
 
 import json
+from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from one_file import write_workload
-from support import gpu_absence, make_case, needs_nvcc, quick_config, run_bench, run_cli, run_variant
+from support import REPOSITORY, gpu_absence, make_case, needs_nvcc, quick_config, run_bench, run_cli, run_variant
 
 import kernel_ladder as kl
+from kernel_ladder.backends import device_variables
 from kernel_ladder.backends.cuda import compute_sanitizer
 from kernel_ladder.errors import NoResult, WrongResult
+from kernel_ladder.measure.engine import Engine
+from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.sanitizing import Sanitizing
-from kernel_ladder.variant.finding import list_variants
+from kernel_ladder.variant.finding import find_variant, list_variants
 
 pytestmark = needs_nvcc
 
@@ -160,3 +165,40 @@ def test_only_a_summary_is_clean_and_a_librarys_race_is_not_the_variants():
         with pytest.raises(NoResult, match="did not check it") as raised:
             compute_sanitizer.finding(printed(*lines), {})
         assert raised.value.cause == cause
+
+
+@pytest.mark.parametrize(("faulty", "runs_of_memcheck"), [(None, 1), (128, 3)])
+def test_cases_share_one_run_of_a_tool_unless_it_finds_something(monkeypatch, tmp_path, faulty, runs_of_memcheck):
+    runs = []
+
+    def run_one(self, spec, choices, name):
+        runs.append(name)
+        if any(shape.shape["dimension"] == faulty for shape in choices[0]):
+            raise WrongResult("kernel.cu:5", "sanitizer").at(kind="out_of_bounds")
+        return SimpleNamespace(passed={shape.key for shape in choices[0]}, remarks=[])
+
+    monkeypatch.setattr(Sanitizing, "_run_one", run_one)
+    monkeypatch.setattr("kernel_ladder.measure.sanitizing.sanitizers_for", lambda *_: (compute_sanitizer.TOOLS, []))
+    engine = Engine(quick_config(cache_dir=str(tmp_path)))
+    spec = find_variant(engine.config, "attention", "hopper")
+    cases = [make_case("attention", "ragged", dimension=dimension) for dimension in (64, 128)]
+    engine.sanitize(spec, cases)
+    for case in cases:
+        result, is_faulty = Result(case.name, {}), case.parameters["dimension"] == faulty
+        with (
+            pytest.raises(WrongResult, match=r"kernel\.cu:5") if is_faulty else nullcontext(),
+            Sanitizing(engine.config).after(spec, engine.oracle(case), result, engine.results, force=False),
+        ):
+            pass
+        assert is_faulty or result.checks == {"memcheck": "ran", "racecheck": "ran"}
+    assert runs.count("memcheck") == runs_of_memcheck
+
+
+def test_only_a_host_side_that_is_timed_gets_all_the_copy_queues(monkeypatch):
+    name, config = "CUDA_DEVICE_MAX_COPY_CONNECTIONS", quick_config()
+    streams = find_variant(config, "gemm", "streams")
+    solve = find_variant(config, REPOSITORY / "examples/softmax", REPOSITORY / "examples/softmax/naive.cu")
+    specs = streams, replace(streams, device="memcheck"), solve
+    assert [device_variables(spec).get(name) for spec in specs] == [None, "1", "1"]
+    monkeypatch.setenv(name, "4")
+    assert not device_variables(solve)
