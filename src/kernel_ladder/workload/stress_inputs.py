@@ -101,7 +101,8 @@ def stress_inputs(inputs: Arrays, other: Arrays, names: Sequence[str], precision
     alike = [name for name in by_size if inputs[name].shape == inputs[by_size[0]].shape]
     ordered = [(low, high) for low, high in permutations(inputs, 2) if _is_below(inputs[low], inputs[high])]
     bits, seen = int(min(result_class(precision).bits, PRECISIONS["fp32"].bits)), set()
-    for targets in (by_size[:1], by_size, alike, *([name] for name in by_size[1:SINGLES])):
+    groups = by_size[:1], by_size, alike, *([name] for name in by_size[1:SINGLES])
+    for targets in dict.fromkeys(map(tuple, groups)):
         for family in FAMILIES:
             if not (family.together if len(targets) > 1 else family.alone or len(names) == 1):
                 continue
