@@ -27,13 +27,8 @@ class AttentionBackward(Problem):
         "long", "long_causal", "prefill_128", "prefill_2k", "encoder_197", "encoder_512", "cross_77"
     )
     shape_variants: ClassVar = (
-        "tensor_core",
-        "tensor_core_fp32",
-        "hopper",
-        "torch",
-        "torch_flash_fp16",
-        "torch_flash",
-        "torch_cudnn",
+        *("tensor_core", "tensor_core_fp32", "hopper", "hopper_fp16"),
+        *("torch", "torch_flash", "torch_flash_fp16", "torch_cudnn", "torch_cudnn_fp16"),
     )
     stress: ClassVar = ("grad_output",)  # The other inputs must agree with each other.
     # Of the declared type, that an element may be off by. It is twice the worst that rounding the inputs, the weights,
