@@ -106,6 +106,15 @@ def test_a_failure_costs_only_the_exit_status_and_one_variant_can_be_retimed(tmp
     assert results(tmp_path, "good ü")["tall"] != before["tall"]
 
 
+def test_the_scheduler_wakes_only_when_a_job_ends(tmp_path):
+    """Its CPU time would disturb the timings."""
+    for name in ("first", "second"):
+        add_variant(tmp_path, name)
+    done = snakemake(tmp_path, "--cores", "1", "--until", "record", "--verbose", "--configfile", "test.yaml")
+    assert done.returncode == 0, done.stderr
+    assert 0 < done.stderr.count("Resources before job selection") <= done.stderr.count("Finished jobid")
+
+
 def test_sweeps_and_shapes_alone_in_an_empty_folder_give_a_report(tmp_path):
     add_variant(tmp_path, "first")
     done = snakemake(tmp_path, "sweeps", "shapes", "first", "--configfile", "test.yaml")

@@ -24,6 +24,7 @@ from kernel_ladder.files import write_text
 from kernel_ladder.pipeline.selection import STATE, STORE
 
 LOCK, LAST_RUN, CAUSE = STATE / "lock", STATE / "last-run", STATE / "cause.json"
+DEFAULT_RATE_LIMIT = (100, 1)  # Snakemake's, as jobs and seconds. No option turns it off.
 _held: list[Any] = []
 
 
@@ -60,6 +61,7 @@ def read_request(workflow: Any, rules: Mapping[str, Any]) -> Request:
     forced = own([*asked.forcerun, *(asked.targets if asked.forcetargets else [])])
     if workflow.executor_plugin and not workflow.dryrun and not workflow.remote_exec:
         _take_folder(workflow)
+        _drop_rate_limit(workflow)
     # A dry run replaces the executor. This setting is all that is left of a cluster's.
     would_submit = workflow.execution_settings.use_threads if workflow.dryrun else workflow.non_local_exec
     return Request(
@@ -142,6 +144,17 @@ def _take_folder(workflow: Any) -> None:
     for left in [*STATE.rglob(".partial-*"), *STORE.rglob(".partial-*"), CAUSE]:
         left.unlink(missing_ok=True)
     LAST_RUN.write_text(" ".join([str(os.getpid()), *(path.name for path in temporary)]))
+
+
+def _drop_rate_limit(workflow: Any) -> None:
+    """Under the limit, each ended job leaves a timer that wakes the scheduler once a second for the rest of the run.
+
+    After a hundred jobs that takes a good part of a core, beside the timings. The limit is for a cluster's queue.
+    """
+    settings = workflow.scheduling_settings
+    limit = settings.max_jobs_per_timespan
+    if limit and (limit.max_jobs, limit.timespan) == DEFAULT_RATE_LIMIT and not workflow.non_local_exec:
+        settings.max_jobs_per_timespan = None
 
 
 def _exit(status: int, message: str) -> NoReturn:
