@@ -21,6 +21,7 @@ def changed(index, value):
         (changed(-1, 9), r"output\[5, 0\] is 9, expected .*6 of 36.*last row only"),
         (changed((..., slice(4, None)), 9), "last 2 columns only"),
         (changed((2, 3), np.inf), r"output\[2, 3\] is inf.*NaN or infinity"),
+        (changed((2, slice(3)), [9, 9, np.nan]), "3 of 36 elements are wrong: 1 NaN or infinity"),
         (changed(0, np.uint32(0xFFFFFFFF).view(np.float32)), "never written"),
         (changed(..., 0), "all zeros"),
         (WANT.T.astype(np.float32), "transposed"),

@@ -127,7 +127,7 @@ class _Wrong(NamedTuple):
     ends: tuple[bool, bool]  # whether the last column and the last row are among them
     unwritten: int
     has_guards_nan: bool
-    is_finite: bool
+    not_finite: int
     is_rounding: bool  # The errors are small, and no constant offset.
 
     @classmethod
@@ -152,7 +152,7 @@ class _Wrong(NamedTuple):
             has_guards_nan=bool(
                 got.itemsize >= 4 and np.isin(nans.view(np.uint16)[:: got.itemsize // 2], GUARD_BITS).any()
             ),
-            is_finite=bool(np.isfinite(values).all()),
+            not_finite=int((~np.isfinite(values)).sum()),
             is_rounding=is_close and bool(apart.std() > apart.mean() / 10),
         )
 
@@ -188,8 +188,8 @@ def _pattern(got: np.ndarray, want: Any, parts: list[_Wrong], slack: float, shar
         found.append(f"{f'{unwritten:,} ' * (unwritten < count)}never written{read * is_floating(got.dtype)}")
     elif any(part.has_guards_nan for part in parts):
         found.append("the NaN that guards the buffers, so it comes of reading past an end of one")
-    elif not all(part.is_finite for part in parts):
-        found.append("NaN or infinity")
+    elif not_finite := sum(part.not_finite for part in parts):
+        found.append(f"{f'{not_finite:,} ' * (not_finite < count)}NaN or infinity")
     elif not got.any():
         found.append("all zeros")
     elif got.ndim >= 2 and got.size <= MOST_TRANSPOSED and _is_transposed(got, np.asarray(want), slack, share):
