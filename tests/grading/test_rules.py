@@ -48,6 +48,12 @@ def test_the_ban_passes_a_copy_of_every_rung_and_no_peer(tmp_path):
             assert admit(folder, rules).backend == spec.backend
 
 
+def test_only_the_starter_turns_openmp_on(tmp_path):
+    folder = write_starter(tmp_path / "mine", ("kernel.c", "", "void idle() {\n#pragma omp parallel\n;}\n"))
+    assert admit(folder, RULES).parallel
+    assert not admit(folder, replace(RULES, starter=write_starter(tmp_path / "starter"))).parallel
+
+
 def test_the_assignment_sets_the_precision(tmp_path):
     with pytest.raises(InputError, match="declares fp16, and the assignment asks for fp32"):
         admit(write_starter(tmp_path / "loose", ("variant.toml", "fp32", "fp16")), RULES)

@@ -59,8 +59,24 @@ def test_undefined_behaviour_is_only_noted(tmp_path):
     ],
 )
 def test_an_openmp_race_is_incorrect(tmp_path, body):
-    result = run_c(tmp_path, body, "// parallel = true")
+    result = run_c(tmp_path, body)
     assert (result.status, result.fault["kind"], result.fault["line"]) == ("incorrect", "race", 6)
+
+
+def test_a_race_between_threads_that_a_header_starts_is_incorrect(tmp_path):
+    (tmp_path / "pool.h").write_text("#include <thread>\n")
+    body = "volatile int n = 0; std::thread other([&] { n = 1; }); n = 2; other.join();"
+    result = run_c(tmp_path, body, '#include "pool.h"', "mine.cpp")
+    assert (result.status, result.fault["kind"], result.fault["line"]) == ("incorrect", "race", 4)
+
+
+@pytest.mark.parametrize(
+    ("head", "pragma"), [("// parallel = false", "#pragma omp parallel for"), ("", "// #pragma omp parallel for")]
+)
+def test_a_loop_that_is_kept_to_one_thread_has_no_race(tmp_path, head, pragma):
+    result = run_c(tmp_path, f"volatile float sum = 0;\n{pragma}\nfor (int i = 0; i < count; i++) sum += x[i];", head)
+    assert result.status == "ok"
+    assert THREAD not in result.checks
 
 
 ORDERED_BY_OPENMP = """

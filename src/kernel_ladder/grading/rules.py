@@ -43,6 +43,8 @@ def admit(path: Path, rules: Rules, rung_sources: Collection[Path] = ()) -> Vari
     own_keys = not rules.starter or (path / MANIFEST).read_bytes() != (rules.starter / MANIFEST).read_bytes()
     if own_keys:
         _refuse_keys(spec, rules)
+    elif rules.starter:  # The instructor decides whether threads may be used, and not a pragma of the student's.
+        spec = replace(spec, parallel=read_variant(rules.starter, rules.ladder).parallel)
     sources = _own_kernel_files(spec, rung_sources, own_keys)
     if used := next(_libraries(spec, sources, rules.ban_libraries), None):
         raise InputError(_banned(used))

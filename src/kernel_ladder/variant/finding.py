@@ -13,7 +13,7 @@ from kernel_ladder.errors import InputError, choose
 from kernel_ladder.paths import KERNELS
 from kernel_ladder.problems import problem_format, set_name, solves
 from kernel_ladder.variant.keys import checked_keys, read_keys
-from kernel_ladder.variant.spec import MANIFEST, VariantSpec
+from kernel_ladder.variant.spec import MANIFEST, VariantSpec, starts_threads
 from kernel_ladder.workload.cases import Case
 from kernel_ladder.workload.ladders import Ladder, find_ladder, ladder_at, ladder_order, list_ladders
 from kernel_ladder.workload.precision import PRECISIONS, satisfies
@@ -185,7 +185,7 @@ def _read(path: Path, workload: str | None, chosen: dict[str, Any], ladders: Map
             raise InputError(f"this is a variant of {declared}, not of {workload}")
         keys |= _file_keys(path, keys) if keys_file == path else _folder_keys(path, keys)
         workload = workload or declared.casefold()
-        spec = VariantSpec(workload, **{"precision": "", **_with_specific(keys)})
+        spec = _spec(workload, {"precision": "", **keys})
         _require_code(spec)
     except InputError as error:
         raise InputError(f"{keys_file}: {error}") from None
@@ -211,18 +211,16 @@ def _read_solution(path: Path, ladder: Ladder, chosen: dict[str, Any]) -> Varian
         keys |= {"name": path.stem, "folder": path.parent, "file": path, "script": path}
     else:
         keys |= _file_keys(path, keys)
-    keys = _with_specific(keys)
-    return VariantSpec(
-        ladder.name,
-        **{"precision": ladder.precision, **keys},
-        problem=ladder.path,
-        follows_case="precision" not in keys,
-    )
+    spec = _spec(ladder.name, {"precision": ladder.precision, **keys})
+    return replace(spec, problem=ladder.path, follows_case="precision" not in keys)
 
 
-def _with_specific(keys: dict[str, Any]) -> dict[str, Any]:
+def _spec(workload: str, keys: dict[str, Any]) -> VariantSpec:
     capability, _, specific = keys.get("capability", "").partition(",")
-    return keys | {"capability": capability.strip(), "specific": specific.strip()} if specific else keys
+    targets = {"capability": capability.strip(), "specific": specific.strip()} if specific else {}
+    spec = VariantSpec(workload, **keys | targets)
+    # Built without OpenMP, a parallel loop would run on one thread, and its races would pass.
+    return spec if "parallel" in keys else replace(spec, parallel=starts_threads(spec))
 
 
 def _usual_precision(spec: VariantSpec, ladders: Mapping[str, Ladder]) -> str:

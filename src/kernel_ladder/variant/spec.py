@@ -18,6 +18,11 @@ MANIFEST = "variant.toml"
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)[">]', re.MULTILINE)
 HEADERS = (".h", ".hpp", ".cuh", ".inc")
 HEADER_NAME = re.compile(rf"[\w ./-]+(?:{'|'.join(map(re.escape, HEADERS))})\b")
+STARTS_THREADS = re.compile(
+    r'(?:^[ \t]*#[ \t]*pragma[ \t]+|\b_Pragma\( *")omp[ \t]+parallel\b'
+    r"|\b(?:pthread|thrd)_create *\(|^[ \t]*#[ \t]*include *<(?:thread|future)>",
+    re.MULTILINE,
+)
 READING_ORDER = {".py": 1, ".toml": 2}  # after the kernel source and its headers
 
 
@@ -90,7 +95,7 @@ def macro_flags(defines: Mapping[str, Any]) -> list[str]:
     return [f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in defines.items()]
 
 
-def kernel_files(spec: VariantSpec) -> list[Path]:
+def kernel_files(spec: VariantSpec, within: Path = Path("/")) -> list[Path]:
     """The kernel source and every header of ours or the user's that it may include, however deeply.
 
     This is for showing and copying a variant: a build's key has the compiler's own list. A header in an inactive
@@ -101,10 +106,16 @@ def kernel_files(spec: VariantSpec) -> list[Path]:
         text = read_source(path)
         macros = [*re.findall(r"#\s*define\s+\w+\s+(.*)", text), str([spec.defines, spec.tune]), *spec.flags]
         for name in [*INCLUDE.findall(text), *HEADER_NAME.findall("\n".join(macros))]:
-            if header := find_header(spec, path, name):
+            if (header := find_header(spec, path, name)) and header.is_relative_to(within):
                 yield header
 
-    return _closure([spec.source], included) if spec.source else []
+    return _closure([spec.source], included) if spec.source and spec.source.resolve().is_relative_to(within) else []
+
+
+def starts_threads(spec: VariantSpec) -> bool:
+    """By the C in its own folder. It may be a stranger's, so no other file is opened."""
+    own = kernel_files(spec, within=spec.folder) if spec.backend == "c" else []
+    return any(STARTS_THREADS.search(read_source(path)) for path in own)
 
 
 def find_header(spec: VariantSpec, includer: Path, name: str) -> Path | None:
