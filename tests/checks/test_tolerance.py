@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.special
 from judging import F, oracle_of, shown_by, workload
 from ml_dtypes import bfloat16
 
@@ -57,6 +58,25 @@ def test_angles_that_come_from_integers_may_be_rounded_to_fp32(backend):
     steps = np.exp(np.arange(24, dtype=F) * F(-np.log(10000) / 24))
     assert shown_by(oracle, lambda x, place: x * np.cos(place.astype(F) * steps)) is None
     assert shown_by(oracle, lambda x, place: x * np.cos((place + 1).astype(F) * steps)) == "plain"
+
+
+@pytest.mark.parametrize(
+    ("backend", "reference"),
+    [
+        ("numpy", lambda x: x * (1 + scipy.special.erf(x / 2**0.5)) / 2),
+        ("numpy", lambda x: x * scipy.special.ndtr(x)),
+        ("torch", lambda x: x * (1 + (x / 2**0.5).erf()) / 2),
+    ],
+)
+def test_pytorchs_own_gelu_is_right_and_its_tanh_form_is_not(backend, reference):
+    torch = pytest.importorskip("torch")
+
+    def gelu(form):
+        return lambda x: torch.nn.functional.gelu(torch.tensor(x), approximate=form).numpy()
+
+    oracle = oracle_of(workload(reference, X, reference_backend=backend))
+    assert shown_by(oracle, gelu("none")) is None
+    assert shown_by(oracle, gelu("tanh")) == "plain"
 
 
 def test_fp8_rounds_the_operands_but_not_the_sums():

@@ -29,6 +29,8 @@ FP32 = PRECISIONS["fp32"].roundoff
 MARGIN = 4
 # Roundings that any fp32 answer may be off by: a reference may be luckier than exp2(x * log2(e)) or 1 + erf(x).
 LEAST_ROUNDINGS = 64
+# A library's erf may be a dozen roundings off, as in PyTorch's GELU on a CPU, and 1 + erf(x) cancels to leave that.
+ERROR_FUNCTIONS, ERF_FACTOR = {"erf", "erfc", "ndtr", "special_erf", "special_erfc", "special_ndtr"}, 8
 # In an answer with fewer elements than this, one run may be close by luck.
 FEW_ELEMENTS, MORE_RUNS = 1024, 6
 # Elements in all those runs. So long a sum gets a margin that luck cannot use up.
@@ -49,6 +51,7 @@ class DerivedTolerance:
         self._workload, self._inputs, self._expected, self._layout = workload, inputs, expected, layout
         self._floating = [name for name, (_, dtype) in layout.items() if is_floating(dtype)]
         self._narrow_fits: dict[str, Fit] = {}
+        self._calls: set[str] = set()  # of the run in fp32
 
     def tolerance(self, name: str, precision: str, is_copy: bool) -> Tolerance:
         """`is_copy` for an output that holds only values of the inputs."""
@@ -68,6 +71,7 @@ class DerivedTolerance:
         found = np.maximum((MARGIN + max(MARGIN, root / 2)) * short, 1.5 * MARGIN * measured)
         found *= 2 if self._expected[name].size < FEW_ELEMENTS else 1
         found = np.maximum(found, (LEAST_ROUNDINGS + 2 * root) * FP32 * np.array([1, self._typical[name]]))
+        found[1] *= ERF_FACTOR if self._calls & ERROR_FUNCTIONS else 1
         if PRECISIONS[precision].roundoff > FP32:
             found = found + MARGIN * self._narrow_fit(precision)[name]
         return for_output(Tolerance(*(found * finer_than_fp32(precision))), own_type, precision)
@@ -110,7 +114,7 @@ class DerivedTolerance:
     @cached_property
     def _in_fp32(self) -> tuple[Fit, dict[str, float], set[str]]:
         """The run's error, each output's depth, and the outputs in which it has no error."""
-        first = run_in("fp32", self._workload, self._inputs)
+        first = run_in("fp32", self._workload, self._inputs, calls=self._calls)
         exact = {
             name
             for name in self._floating
@@ -201,8 +205,13 @@ class DerivedTolerance:
         return {key: min(LONGEST_SUM, count * size / max(1, first[key].size)) for key, count in counts.items()}
 
 
-def run_in(precision: str, workload: Workload, inputs: Arrays, by_steps: bool = True) -> Arrays:
-    """The reference in a class, on `operands`. `by_steps` rounds between its steps, and not just at its end."""
+def run_in(
+    precision: str, workload: Workload, inputs: Arrays, by_steps: bool = True, calls: set[str] | None = None
+) -> Arrays:
+    """The reference in a class, on `operands`. `by_steps` rounds between its steps, and not just at its end.
+
+    `calls` gets the names of those steps.
+    """
     own = result_class(precision)
     narrow = np.dtype(own.dtype or float) if own.roundoff > FP32 and precision != "tf32" else None
     wide = np.dtype(np.float32 if own.roundoff >= FP32 else np.float64)
@@ -210,7 +219,7 @@ def run_in(precision: str, workload: Workload, inputs: Arrays, by_steps: bool = 
     if kept == np.float64 and not is_torch:
         with np.errstate(all="ignore"):
             return call_reference(workload, inputs, wide)
-    steps = Steps(kept, allows_tf32=precision == "tf32")
+    steps = Steps(kept, allows_tf32=precision == "tf32", names=set() if calls is None else calls)
     with np.errstate(all="ignore"):
         answer = follow_reference(workload, inputs, kept if is_torch else wide, steps, keeps_on_gpu=True)
     if own.roundoff <= FP32:
