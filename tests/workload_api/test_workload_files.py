@@ -66,7 +66,8 @@ def test_a_record_takes_an_infinite_field_and_score_and_none_of_what_the_workloa
     noisy = SOFTMAX.replace("    cases =", f"{extra}    cases =").replace(
         "        powers =", "        print(); powers ="
     )
-    (folder / "softmax.py").write_text(noisy.replace("print()", "print('here')"))
+    from_c = "print('here'); ctypes.CDLL(None).puts(b'from C')"
+    (folder / "softmax.py").write_text(noisy.replace("print()", from_c) + "import ctypes; print('imported')\n")
     (folder / "mine").mkdir()
     (folder / "mine" / "mine.py").write_text(MINE)
     done = run_bench("softmax.py", "mine.py", "--against", "mine/mine.py", "--json", cwd=folder)

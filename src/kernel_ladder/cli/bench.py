@@ -1,9 +1,11 @@
 """kernel-ladder bench"""
 
+import ctypes
 import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import closing, redirect_stdout
+from contextlib import closing, contextmanager, redirect_stdout
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -55,7 +57,8 @@ def command(
     if STANDARD_INPUT in variants and config.sandbox is None:
         config = replace(config, sandbox=True)
     settings = [*(settings or []), *["backward=true"] * backward, *["eval=true"] * eval_mode]
-    cases = options.command_cases(config, workload, case_name, settings)
+    with _stdout_kept_clear():
+        cases = options.command_cases(config, workload, case_name, settings)
     is_batch = as_lines or len(variants) > 1 or STANDARD_INPUT in variants
     if is_batch and (as_json or save):
         raise InputError("--json and --save take one variant; for the records of several, use --jsonl alone")
@@ -64,8 +67,8 @@ def command(
     if len(cases) > 1 and (save or against):
         raise InputError(f"--save and --against take one case, and the config's `cases` names {len(cases)}; add --case")
 
-    keys, ladder, output = {"precision": precision, "backend": backend}, cases[0].ladder, sys.stdout
-    with redirect_stdout(sys.stderr):  # What a workload prints is no part of the record.
+    keys, ladder = {"precision": precision, "backend": backend}, cases[0].ladder
+    with _stdout_kept_clear() as output:
         bench = Bench(config, cases)
         if is_batch:
             each = bench.judge_each(_paths(variants), against, keys, force, peers="none" if no_peers else "once")
@@ -85,6 +88,19 @@ def command(
     else:
         _print(judged, ladder, is_users, bool(against))
     raise typer.Exit(1 if judged.record.is_failure or (judged.rival and judged.rival.is_failure) else 0)
+
+
+@contextmanager
+def _stdout_kept_clear() -> Iterator[TextIO]:
+    """What a workload prints is no part of a record. That holds of compiled code too, as of LAPACK on stress inputs."""
+    with os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors) as output:
+        os.dup2(2, 1)
+        try:
+            with redirect_stdout(sys.stderr):
+                yield output
+        finally:
+            ctypes.CDLL(None).fflush(None)
+            os.dup2(output.fileno(), 1)
 
 
 def _paths(variants: list[str]) -> Iterator[str]:
