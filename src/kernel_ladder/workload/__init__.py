@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import Field, dataclass, fields, is_dataclass
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from kernel_ladder.arrays import LARGE, Arrays, InParts, Layout
 from kernel_ladder.errors import InputError, call_method, choose, defined_at
+from kernel_ladder.workload.endless import EndlessReference, unless_endless
 from kernel_ladder.workload.precision import PRECISIONS, is_floating, is_number_type, with_parts
 from kernel_ladder.workload.steps import Steps
 
@@ -257,11 +258,17 @@ def call_reference(
 
     With `keeps_on_gpu`, a large answer that was made there comes as `InParts`.
     """
-    source = defined_at(workload.reference)
-    if choose("reference_backend", workload.reference_backend, ("numpy", "torch")) == "torch":
-        from kernel_ladder.workload.torch_reference import run_in_torch
+    backend = choose("reference_backend", workload.reference_backend, ("numpy", "torch"))
+    if backend == "numpy":
+        return unless_endless(workload, backend, lambda: _run_in_numpy(workload, inputs, dtype, steps))
+    from kernel_ladder.workload.torch_reference import run_in_torch
 
-        return as_arrays(run_in_torch(workload.reference, inputs, dtype, steps, keeps_on_gpu), source, bare="output")
+    run = partial(run_in_torch, workload.reference, inputs, dtype, steps, keeps_on_gpu)
+    return as_arrays(unless_endless(workload, backend, run), defined_at(workload.reference), bare="output")
+
+
+def _run_in_numpy(workload: Workload, inputs: Arrays, dtype: DTypeLike | None, steps: Steps | None) -> Arrays:
+    source = defined_at(workload.reference)
     given = {}
     for name, array in inputs.items():
         is_real = is_floating(array.dtype) and array.dtype.kind != "c"
@@ -287,6 +294,8 @@ def follow_reference(
     try:
         with steps.following_ranges(workload.reference):
             return call_reference(workload, inputs, dtype, steps, keeps_on_gpu)
+    except EndlessReference:
+        raise
     except Exception:
         steps.is_inexact = True
     return call_reference(workload, inputs, dtype, None, keeps_on_gpu)
@@ -296,6 +305,11 @@ def watch_reference(workload: Workload, inputs: Arrays) -> tuple[Arrays, Steps]:
     steps = Steps()
     with np.errstate(all="ignore"):
         return follow_reference(workload, inputs, np.float64, steps), steps
+
+
+def names_in_reference(workload: Workload) -> tuple[str, ...]:
+    """Those that its own code uses. They show calls that no watched run does, as on a plain copy of an input."""
+    return getattr(getattr(workload.reference, "__code__", None), "co_names", ())
 
 
 def make_inputs(workload: Workload, keeps_strides: bool = False) -> Arrays:

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernel_ladder.arrays import round_up
 from kernel_ladder.errors import InputError, LadderError, said, users_line
-from kernel_ladder.workload import Workload, make_inputs, watch_reference
+from kernel_ladder.workload import Workload, make_inputs, names_in_reference, watch_reference
 from kernel_ladder.workload.sizes import LARGEST_SETTING, Count, Counts, shrunk_counts, whole_numbers, with_counts
 
 # By the number of sizes: the boundary that check shapes fall around, so that they stay small.
@@ -199,8 +199,7 @@ class DerivedShapes:
 
     def _fitted(self, name: Count, size: int) -> int:
         """The length of a Fourier transform that is a power of two stays one, as most kernels for it need."""
-        code = getattr(self._workload.reference, "__code__", None)
-        transforms = TRANSFORMS & {*self._base.calls, *(code.co_names if code else ())}
+        transforms = TRANSFORMS & {*self._base.calls, *names_in_reference(self._workload)}
         is_length = name in self._others and (self._depth(name) == 0 or any(one[-1] != "t" for one in transforms))
         if transforms and is_length and self._case[name] == _power_of_two(self._case[name]):
             return _power_of_two(size)

@@ -10,8 +10,17 @@ import numpy as np
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import InputError, WrongResult
-from kernel_ladder.workload import Tolerance, call_reference, require, stated, stated_inputs, watch_reference
+from kernel_ladder.workload import (
+    Tolerance,
+    call_reference,
+    names_in_reference,
+    require,
+    stated,
+    stated_inputs,
+    watch_reference,
+)
 from kernel_ladder.workload.compare import compare_all, undescribed
+from kernel_ladder.workload.endless import EndlessReference
 from kernel_ladder.workload.precision import is_floating, storage_type, with_parts
 from kernel_ladder.workload.steps import ORDERINGS
 from kernel_ladder.workload.stress_inputs import MILDEST_FIRST, Stressed, stress_inputs
@@ -41,6 +50,8 @@ MOST_SETS, MOST_COST, LEAST_SETS = 48, 1 << 25, 8
 CAREFUL_NEAR_ZERO = {"expm1", "log1p"}
 # A kernel finds a bin from the distance to the range's start, in which a tiny value is lost.
 BINNINGS = {"histogram", "histogram2d", "histogramdd", "histc"}
+# Before NumPy 2.5, these loop for ever inside LAPACK on an infinity, where nothing can stop them.
+SINGULAR_VALUES = {"svd", "pinv", "lstsq", "polyfit"}
 
 
 @dataclass
@@ -125,13 +136,16 @@ class Stress:
         self._calls, found, tried, usable = steps.names, Arrays(), 0, 0
         cost = steps.cost + sum(array.size for array in self._plain.values())
         wanted = min(MOST_SETS, max(self._count, MOST_COST // cost))
+        endless: set[str] = set()  # families
         for number, stressed in enumerate(self._candidates()):
-            tried = number + 1
+            tried, parts = number + 1, None
             try:
                 with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                    parts = self._judge(stressed)
+                    parts = None if stressed.family.name in endless else self._judge(stressed)
+            except EndlessReference:
+                endless.add(stressed.family.name)
             except Exception:  # Values that we made up may break any assumption of the reference's.
-                parts = None
+                pass
             for part, arrays in (parts or {}).items():
                 found |= {f"{number}/{part}/{name}": array for name, array in arrays.items()}
             usable += bool(parts)
@@ -159,6 +173,11 @@ class Stress:
         inputs, is_exact = self._plain | stressed.changed, False
         if stressed.family.name == "tiny" and self._calls & BINNINGS:
             return None
+        if SINGULAR_VALUES & {*self._calls, *names_in_reference(self._workload)}:
+            if stressed.family.name == "masked":
+                return None
+            with np.errstate(divide="raise", over="raise"):
+                call_reference(self._workload, inputs, np.float64)
         if stressed.family.name == "tied":  # Where every step is exact, even a threshold must be met exactly.
             want, steps = watch_reference(self._workload, inputs)
             is_exact = bool(steps.cost) and not steps.is_inexact and result_class(self._precision).roundoff <= FP32
