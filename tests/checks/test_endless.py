@@ -61,6 +61,25 @@ def test_one_that_waits_for_float64s_accuracy_is_refused_with_its_line():
         oracle.prefetch()
 
 
+def test_a_size_at_which_it_never_ends_is_no_check_shape():
+    def spin(x):
+        while len(x) > 2000:
+            pass
+        return 2 * x
+
+    assert max(part.shape["n"] for part in oracle_of(workload(spin, {"x": "n"}, {"n": 500})).check_shapes()) == 1025
+
+
+def test_loops_over_single_elements_count_against_a_wide_shape(monkeypatch):
+    monkeypatch.setitem(endless.SPARE_S, "numpy", 1000)
+
+    def gram(x):
+        each = range(len(x))
+        return np.array([[sum(float(x[i, k]) * float(x[j, k]) for k in each) for j in each] for i in each])
+
+    assert max(part.shape["n"] for part in oracle_of(workload(gram, {"x": "nn"}, {"n": 12})).check_shapes()) == 65
+
+
 @pytest.mark.parametrize("scaled", ["np.asarray(x)", "x + 1 / (x * x).sum(1, keepdims=True)"])
 def test_lapack_is_given_no_infinity(tmp_path, scaled):
     """In a process of its own, since nothing else could stop it."""

@@ -9,6 +9,7 @@ import numpy as np
 from kernel_ladder.arrays import round_up
 from kernel_ladder.errors import InputError, LadderError, said, users_line
 from kernel_ladder.workload import Workload, make_inputs, names_in_reference, watch_reference
+from kernel_ladder.workload.endless import limit_first_run
 from kernel_ladder.workload.sizes import LARGEST_SETTING, Count, Counts, shrunk_counts, whole_numbers, with_counts
 
 # By the number of sizes: the boundary that check shapes fall around, so that they stay small.
@@ -75,6 +76,8 @@ class DerivedShapes:
             self._trials[key] = None
             try:
                 inputs = make_inputs(instance := with_counts(self._workload, counts))
+                if counts != self._case:
+                    limit_first_run(instance, next((one.workload for one in self._trials.values() if one), None))
                 answer, steps = watch_reference(instance, inputs)
                 if all(array.size and not np.isnan(array).any() for array in answer.values()):
                     shapes = ({name: array.shape for name, array in arrays.items()} for arrays in (inputs, answer))

@@ -1,4 +1,4 @@
-"""Stopping a reference that would never end, as a loop that waits to converge may not in fp32 or on stress inputs."""
+"""Stopping a reference that would never end, as a loop that waits to converge may not in fp32 or on made-up inputs."""
 
 import ctypes
 import threading
@@ -11,8 +11,10 @@ from kernel_ladder.errors import InputError, defined_at
 if TYPE_CHECKING:
     from kernel_ladder.workload import Workload
 
-# A run may take this many times as long as the first did, and this much more. PyTorch loads libraries on first use.
+# A run may take this many times as long as an earlier one, and this much more. PyTorch loads libraries on first use.
 SLOWER, SPARE_S = 200, {"numpy": 5, "torch": 60}
+UNKNOWN_S = 0.3  # taken for a run at small sizes, which may have to import or compile first
+SLOWEST, EXPECTED = "_slowest_reference_s", "_expected_reference_s"  # kept on the workload
 Answer = TypeVar("Answer")
 
 
@@ -25,19 +27,23 @@ class _Overdue(BaseException):
 
 
 def unless_endless(workload: "Workload", backend: str, run: Callable[[], Answer]) -> Answer:
-    """The first run of a workload's reference has no limit, and sets that of the others."""
-    begun = perf_counter()
-    if (first_s := vars(workload).get("_first_reference_s")) is None:
-        answer = run()
-        vars(workload)["_first_reference_s"] = perf_counter() - begun
-        return answer
+    """A workload's slowest run so far sets the limit of the next, so its first has none."""
+    begun, known = perf_counter(), vars(workload)
+    slowest_s = known.get(SLOWEST, known.get(EXPECTED))
     try:
-        return _within(SLOWER * first_s + SPARE_S[backend], run)
+        answer = run() if slowest_s is None else _within(SLOWER * slowest_s + SPARE_S[backend], run)
     except _Overdue:
         raise EndlessReference(
-            f"{defined_at(workload.reference)} took {first_s:.2g} s at first, but does not end in a lower precision "
+            f"{defined_at(workload.reference)} took {slowest_s:.2g} s before, but does not end in a lower precision "
             "or on other inputs; if it loops until it converges, limit the number of iterations"
         ) from None
+    known[SLOWEST] = max(known.get(SLOWEST, 0), perf_counter() - begun)
+    return answer
+
+
+def limit_first_run(workload: "Workload", like: "Workload | None") -> None:
+    """For an instance whose sizes were made up. `like` is one that has run, if there is any."""
+    vars(workload)[EXPECTED] = vars(like)[SLOWEST] if like else UNKNOWN_S
 
 
 def _within(limit_s: float, run: Callable[[], Answer]) -> Answer:

@@ -12,7 +12,7 @@ import numpy as np
 from kernel_ladder.workload.precision import with_parts
 
 FLOAT32 = np.dtype(np.float32)
-CALL_COST = 1000  # in elements
+CALL_COST, SCALAR_COST = 1000, 200  # in elements
 # These give indices, and promise no order among equal values unless they are asked to be stable.
 ORDERINGS = {"argsort", "argpartition", "topk", "sort_with_indices", "kthvalue"}
 
@@ -75,6 +75,12 @@ class Followed(np.ndarray):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, named: Any) -> Any:
         return self._step(function.__name__, function, arguments, named)
+
+    def __getitem__(self, index: Any) -> Any:
+        """A loop in Python may take single elements, and call NumPy for nothing else."""
+        item = super().__getitem__(index)
+        self.steps.cost += 0 if isinstance(item, np.ndarray) else SCALAR_COST
+        return item
 
     def _method(self, name: str, *arguments: Any, **named: Any) -> Any:
         return self._step(name, getattr(np.ndarray, name), (self, *arguments), named)
