@@ -3,10 +3,13 @@
 import ctypes
 import threading
 from collections.abc import Callable
-from time import perf_counter, process_time
+from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
+import psutil
+
 from kernel_ladder.errors import InputError, defined_at
+from kernel_ladder.reads import unwatched
 
 if TYPE_CHECKING:
     from kernel_ladder.workload import Workload
@@ -14,6 +17,7 @@ if TYPE_CHECKING:
 # A run may take this many times as long as an earlier one, and this much more. PyTorch loads libraries on first use.
 SLOWER, SPARE_S = 200, {"numpy": 5, "torch": 60}
 UNKNOWN_S = 0.3  # taken for a run at small sizes, which may have to import or compile first
+LOOK_EVERY_S = 0.2
 SLOWEST, EXPECTED = "_slowest_reference_s", "_expected_reference_s"  # kept on the workload
 Answer = TypeVar("Answer")
 
@@ -47,17 +51,19 @@ def limit_first_run(workload: "Workload", like: "Workload | None") -> None:
 
 
 def _within(limit_s: float, run: Callable[[], Answer]) -> Answer:
-    """A signal would reach only the main thread. Half of the limit must have gone on computing, and not on waiting."""
-    raise_in, thread = ctypes.pythonapi.PyThreadState_SetAsyncExc, ctypes.c_ulong(threading.get_ident())
-    ended, used_s = threading.Event(), process_time()
+    """The limit is on the busiest thread's CPU time, which other load adds nothing to."""
+    thread, ended = threading.get_ident(), threading.Event()
 
     def watch() -> None:
-        while not ended.wait(limit_s):
-            if process_time() - used_s > limit_s / 2:
-                raise_in(thread, ctypes.py_object(_Overdue))
+        before: dict[int, float] = {}
+        while not ended.wait(LOOK_EVERY_S):
+            used = {one.id: one.user_time + one.system_time for one in psutil.Process().threads()}
+            if any(seconds - before.setdefault(key, seconds) > limit_s for key, seconds in used.items()):
+                # A signal would reach only the main thread.
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread), ctypes.py_object(_Overdue))
                 return
 
-    watcher = threading.Thread(target=watch, daemon=True)
+    watcher = threading.Thread(target=unwatched()(watch), daemon=True)
     watcher.start()
     try:
         return run()
