@@ -288,6 +288,12 @@ def test_print_unfolds_the_results_and_leaves_out_the_sources(page):
     assert not page.locator("#rung-gemm-streams .source").first.is_visible()
 
 
+def test_the_first_screen_says_that_a_workloads_only_variant_was_wrong(tmp_path):
+    records = [record("mine", untimed("incorrect", "off by one")), record("torch", result(1.0), peer=True)]
+    write_report(save_run(tmp_path / "run", records), tmp_path / "report")
+    assert "none was timed: incorrect" in (tmp_path / "report" / "index.html").read_text()
+
+
 def test_the_site_names_each_run_and_links_both_ways(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, ms, device in (("before", 2.0, GPU), ("after", 1.0, GPU), ("laptop", 9.0, CPU)):

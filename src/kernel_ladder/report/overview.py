@@ -99,8 +99,9 @@ class Overview:
                 counts = [f"{score[outcome]} {word}" for outcome, word in (("faster", "won"), ("tie", "tied"))]
                 lost = Cell(f"{score['slower']} lost", "slower" if score["slower"] else "", detail=", ".join(counts))
                 line["All cases"] = lost if score["mean"] else MISSING
-            else:
-                statuses = dict.fromkeys(row.result.status for row in rows[name] if not row.record.peer and not row.ok)
+            own = [row for row in rows[name] if not row.record.peer]
+            if name not in scored.index or not any(row.ok for row in own):
+                statuses = dict.fromkeys(row.result.status for row in own if not row.ok)
                 line["Best variant"] = Cell(f"none was timed: {', '.join(statuses) or 'no variant'}", "no-evidence")
             lines.append(line)
         return TextTable.of(lines, ("vs peer",))
