@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import platform
 import signal
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from one_file import run_file
 from support import (
     SMALL_GEMM,
     gpu_absence,
@@ -211,6 +213,25 @@ def test_a_variant_that_prints_without_end_is_stopped(tmp_path):
         write_gemm_variant(tmp_path, "static char text[1 << 16]; for (;;) write(1, text, sizeof text)")
     ).results
     assert (result.status, "prints without end" in result.reason) == ("failed", True)
+
+
+TEMPORARIES = """
+import resource, numpy as np
+faults = []
+def solve(x):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    temporaries = [np.ones(3 << 20, np.uint8) for _ in range(35)]
+    del temporaries
+    faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+    assert len(faults) < 5 or min(faults) < 500, faults
+    return 2 * x
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_a_call_does_not_pay_again_for_the_pages_of_its_temporaries(tmp_path):
+    result = run_file(tmp_path, "mine.py", TEMPORARIES, times=True)
+    assert result.status == "ok", result.reason
 
 
 def test_a_scratch_folder_of_a_killed_run_is_removed_and_a_live_one_is_not(tmp_path, monkeypatch):

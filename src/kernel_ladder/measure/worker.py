@@ -37,6 +37,9 @@ from kernel_ladder.reads import WRITTEN, Reads, fingerprint
 from kernel_ladder.variant.spec import VariantSpec
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "GOTO_NUM_THREADS")
+# Left to adapt these, glibc returns a call's temporaries to the system in some processes and not in others. The next
+# call then pays for fresh pages, which can triple its time.
+KEPT_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(128 << 20)}
 KEPT_PRINTED_BYTES, MOST_PRINTED_BYTES = 1 << 16, 64 << 20
 # How faulthandler begins a worker's last stack. Only the variant's own line in it is shown.
 CRASH_DUMP = "Fatal Python error: "
@@ -243,6 +246,7 @@ class Worker:
         caches, threads = self._its_config.cache("libraries"), thread_count(self._config) if self.spec.parallel else 1
         environment = {
             "TORCHINDUCTOR_CACHE_DIR": str(caches / "torch"),
+            **KEPT_MEMORY,
             **os.environ,
             **({} if self._cell else bytecode_variables()),
             **dict.fromkeys(THREAD_VARIABLES, str(threads)),
