@@ -290,7 +290,7 @@ def test_print_unfolds_the_results_and_leaves_out_the_sources(page):
 
 def test_the_first_screen_says_that_a_workloads_only_variant_was_wrong(tmp_path):
     records = [record("mine", untimed("incorrect", "off by one")), record("torch", result(1.0), peer=True)]
-    write_report(save_run(tmp_path / "run", records), tmp_path / "report")
+    write_report([Run("results", records)], tmp_path / "report")
     assert "none was timed: incorrect" in (tmp_path / "report" / "index.html").read_text()
 
 
