@@ -23,6 +23,7 @@ import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from kernel_ladder import Arrays, Layout
+from kernel_ladder.backends.cuda.nvcc import nvcc
 from kernel_ladder.variant import round_up
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -65,7 +66,7 @@ class Build:
         CUBINS.mkdir(parents=True, exist_ok=True)
         unfinished = self.cubin.with_suffix(f".{os.getpid()}")
         includes = [f"-I{folder}" for folder in (self.kernels / "include", self.kernels)]
-        command = ["nvcc", "-cubin", "-O3", "-std=c++17", *includes, *self.flags, "-o", unfinished, self.source]
+        command = [*nvcc(), "-cubin", "-O3", "-std=c++17", *includes, *self.flags, "-o", unfinished, self.source]
         subprocess.run(command, check=True)
         unfinished.replace(self.cubin)
 
@@ -78,7 +79,7 @@ def compile_all(builds: Iterable[Build]) -> None:
 
 @cache
 def _nvcc_version() -> str:
-    return re.findall(r"V[\d.]+", subprocess.check_output(["nvcc", "--version"], text=True))[0]
+    return re.findall(r"V[\d.]+", subprocess.check_output([*nvcc(), "--version"], text=True))[0]
 
 
 @cache

@@ -1,5 +1,4 @@
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +8,7 @@ from kernel_ladder import emulator
 from kernel_ladder.backends.build import build
 from kernel_ladder.backends.cuda import EMULATED_CAPABILITY
 from kernel_ladder.backends.cuda.emulated import compile_for_emulator, host_library
-from kernel_ladder.backends.cuda.nvcc import NVCC_FLAGS, Target
+from kernel_ladder.backends.cuda.nvcc import NVCC_FLAGS, Target, nvcc, nvcc_version
 from kernel_ladder.config import load_config
 from kernel_ladder.variant.finding import read_variant
 
@@ -34,7 +33,7 @@ class Builds:
         return self.module(build([HERE / name], self.nvcc(), flags, ".ptx", self.config).path.read_text())
 
     def nvcc(self):
-        return [shutil.which("nvcc") or pytest.skip("needs nvcc")]
+        return nvcc() if nvcc_version() else pytest.skip("needs nvcc")
 
     def program(self, source, flags=()):
         self.nvcc()

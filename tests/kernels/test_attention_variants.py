@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from support import REPOSITORY, assert_correct, assert_sanitizer_clean, make_oracle, needs_nvcc, variants
 
+from kernel_ladder.backends.cuda.nvcc import nvcc
+
 SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dimension", "causal")
 ALL = [*variants("attention"), *variants("attention_backward")]
 CUDA = [*variants("attention", "cuda"), *variants("attention_backward", "cuda")]
@@ -111,7 +113,7 @@ def test_right_on_awkward_values(spec, tmp_path):
 @needs_nvcc
 @pytest.mark.parametrize("rung", TEACHING_RUNGS)
 def test_a_teaching_kernel_compiles_alone(rung, tmp_path):
-    command = ["nvcc", "-cubin", "-o", tmp_path / "kernel.cubin", REPOSITORY / "kernels" / rung / "kernel.cu"]
+    command = [*nvcc(), "-cubin", "-o", tmp_path / "kernel.cubin", REPOSITORY / "kernels" / rung / "kernel.cu"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

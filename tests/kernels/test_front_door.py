@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from support import REPOSITORY, needs_nvcc
 
+from kernel_ladder.backends.cuda.nvcc import nvcc
 from scripts.stand_in import Rung
 
 KERNELS = REPOSITORY / "kernels"
@@ -41,10 +42,10 @@ def test_a_ladder_imports_only_public_names_and_its_own_modules(ladder):
 @needs_nvcc
 @pytest.mark.parametrize("rung", TEACHING_RUNGS, ids=lambda rung: rung.name)
 def test_a_teaching_kernel_compiles_alone_with_the_defines_of_its_rung(rung, tmp_path):
-    def nvcc(*options):
-        return subprocess.run(["nvcc", *options, "kernel.cu"], cwd=rung.folder, capture_output=True, text=True)
+    def compiled(*options):
+        return subprocess.run([*nvcc(), *options, "kernel.cu"], cwd=rung.folder, capture_output=True, text=True)
 
-    done = nvcc("-cubin", "-o", tmp_path / "kernel.cubin")
+    done = compiled("-cubin", "-o", tmp_path / "kernel.cubin")
     assert done.returncode == 0, done.stderr
-    defaults = dict(re.findall(r"(?m)^#define (\w+) (\d+)$", nvcc("-E", "-Xcompiler", "-dM").stdout))
+    defaults = dict(re.findall(r"(?m)^#define (\w+) (\d+)$", compiled("-E", "-Xcompiler", "-dM").stdout))
     assert all(int(defaults.get(name, value)) == value for name, value in rung.defines.items())

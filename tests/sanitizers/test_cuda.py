@@ -97,6 +97,12 @@ def test_what_the_emulator_lacks_is_a_skip_that_names_it_and_a_mistake_is_not(tm
     assert words in result.reason
 
 
+def test_marks_for_a_profiler_change_nothing(tmp_path):
+    head = "#include <cuda_profiler_api.h>\n#include <nvtx3/nvToolsExt.h>"
+    result = bench(write(tmp_path, head=head, after='nvtxMarkA("done"); cudaProfilerStop();'))
+    assert result.status == "checked", result.reason
+
+
 @pytest.mark.skipif(not gpu_absence(), reason="there is a GPU")
 def test_a_gate_does_not_pass_on_the_emulator(tmp_path):
     assert bench(write(tmp_path), emulate="auto", require_gpu=True).status == "failed"

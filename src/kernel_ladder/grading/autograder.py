@@ -53,7 +53,7 @@ python3 -m venv /autograder/uv
 """
 # PyCUDA builds only on an image for a GPU, and only a GPU needs it. The emulator needs nvcc alone.
 SETUP_CUDA = """\
-if command -v nvcc; then package=pycuda; else package='cuda-toolkit[nvcc,cudart,cccl]==13.0.*'; fi
+if command -v nvcc; then package=pycuda; else package='cuda-toolkit[nvcc,cudart,cccl,nvtx,profiler]==13.0.*'; fi
 /autograder/uv/bin/uv pip install --python /autograder/venv "$package"
 """
 RUN = """\

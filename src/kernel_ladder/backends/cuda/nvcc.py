@@ -201,7 +201,10 @@ def compile_variant(
     """`instance` names one of a template that the source itself may not use."""
     target = Target(*capability)
     if has_solve(spec):
+        # pip's nvcc looks for its runtime library in lib64, and has it in lib.
+        libraries = Path(nvcc()[0]).resolve().parents[1] / "lib"
         extra = ["-Xcompiler", DEBUG_FLAG, "-include", SOLVE_ERROR.name]
+        extra += [f"-L{libraries}"] if (libraries / "libcudart_static.a").is_file() else []
         options = {"include_dirs": [SOLVE_ERROR.parent], "read": library_signatures}
         return build_variant(spec, nvcc(), nvcc_flags(spec, target) + extra, ".so", config, **options)
     options = {"epilogue": instantiation(instance), "read": kernel_signatures}
