@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from shlex import quote
 from zipfile import ZipFile
 
 import jsonschema
@@ -105,7 +106,7 @@ def public_python():
         command = ["setpriv", "--reuid=65534", "--clear-groups", "env", python, "-c", "import numpy"]
         packages = os.pathsep.join([*site.getsitepackages(), *filter(None, [os.environ.get("PYTHONPATH")])])
         if subprocess.run(command, env={**os.environ, "PYTHONPATH": packages}, capture_output=True).returncode == 0:
-            return f'PYTHONPATH=$PYTHONPATH:{packages} exec {python} "$@" --config=exclusive=false'
+            return f'PYTHONPATH=$PYTHONPATH:{quote(packages)} exec {quote(python)} "$@" --config=exclusive=false'
     pytest.skip("no other user can run this Python")
 
 
@@ -142,7 +143,7 @@ def test_an_autograder_that_is_killed_leaves_a_result(container):
 
 def test_one_that_cannot_start_says_why_but_not_what_is_hidden(container):
     write_text(container / "source/assignment/assignment.toml", MANIFEST.replace("k = 5", "k = -4391"))
-    results = run(container, "", f'exec {sys.executable} "$@"')
+    results = run(container, "", f'exec {quote(sys.executable)} "$@"')
     assert "not graded" in results["output"] and "k must be" in results["output"]
 
 
