@@ -23,7 +23,7 @@ import ml_dtypes  # noqa: F401 (teaches NumPy the name "bfloat16")
 import numpy as np
 
 from kernel_ladder import Arrays, Layout
-from kernel_ladder.backends.cuda.nvcc import nvcc
+from kernel_ladder.backends.cuda.nvcc import nvcc, nvcc_version
 from kernel_ladder.variant import round_up
 
 REPOSITORY = Path(__file__).resolve().parents[1]
@@ -57,7 +57,7 @@ class Build:
     @property
     def cubin(self) -> Path:
         """Where the result is kept, named after all that goes into it."""
-        key = repr((_nvcc_version(), self.flags, _sources_hash(self.kernels, self.source)))
+        key = repr((nvcc_version(), self.flags, _sources_hash(self.kernels, self.source)))
         return CUBINS / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.cubin"
 
     def compile(self) -> None:
@@ -75,11 +75,6 @@ def compile_all(builds: Iterable[Build]) -> None:
     distinct = {build.cubin: build for build in builds}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(Build.compile, distinct.values()))
-
-
-@cache
-def _nvcc_version() -> str:
-    return re.findall(r"V[\d.]+", subprocess.check_output([*nvcc(), "--version"], text=True))[0]
 
 
 @cache
