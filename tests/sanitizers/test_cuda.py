@@ -119,6 +119,16 @@ def test_profile_shows_by_line_why_shared_memory_beats_naive(tmp_path):
     assert sectors["naive"] > 4 * sectors["shared_memory"] >= 4 * 2 * 64 * 64 * 4 / 32
 
 
+def test_beside_a_gpu_too_the_counts_of_a_rung_that_overlaps_are_of_one_pass():
+    engine, case = Engine(quick_config()), make_case("gemm")
+    found = [
+        engine.findings(find_variant(engine.config, "gemm", rung), case, ["emulator"]).counted
+        for rung in ("register_tiled", "streams")
+    ]
+    stored = [sum(line["store_sectors"] for line in counted["lines"]) for counted in found]
+    assert stored[0] == stored[1] > 0
+
+
 SMALL_CASES = {"mlp": "minibatch", ("gemm", "split_k"): "inner_product"}
 
 

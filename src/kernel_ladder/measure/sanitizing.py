@@ -255,9 +255,9 @@ class Sanitizing:
             try:
                 checker = Checker(worker, shape)
                 checker.run_pass()
+                self._counted = counted(worker, shape)  # of that pass alone
                 if checker.overlaps:
                     checker.overlapped()
-                self._counted = counted(worker, shape)
                 passed.add(shape.key)
             except Unsupported as error:
                 if error.cause != "declined":

@@ -161,7 +161,7 @@ def loops_table(profile: Profile) -> TextTable:
         {
             "Loop": f"{loop['file']}:{loop['line']}",
             "Source": Cell(loop["source"], "text"),
-            "Vectorised": Cell("yes" if loop["vectorised"] else f"no: {loop['reason']}", "text"),
+            "Vectorised": Cell("yes" if loop["vectorised"] else f"no: {loop['reason']}".removesuffix(": "), "text"),
         }
         for loop in profile.get("loops", ())
     )
