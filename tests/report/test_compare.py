@@ -123,6 +123,15 @@ def test_warnings_name_what_differs():
     assert cautions(compared(old, old)) == []
 
 
+@pytest.mark.parametrize(("copy_gb_s", "is_said"), [(13.0, True), (19.0, False), (30.0, True)])
+def test_a_host_of_another_speed_is_named_and_excuses_nothing(copy_gb_s, is_said):
+    old = record("a", 1.0, device=CPU)
+    facts = old.devices[CPU] | {"ceilings": {"copy_gb_s": copy_gb_s}}
+    changes = compared([old], [record("a", 2.0, device=CPU, devices={CPU: facts})])
+    assert any("the machine itself" in line for line in cautions(changes)) == is_said
+    assert changes[0].is_regression(0.05)
+
+
 def test_a_variant_on_two_devices_pairs_by_device():
     def on_both(*pairs):
         first, second = (record("opencl", ms, device=device) for device, ms in pairs)

@@ -22,6 +22,7 @@ from kernel_ladder.variant.spec import VariantSpec
 CPUINFO = "/proc/cpuinfo"
 ALIGNMENT = 64
 FLUSH_BYTES = 64 << 20
+CEILING_MS = 150  # of tries on several threads, where one that is late spoils a whole try
 # No core does more than two 16-lane multiply-adds a cycle (four times that in 16-bit) at 6 GHz.
 CORE_GFLOPS = 64 * 6.0
 
@@ -136,7 +137,10 @@ class CpuDevice(Device):
         """A large copy and a BLAS product, on as many threads as this variant has."""
 
         def best_ms(work: Callable[[], Any]) -> float:
-            return min(self.time(work) for _ in range(3))
+            times_ms: list[float] = []
+            while len(times_ms) < 3 or sum(times_ms) < CEILING_MS * (self.threads > 1):
+                times_ms.append(self.time(work))
+            return min(times_ms)
 
         sources = np.array_split(_eviction(), self.threads)
         targets = [np.ones_like(source) for source in sources]

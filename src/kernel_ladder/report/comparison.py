@@ -13,6 +13,7 @@ from kernel_ladder.report.text import MISSING, Cell, TextTable, duration, first_
 from kernel_ladder.workload.ladders import ladder_order
 
 DEFAULT_THRESHOLD = 0.05
+RATE_DRIFT = 0.2
 BROKEN = ("failed", "incorrect")
 
 OLDER = " (older rule)"
@@ -151,8 +152,17 @@ def _differences(change: Change) -> Iterator[str]:
             yield "precisions differ"
         if old.facts.get("threads") != new.facts.get("threads"):
             yield "thread counts differ"
+        if _rates_differ(old, new):
+            yield f"the machine itself copied or multiplied at a rate that differs by over {RATE_DRIFT:.0%}"
         for cause in dict.fromkeys(old.flag_causes + new.flag_causes):
             yield f"flagged for {cause}"
+
+
+def _rates_differ(old: Row, new: Row) -> bool:
+    """Hosts with one name for their CPUs may still differ widely."""
+    before, after = (row.facts.get("ceilings", {}) for row in (old, new))
+    rates = (sorted((before[key], after[key])) for key in ("copy_gb_s", "fp32_gflops") if key in before.keys() & after)
+    return old.result.device == new.result.device and any(high > (1 + RATE_DRIFT) * low for low, high in rates)
 
 
 def _seed(row: Row) -> object:
