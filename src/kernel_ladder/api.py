@@ -10,9 +10,9 @@ from unittest import SkipTest
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.config import Config, load_config
 from kernel_ladder.errors import InputError, Unsupported
+from kernel_ladder.locks import running
 from kernel_ladder.measure.forks import retire_servers
 from kernel_ladder.measure.judging import AnyVariant, Bench, Judged, variant_for
-from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record, Result, Status
 from kernel_ladder.measure.verdict import Verdict, verdict
 from kernel_ladder.report.text import against_line, heading, result_lines

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,12 +18,13 @@ import pytest
 from grading_support import sandbox_absence
 from one_file import DOUBLE, write_workload
 from support import QUICK, quick_config, run_bench
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import kernel_ladder as kl
 from kernel_ladder.errors import WrongResult
+from kernel_ladder.locks import ROOM, Lock
 from kernel_ladder.measure import sampling
 from kernel_ladder.measure.judging import Bench
-from kernel_ladder.measure.locks import Lock
 from kernel_ladder.measure.machine import OtherLoad
 from kernel_ladder.workload.cases import find_case
 from scripts import made_up_candidates as made_up
@@ -255,3 +257,26 @@ def test_a_busy_child_of_the_users_script_is_another_program_and_a_worker_is_not
         found = as_other.cores(), as_worker.cores()
         child.kill()
     assert found[0] > 1 and found[1] == 0
+
+
+@pytest.mark.parametrize(("others", "share"), [(0, 2), (1, 1)])
+def test_a_reference_gets_its_share_of_the_blas_threads(tmp_path, monkeypatch, others, share):
+    monkeypatch.setattr("kernel_ladder.locks.LOCKS", tmp_path / "locks")
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    seen = set()
+
+    def blas_threads():
+        return {pool["num_threads"] for pool in threadpool_info() if "numpy" in pool["filepath"]}
+
+    @dataclass(frozen=True)
+    class Twice(kl.Workload):
+        def inputs(self, rng):
+            return {"x": rng.standard_normal(100, "float32")}
+
+        def reference(self, x):
+            seen.update(blas_threads())
+            return 2 * x
+
+    with threadpool_limits(2), Lock(ROOM, is_machines=True).held("shared" if others else "free"):
+        kl.check(Twice(), lambda x: 2 * x, config={**QUICK, "exclusive": True})
+        assert (min(seen), blas_threads()) == (share, {2})

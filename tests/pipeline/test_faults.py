@@ -27,7 +27,7 @@ from pipeline.folders import (
 )
 
 from kernel_ladder.files import write_text
-from kernel_ladder.measure.locks import CORES, Lock
+from kernel_ladder.locks import CORES, Lock
 
 MINE = ["results/twice/mine.json", "--configfile", "test.yaml"]
 CONFIGS = [[], ["cases=small"], ["cases=tall"], ["seed=1"], ["parameters={twice: {tall: {count: 150}}}"]]

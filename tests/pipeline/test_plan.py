@@ -227,7 +227,7 @@ def test_timing_waits_for_builds_and_references(monkeypatch, tmp_path):
         return real(*arguments)
 
     probed = []
-    monkeypatch.setattr("kernel_ladder.measure.locks.LOCKS", tmp_path / "locks")
+    monkeypatch.setattr("kernel_ladder.locks.LOCKS", tmp_path / "locks")
     monkeypatch.setattr(engine, "sample_together", probe)
     run("first", forced=["first"], cases="small", exclusive=True)
     assert probed

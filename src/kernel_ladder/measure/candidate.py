@@ -20,10 +20,10 @@ from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.backends.cuda.nvcc import nvcc_version, report_without_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import CAUSES, InputError, NoResult, Unsupported
+from kernel_ladder.locks import waiting
 from kernel_ladder.measure.checks import Checker, WrongOutputs, check_once, check_small_shapes, note_error
 from kernel_ladder.measure.emulation import check_emulated
 from kernel_ladder.measure.executor import Executor, Opened
-from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.sampling import Sampler
 from kernel_ladder.measure.sandbox import Sandbox

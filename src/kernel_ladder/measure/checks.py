@@ -10,8 +10,8 @@ import numpy as np
 
 from kernel_ladder.arrays import Arrays
 from kernel_ladder.errors import Unsupported, VariantError, WrongResult
+from kernel_ladder.locks import waiting
 from kernel_ladder.measure.executor import Digests, Executor, SetUp
-from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.worker import Worker
 from kernel_ladder.workload.compare import Error, nearest_to_failing

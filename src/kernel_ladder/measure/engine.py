@@ -17,10 +17,10 @@ from kernel_ladder.backends.cuda.cards import chosen_gpus, least_memory_bytes, v
 from kernel_ladder.config import Config
 from kernel_ladder.errors import NoResult, Unsupported
 from kernel_ladder.files import content_key, scratch_folder
+from kernel_ladder.locks import running
 from kernel_ladder.measure.candidate import COPIES, Candidate, Policy, array_bytes, layout_bytes, over_budget
 from kernel_ladder.measure.checks import set_up
 from kernel_ladder.measure.executor import Executor
-from kernel_ladder.measure.locks import running
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import ResultStore, combined, stands_against
 from kernel_ladder.measure.sampling import sample_together

@@ -12,9 +12,9 @@ from kernel_ladder.arrays import Arrays
 from kernel_ladder.backends import is_on_gpu
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, is_machines_fault, said
+from kernel_ladder.locks import running, waiting
 from kernel_ladder.measure.candidate import interactive
 from kernel_ladder.measure.engine import FROM_CROWDING, Engine
-from kernel_ladder.measure.locks import running, waiting
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.strangers import confined, require_own_code, require_sandbox
 from kernel_ladder.measure.turns import Item

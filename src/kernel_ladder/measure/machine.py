@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from kernel_ladder.config import Config
-from kernel_ladder.measure.locks import IN_PIPELINE
+from kernel_ladder.locks import IN_PIPELINE
 
 # The kernel counts CPU time in ticks of about 10 ms, which says little of a shorter span than this.
 SHORTEST_SPAN_S = 0.25

@@ -14,7 +14,7 @@ from weakref import WeakSet
 from kernel_ladder.arrays import ceil_div
 from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.backends.cuda.cards import Gpu, visible_gpus
-from kernel_ladder.measure.locks import CORES, Lock, Mode, running, waiting
+from kernel_ladder.locks import CORES, ROOM, Lock, Mode, running, waiting
 from kernel_ladder.reads import unwatched
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Turns:
         self.is_alone, self._batch = is_alone, cast("_Batch | None", getattr(_thread, "batch", None))
         self.workers: WeakSet[Worker] = WeakSet()
         self.lends_gpu = False
-        self._room, self._cores, self._held = self._lock("room"), self._lock(CORES), ExitStack()
+        self._room, self._cores, self._held = self._lock(ROOM), self._lock(CORES), ExitStack()
         # The references' GPU is left to them where there are others: its timings would stop every check.
         self._choices, self._references_gpu = [gpu for gpu in gpus if gpu != references_gpu] or gpus, references_gpu
         self.gpu: Gpu | None = None

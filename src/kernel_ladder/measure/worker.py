@@ -25,10 +25,10 @@ from kernel_ladder.backends.cpu import thread_count
 from kernel_ladder.config import CachePart, Config
 from kernel_ladder.errors import CAUSES, InputError, LadderError, MachineError, VariantError, error_for
 from kernel_ladder.files import content_key, is_disk_full
+from kernel_ladder.locks import waiting
 from kernel_ladder.measure.channel import WATCH_INTERVAL_S, Channel, pickled_variant
 from kernel_ladder.measure.executor import Digests, Executor, Opened
 from kernel_ladder.measure.forks import SERVE, Forked, server_pids
-from kernel_ladder.measure.locks import waiting
 from kernel_ladder.measure.machine import ProcessFamily
 from kernel_ladder.measure.sandbox import Sandbox
 from kernel_ladder.measure.turns import Turns

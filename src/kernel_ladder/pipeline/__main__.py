@@ -3,7 +3,7 @@
 import json
 import sys
 
-from kernel_ladder.measure.locks import CORES, Lock
+from kernel_ladder.locks import CORES, Lock
 from kernel_ladder.paths import lasting_imports
 
 # A timed job starts while others are being timed, and even its imports would disturb them.

@@ -18,9 +18,9 @@ from kernel_ladder.backends.sanitizers import sanitizers_for
 from kernel_ladder.config import Config
 from kernel_ladder.errors import InputError, LadderError, NoResult, Unsupported
 from kernel_ladder.files import atomic_path, file_sha256, write_text
+from kernel_ladder.locks import CORES, Lock
 from kernel_ladder.measure.candidate import Policy
 from kernel_ladder.measure.engine import Engine
-from kernel_ladder.measure.locks import CORES, Lock
 from kernel_ladder.measure.record import Record
 from kernel_ladder.measure.results import combined
 from kernel_ladder.measure.strangers import confined

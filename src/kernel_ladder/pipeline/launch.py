@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from kernel_ladder.config import Config
-from kernel_ladder.measure.locks import IN_PIPELINE
+from kernel_ladder.locks import IN_PIPELINE
 from kernel_ladder.paths import PACKAGE, bytecode_variables
 from kernel_ladder.pipeline.selection import STATE
 from kernel_ladder.pipeline.workarounds import Request

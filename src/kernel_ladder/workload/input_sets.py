@@ -1,10 +1,11 @@
 """A workload as one case makes it: its sizes, its inputs, and the services that its code may call."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cached_property, partial
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property, partial
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +18,7 @@ from kernel_ladder.errors import (
     blamed_on,
 )
 from kernel_ladder.files import content_key, file_sha256
+from kernel_ladder.locks import ROOM, Lock
 from kernel_ladder.paths import portable
 from kernel_ladder.reads import CHANGED, Reads, merge, note, note_earlier_imports, settings, unwatched, watching
 from kernel_ladder.store import Store
@@ -241,7 +243,7 @@ class InputSets(ABC):
     def _its_code(self) -> Iterator[None]:
         name = self.case.workload
         try:
-            with blamed_on(type(self.workload).__name__), watching(self.case.ladder.reads):
+            with _core_share(self.config), blamed_on(type(self.workload).__name__), watching(self.case.ladder.reads):
                 try:
                     yield
                 except MemoryError as error:
@@ -249,3 +251,20 @@ class InputSets(ABC):
                     raise InputError(f"the case does not fit in {whose} {cap / 1e9:.3g} GB ({error})") from None
         except InputError as error:
             raise InputError(str(error) if str(error).startswith(f"{name}: ") else f"{name}: {error}") from None
+
+
+@unwatched()
+def _core_share(config: Config) -> Any:
+    """A BLAS's threads spin as they wait for each other, so too many make a product up to 100 times as slow."""
+    measurements = Lock(ROOM, config.exclusive).sharers()
+    if measurements < 2:
+        return nullcontext()
+    threads = [pool.num_threads for pool in _blas_pools().lib_controllers]
+    return _blas_pools().limit(limits=min([max(1, (os.cpu_count() or 1) // measurements), *threads]))
+
+
+@cache
+def _blas_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

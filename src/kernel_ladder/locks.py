@@ -20,6 +20,7 @@ from typing import Literal
 # Not under TMPDIR, which may differ for each user. A folder, since Linux guards others' files directly in /tmp.
 LOCKS = Path("/tmp/kernel-ladder-lock")
 CORES = "timing"  # the lock that all work shares, and that a timing on the CPU takes for itself
+ROOM = "room"  # the lock that each measurement shares from its start to its end
 IN_PIPELINE = "KERNEL_LADDER_JOB"  # an environment variable, with the id of Snakemake's process
 # `queued` holds nothing, but keeps new sharers out.
 Mode = Literal["free", "shared", "queued", "exclusive"]
