@@ -1,6 +1,7 @@
 """Whether a batch of right, wrong, crashing and hanging candidates gets the verdicts that one `bench` each does.
 
-It also shows the command's memory as the batch goes on, and sets the batch's times against fresh ones.
+It also shows the command's memory as the batch goes on, and sets the batch's times against fresh ones. A second fresh
+time of each shows how often the machine's own noise breaks a tie.
 
 python scripts/mixed_batch.py [KEY=VALUE ...] [--count 500] [--alone 500] [--busy]
 """
@@ -84,11 +85,14 @@ def main() -> int:
         print(f"In the batch: {dict(Counter(result.cause or result.status for result in batch.values()))}")
         print(*unexpected(batch), sep="\n", end="", flush=True)
         alone = {path: run_alone(path, settings) for path in paths[: asked.alone]}
+        again = {path: run_alone(path, settings) for path, one in alone.items() if one.kernel}
     differing = [
         path for path, one in alone.items() if (one.status, one.cause) != (batch[path].status, batch[path].cause)
     ]
-    ties = Counter(verdict(batch[path], one) for path, one in alone.items() if one.kernel)
-    print(f"Alone: {len(alone)}, of which {len(differing)} differ. The batch's times against these: {dict(ties)}")
+    print(f"Alone: {len(alone)}, of which {len(differing)} differ.")
+    for name, others in (("The batch's times", batch), ("A second bench of each", again)):
+        verdicts = Counter(verdict(others[path], alone[path]) for path in again)
+        print(f"{name} against these: {dict(verdicts)}")
     print(*unexpected(alone), sep="\n", end="")
     return int(len(batch) != len(paths) or bool(differing or unexpected(batch)))
 
