@@ -68,7 +68,7 @@ def main() -> None:
     print(f"On {unchanged[0].row.result.device}:")
     print(f"  unchanged, called different: {alarms} of {len(unchanged)}, {spread(unchanged)}")
     print(f"  10% more work, called a regression: {caught} of {len(planted)}, {spread(planted)}")
-    print(f"  disturbed, and so no evidence: {disturbed} of {len(unchanged + planted)}")
+    print(f"  no evidence: {disturbed} of {len(unchanged + planted)}")
     raise SystemExit(alarms > MOST_FALSE_ALARMS * len(unchanged) or caught < len(planted))
 
 

@@ -12,7 +12,7 @@ from kernel_ladder.measure.machine import disturbance
 from kernel_ladder.measure.record import Result
 from kernel_ladder.measure.statistics import Timing
 from kernel_ladder.measure.verdict import places, verdict
-from kernel_ladder.variant.finding import read_variant
+from kernel_ladder.variant.finding import find_variant, read_variant
 
 STEADY = 1 + np.linspace(-0.002, 0.002, 21)
 
@@ -42,6 +42,33 @@ def test_noise_that_neighbouring_samples_share_cancels_only_when_they_were_inter
     for groups, expected in (("aa", "slower"), ("ab", "tie")):
         one, other = (timed(ms, samples=wandering, interleaved=g) for ms, g in zip((1.05, 1), groups, strict=True))
         assert verdict(one, other) == expected
+
+
+@pytest.mark.parametrize(
+    ("ms", "pace_ms", "changes", "expected"),
+    [
+        (1.3, 1.7, {}, "no evidence"),
+        (0.75, 0.6, {}, "no evidence"),
+        (1.05, 1.7, {}, "tie"),
+        (2.2, 1.7, {}, "slower"),
+        (1.3, 0.6, {}, "slower"),
+        (0.75, 1.7, {}, "faster"),
+        (1.3, None, {}, "slower"),
+        (1.3, 1.7, {"device": "another"}, "slower"),
+        (1.3, 1.7, {"interleaved": "a"}, "slower"),
+    ],
+)
+def test_a_difference_that_the_cores_own_speed_explains_is_no_evidence(ms, pace_ms, changes, expected):
+    other = Result("case", {}, kernel=Timing.of([1.0] * 15), conditions={"pace_ms": 1.0}, interleaved="a")
+    one = Result("case", {}, kernel=Timing.of([ms] * 15), conditions={"pace_ms": pace_ms}, **changes)
+    assert verdict(one, other) == expected
+
+
+@pytest.mark.parametrize(("variant", "has_pace"), [("cpu", True), ("cpu_simd", False)])
+def test_only_a_variant_with_one_thread_has_a_pace(variant, has_pace):
+    config = quick_config(cpu_threads=2)
+    result = run_variant(find_variant(config, "gemm", variant), [make_case("gemm", **SMALL_GEMM)], config).worst
+    assert (result.status, result.conditions.get("pace_ms", 0) > 0) == ("ok", has_pace)
 
 
 def test_a_disturbed_result_has_no_verdict_and_no_place():

@@ -132,6 +132,13 @@ def test_a_host_of_another_speed_is_named_and_excuses_nothing(copy_gb_s, is_said
     assert changes[0].is_regression(0.05)
 
 
+def test_a_slowdown_that_the_cores_pace_explains_neither_passes_nor_regresses():
+    old, new = ([record("a", result(ms, conditions={"pace_ms": ms}), device=CPU)] for ms in (1.0, 1.5))
+    [change] = compared(old, new)
+    assert (change.is_inconclusive, change.is_regression(0.05)) == (True, False)
+    assert "the core's own speed changed" in cautions([change])[0]
+
+
 def test_a_variant_on_two_devices_pairs_by_device():
     def on_both(*pairs):
         first, second = (record("opencl", ms, device=device) for device, ms in pairs)

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
+from statistics import median
+from timeit import repeat
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,11 @@ def cpu_fingerprint(config: DeviceConfig) -> dict[str, Any]:
 
 def warm_up() -> None:
     cpu_name(), _eviction()
+
+
+def _pace_ms() -> float:
+    """The time of a fixed loop. It grows as the core's clock falls, or as another guest uses that core."""
+    return 1e3 * min(repeat(lambda: sum(i for i in range(1000)), number=1, repeat=3))
 
 
 @cache
@@ -111,6 +118,7 @@ class CpuDevice(Device):
         super().__init__(spec, config)
         self.name = cpu_name()
         self.threads = thread_count(config) if spec.parallel else 1
+        self._paces_ms: list[float] = []
 
     def facts(self) -> dict[str, Any]:
         return {
@@ -128,7 +136,17 @@ class CpuDevice(Device):
     def synchronize(self) -> None:
         self.library.wait()
 
+    def release(self) -> None:
+        super().release()
+        self._paces_ms.clear()
+
+    def conditions(self) -> dict[str, Any]:
+        paces_ms, self._paces_ms = self._paces_ms, []
+        return {"pace_ms": round(median(paces_ms), 6)} if paces_ms else {}
+
     def flush_cache(self) -> None:
+        if self.threads == 1:  # Several threads would slow the loop themselves, as they spin.
+            self._paces_ms.append(_pace_ms())
         _eviction().max()
         # The clock's own code and ctypes' come back, since fetching them would add 5 µs of noise to the sample.
         self.time(_empty_call())

@@ -225,7 +225,7 @@ class Device(ABC):
         return []
 
     def conditions(self) -> dict[str, Any]:
-        """Clocks and disturbances now: `clock_mhz`, `throttled` (reasons) and `other_processes`."""
+        """Clocks and disturbances now: `clock_mhz`, `throttled` (reasons), `other_processes` and a CPU's `pace_ms`."""
         return {}
 
     def compiler_log(self) -> str:

@@ -63,6 +63,7 @@ class Conditions(NamedTuple):
     clock_mhz: int | None = None
     throttled: list[str] | None = None
     other_processes: int | None = None
+    pace_ms: Milliseconds | None = None
 
 
 class Executor:

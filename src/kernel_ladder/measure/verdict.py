@@ -28,6 +28,8 @@ FEW_SAMPLES_DRIFT = 0.5
 # So a difference gets further rounds until its interval clears this share, divided by the square of the rounds so far.
 CLEAR_AT_ONCE, MOST_ROUNDS = 0.5, 8
 
+PACE_CHANGED = "the core's own speed changed by enough to explain the difference"
+
 
 class Ratio(NamedTuple):
     """One time over another, with the interval in which a second run should find it."""
@@ -46,7 +48,12 @@ def verdict(one: Result, other: Result, clock: Clock = "kernel", drift: float | 
     if not (is_evidence(one) and is_evidence(other)):
         return "no evidence"
     ratio = time_ratio(one, other, clock, drift)
-    return "tie" if ratio.is_tie else "slower" if ratio.value > 1 else "faster"
+    if ratio.is_tie:
+        return "tie"
+    pace = _pace_ratio(one, other)
+    if ratio.value > 1:
+        return "slower" if ratio.low > pace else "no evidence"
+    return "faster" if ratio.high < pace else "no evidence"
 
 
 def is_evidence(result: Result) -> bool:
@@ -59,7 +66,7 @@ def time_ratio(one: Result, other: Result, clock: Clock = "kernel", drift: float
     `drift` replaces the share of the time that is allowed for it.
     """
     top, bottom = getattr(one, clock), getattr(other, clock)
-    is_interleaved = bool(one.interleaved) and one.interleaved == other.interleaved
+    is_interleaved = _were_interleaved(one, other)
     kind = "gpu" if one.device_kind == other.device_kind == "gpu" else "other"
     share, ticks_ms = DRIFT[kind, "interleaved" if is_interleaved else "apart"]
     if clock == "with_transfers":
@@ -83,6 +90,17 @@ def places(results: Sequence[Result], clock: Clock = "kernel") -> list[int | Non
         1 + sum(verdict(other, one, clock) == "faster" for other in results) if is_evidence(one) else None
         for one in results
     ]
+
+
+def _pace_ratio(one: Result, other: Result) -> float:
+    """How much slower its core ran for `one` than for `other`, or 1 where that is unknown or cancels."""
+    own_ms, other_ms = (result.conditions.get("pace_ms") for result in (one, other))
+    is_apart = one.device == other.device and not _were_interleaved(one, other)
+    return own_ms / other_ms if own_ms and other_ms and is_apart else 1
+
+
+def _were_interleaved(one: Result, other: Result) -> bool:
+    return bool(one.interleaved) and one.interleaved == other.interleaved
 
 
 def _paired(own_ms: Sequence[float], other_ms: Sequence[float]) -> tuple[Timing, Timing]:

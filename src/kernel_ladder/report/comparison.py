@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from kernel_ladder.measure.record import Result
-from kernel_ladder.measure.verdict import Ratio, time_ratio, verdict
+from kernel_ladder.measure.verdict import PACE_CHANGED, Ratio, time_ratio, verdict
 from kernel_ladder.report.findings import overview
 from kernel_ladder.report.rows import Row, grouped, time_cell
 from kernel_ladder.report.runs import Run
@@ -152,6 +152,8 @@ def _differences(change: Change) -> Iterator[str]:
             yield "precisions differ"
         if old.facts.get("threads") != new.facts.get("threads"):
             yield "thread counts differ"
+        if change.verdict == "no evidence" and not (old.result.disturbed or new.result.disturbed):
+            yield PACE_CHANGED
         if _rates_differ(old, new):
             yield f"the machine itself copied or multiplied at a rate that differs by over {RATE_DRIFT:.0%}"
         for cause in dict.fromkeys(old.flag_causes + new.flag_causes):

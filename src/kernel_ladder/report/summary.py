@@ -36,7 +36,7 @@ SHARES = ["Correct", *(f"fast_{p:g}" for p in FAST_P)]
 SUITES_NOTE = (
     "fast_p is the share of all problems that are solved correctly with a speed-up above p; for p = 1 it must also be "
     "no tie. The mean is of the correct solutions' speed-ups. A partial score is a lower bound: it counts against a "
-    "solution the problems that were not run, and those with no evidence, where a time is disturbed or missing. "
+    "solution the problems that were not run, and those with no evidence, as where a time is disturbed or missing. "
     "“Own check only” counts solutions that are wrong here and pass the set's own check."
 )
 

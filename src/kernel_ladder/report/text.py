@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from kernel_ladder.measure.record import Record, Result
 from kernel_ladder.measure.statistics import Timing
-from kernel_ladder.measure.verdict import time_ratio, verdict
+from kernel_ladder.measure.verdict import PACE_CHANGED, time_ratio, verdict
 
 MISSING = "–"
 
@@ -213,7 +213,7 @@ def against_line(result: Result, rival: Record) -> str:
     where = "" if other.device == result.device else f" on {other.device}"
     name = f"{rival.variant}{where} ({other.kernel.median_ms:.4g} ms)"
     if word == "no evidence":
-        return f"no evidence against {name}: {result.disturbed or other.disturbed}"
+        return f"no evidence against {name}: {result.disturbed or other.disturbed or PACE_CHANGED}"
     if word == "tie":
         return f"a tie with {name}: {ratio.low:.3f} to {ratio.high:.3f} times its time"
     factors = sorted(bound if word == "slower" else 1 / bound for bound in ratio)
