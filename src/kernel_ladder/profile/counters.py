@@ -61,7 +61,6 @@ def profile_launches(
 
 def _run_passes(worker: Worker, turns: Turns, oracles: Sequence[Oracle], config: Config, passes: int) -> dict[str, Any]:
     """Checked passes over each oracle that the variant takes, for a tool to watch. Returns the device's facts."""
-    turns.use_gpu()
     name, declined = worker.open().name, []
     facts = worker.build(tuned(worker.spec, name, config, oracles[0].shape).defines)
     for oracle in oracles:
