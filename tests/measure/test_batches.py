@@ -262,7 +262,7 @@ def test_a_busy_child_of_the_users_script_is_another_program_and_a_worker_is_not
 @pytest.mark.parametrize(("others", "share"), [(0, 2), (1, 1)])
 def test_a_reference_gets_its_share_of_the_blas_threads(tmp_path, monkeypatch, others, share):
     monkeypatch.setattr("kernel_ladder.locks.LOCKS", tmp_path / "locks")
-    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setattr("kernel_ladder.workload.input_sets.usable_cores", lambda: 2)
     seen = set()
 
     def blas_threads():

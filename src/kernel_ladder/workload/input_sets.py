@@ -1,7 +1,6 @@
 """A workload as one case makes it: its sizes, its inputs, and the services that its code may call."""
 
 import math
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kernel_ladder.arrays import LARGE, Arrays, Layout, Strides, host_digest, layout_of, mapped_arrays, write_arrays
+from kernel_ladder.backends.cpu import usable_cores
 from kernel_ladder.config import Config
 from kernel_ladder.errors import (
     InputError,
@@ -260,7 +260,7 @@ def _core_share(config: Config) -> Any:
     if measurements < 2:
         return nullcontext()
     threads = [pool.num_threads for pool in _blas_pools().lib_controllers]
-    return _blas_pools().limit(limits=min([max(1, (os.cpu_count() or 1) // measurements), *threads]))
+    return _blas_pools().limit(limits=min([max(1, usable_cores() // measurements), *threads]))
 
 
 @cache
