@@ -147,6 +147,9 @@ class CpuDevice(Device):
     def flush_cache(self) -> None:
         if self.threads == 1:  # Several threads would slow the loop themselves, as they spin.
             self._paces_ms.append(_pace_ms())
+        self.evict_cache()
+
+    def evict_cache(self) -> None:
         _eviction().max()
         # The clock's own code and ctypes' come back, since fetching them would add 5 µs of noise to the sample.
         self.time(_empty_call())

@@ -137,7 +137,7 @@ class OpenclDevice(Device):
             self._run_harness("flush", self._eviction.size // 16)
         elif self.kind == "cpu":
             self.synchronize()
-            self._host.flush_cache()
+            self._host.evict_cache()
 
     def free_bytes(self) -> int:
         unused = self._hardware.global_mem_size - sum(buffer.nbytes for buffer in self.buffers)
