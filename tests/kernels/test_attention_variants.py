@@ -13,6 +13,10 @@ SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dimension", "causal")
 ALL = [*variants("attention"), *variants("attention_backward")]
 CUDA = [*variants("attention", "cuda"), *variants("attention_backward", "cuda")]
 OURS = [variant for variant in variants("attention") if not variant.values[0].peer]
+TEACHING_RUNGS = [
+    *(f"attention/{name}" for name in ("naive", "shared_memory", "tensor_core")),
+    *(f"attention_backward/{name}" for name in ("naive", "tensor_core")),
+]
 
 
 def oracles(spec, *shapes, **more):
@@ -107,8 +111,8 @@ def test_right_on_awkward_values(spec, tmp_path):
 
 
 @needs_nvcc
-@pytest.mark.parametrize("rung", ["attention/tensor_core", "attention_backward/tensor_core"])
-def test_a_tensor_core_kernel_compiles_alone(rung, tmp_path):
+@pytest.mark.parametrize("rung", TEACHING_RUNGS)
+def test_a_teaching_kernel_compiles_alone(rung, tmp_path):
     command = [*nvcc(), "-cubin", "-o", tmp_path / "kernel.cubin", REPOSITORY / "kernels" / rung / "kernel.cu"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
