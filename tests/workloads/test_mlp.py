@@ -161,3 +161,12 @@ def test_a_recipe_that_diverges_is_bad_input_and_no_fault_of_the_variant():
 
 def test_the_sanitizers_get_only_runs_of_a_few_steps():
     assert sorted(part.shape["samples"] for part in by_work(make_oracle("mlp", "sgd").check_shapes())) == [2, 3, 3]
+
+
+@pytest.mark.parametrize("changes", [{}, {"layers": [784, 2048, 10]}, {"layers": [784, 256, 10], "batch_size": 128}])
+def test_the_sanitizers_get_a_large_network_in_smaller_batches_with_a_short_last_one(changes):
+    oracle = make_oracle("mlp", "wide", samples=3000, **changes)
+    (part,) = by_work(oracle.check_shapes())
+    whole_batches, left = divmod(part.shape["samples"], part.shape["batch_size"])
+    assert (part.shape["layers"], whole_batches, left > 0) == (oracle.shape["layers"], 2, True)
+    assert not part.required

@@ -12,7 +12,7 @@ import kernel_ladder as kl
 
 from .network import Network, roll_hidden_units, starting_weights
 from .samples import Pair, Samples, celsius_samples, image_samples, random_samples
-from .short_run import SHORT_STEPS, ShortRun, WideRange, compare_change
+from .short_run import SANITIZED_FLOPS, SHORT_STEPS, ShortRun, SmallBatches, WideRange, compare_change
 
 MAX_CHECKPOINTS = 12
 MAX_STEPS = 10**8
@@ -135,7 +135,8 @@ class Mlp(kl.Workload):
 
     def check_shapes(self) -> list[kl.Workload]:
         long, brief = (ShortRun(self, ends_short=True, most_steps=steps) for steps in (SHORT_STEPS, 2))
-        return [long, ShortRun(self, ends_short=False), WideRange(self, ends_short=False), brief]
+        small = [SmallBatches(self, ends_short=True, most_steps=2)] if brief.dense_flops() > SANITIZED_FLOPS else []
+        return [long, ShortRun(self, ends_short=False), WideRange(self, ends_short=False), brief, *small]
 
     def checkpoints(self) -> list[int]:
         if self.epochs <= MAX_CHECKPOINTS:

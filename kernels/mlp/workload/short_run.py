@@ -20,6 +20,7 @@ SHORT_STEPS, ABOUT_SAMPLES = 100, 1800
 WHOLE_STEPS = 3
 CANDIDATES = 4
 STEP_FLOPS = 2e6  # that take a sanitizer as long as one step's barriers do
+SANITIZED_FLOPS = 1e8  # the most that the emulator and compute-sanitizer are given
 LARGE_LOGIT = 100.0  # Its exponential overflows float32, unless a softmax first subtracts the largest.
 WIDE_SCALE = 2.0**40  # far outside fp16's range
 
@@ -58,10 +59,10 @@ class ShortRun(kl.Workload):
         return f"the short run of {self.variant_shape()['samples']} samples"
 
     def variant_shape(self) -> dict[str, Any]:
-        shape = self.whole.variant_shape()
-        batch = shape["batch_size"]
+        batch = self._batch
         steps = int(np.clip(ABOUT_SAMPLES // batch, 1, self.most_steps))
-        return {**shape, "samples": steps * batch + (batch + 1) // 3 if self.ends_short else WHOLE_STEPS * batch}
+        samples = steps * batch + (batch + 1) // 3 if self.ends_short else WHOLE_STEPS * batch
+        return {**self.whole.variant_shape(), "samples": samples, "batch_size": batch}
 
     def dense_flops(self) -> float:
         """So that the sanitizers take only the briefest runs: racecheck needs up to a second for each step."""
@@ -91,13 +92,21 @@ class ShortRun(kl.Workload):
         return 0.0 if self._has_large_logit(outcome.input_set) else error
 
     def flops(self) -> float:
-        return float(self.whole.flops() * self.variant_shape()["samples"] / self.whole.variant_shape()["samples"])
+        return float(self._sample_flops * self.variant_shape()["samples"])
 
     def output_layout(self) -> kl.Layout:
         return self.whole.output_layout()
 
     def data_sha256(self) -> str | None:
         return self.whole.data_sha256()
+
+    @property
+    def _batch(self) -> int:
+        return int(self.whole.variant_shape()["batch_size"])
+
+    @property
+    def _sample_flops(self) -> float:
+        return float(self.whole.flops() / self.whole.variant_shape()["samples"])
 
     def _has_large_logit(self, number: int) -> bool:
         return number > 0 and not self.ends_short and self.whole.loss == "cross_entropy"
@@ -123,6 +132,20 @@ class ShortRun(kl.Workload):
                 batches.append((inputs, y[candidates[chosen]]))
                 network.step(*batches[-1], self.whole.learning_rate)
         return dict(zip("xy", map(np.concatenate, zip(*batches, strict=True)), strict=True))
+
+
+class SmallBatches(ShortRun):
+    """For the sanitizers, where a few of the case's own batches are too much for them."""
+
+    required: ClassVar = False  # A variant may be built for the case's batch size alone.
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, in batches of {self._batch}"
+
+    @property
+    def _batch(self) -> int:
+        step_flops = SANITIZED_FLOPS / (self.most_steps + 0.5) - STEP_FLOPS
+        return int(np.clip(step_flops // self._sample_flops, 1, super()._batch))
 
 
 class WideRange(ShortRun):
