@@ -1,22 +1,15 @@
 """The rungs and peers of attention and of attention_backward. The shapes that reach each plan are an H100's."""
 
-import subprocess
 from itertools import product
 
 import numpy as np
 import pytest
-from support import REPOSITORY, assert_correct, assert_sanitizer_clean, make_oracle, needs_nvcc, variants
-
-from kernel_ladder.backends.cuda.nvcc import nvcc
+from support import assert_correct, assert_sanitizer_clean, make_oracle, variants
 
 SIZES = ("batch", "heads", "kv_heads", "queries", "keys", "dimension", "causal")
 ALL = [*variants("attention"), *variants("attention_backward")]
 CUDA = [*variants("attention", "cuda"), *variants("attention_backward", "cuda")]
 OURS = [variant for variant in variants("attention") if not variant.values[0].peer]
-TEACHING_RUNGS = [
-    *(f"attention/{name}" for name in ("naive", "shared_memory", "tensor_core")),
-    *(f"attention_backward/{name}" for name in ("naive", "tensor_core")),
-]
 
 
 def oracles(spec, *shapes, **more):
@@ -108,14 +101,6 @@ def test_right_on_awkward_values(spec, tmp_path):
             np.save(files[name], array.astype(np.float32))
         changed += oracles(spec, shape, **files)
     assert_correct(spec, changed)
-
-
-@needs_nvcc
-@pytest.mark.parametrize("rung", TEACHING_RUNGS)
-def test_a_teaching_kernel_compiles_alone(rung, tmp_path):
-    command = [*nvcc(), "-cubin", "-o", tmp_path / "kernel.cubin", REPOSITORY / "kernels" / rung / "kernel.cu"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.sanitizer

@@ -11,7 +11,7 @@ from kernel_ladder.backends.cuda.nvcc import nvcc
 from scripts.stand_in import Rung
 
 KERNELS = REPOSITORY / "kernels"
-LADDERS = ("gemm", "mlp", "cnn", "conv", "normalize")
+LADDERS = (KERNELS / "order.txt").read_text().split()
 PUBLIC = {"kernel_ladder", "kernel_ladder.variant"}
 PUBLIC_NAMES = {"kernel_ladder.operators.normalize", "kernel_ladder.data.load_dataset"}
 RUNGS = [Rung(source.parent) for ladder in LADDERS for source in sorted(KERNELS.glob(f"{ladder}/*/kernel.cu"))]
@@ -36,7 +36,7 @@ def test_a_ladder_imports_only_public_names_and_its_own_modules(ladder):
             if module.startswith("kernel_ladder"):
                 assert module in PUBLIC or f"{module}.{name}" in PUBLIC_NAMES, file
             elif module.startswith("kernels"):
-                assert f"{module}.".startswith(f"kernels.{ladder}."), file
+                assert module.split(".")[1] in (ladder, ladder.removesuffix("_backward")), file
 
 
 @needs_nvcc
@@ -47,5 +47,5 @@ def test_a_teaching_kernel_compiles_alone_with_the_defines_of_its_rung(rung, tmp
 
     done = compiled("-cubin", "-o", tmp_path / "kernel.cubin")
     assert done.returncode == 0, done.stderr
-    defaults = dict(re.findall(r"(?m)^#define (\w+) (\d+)$", compiled("-E", "-Xcompiler", "-dM").stdout))
-    assert all(int(defaults.get(name, value)) == value for name, value in rung.defines.items())
+    defaults = dict(re.findall(r"(?m)^#define (\w+) (\w+)$", compiled("-E", "-Xcompiler", "-dM").stdout))
+    assert all(defaults.get(name, str(value)) == str(value) for name, value in rung.defines.items())
