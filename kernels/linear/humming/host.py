@@ -18,6 +18,9 @@ class Host(Variant):
     def setup(self) -> None:
         self.x, self.result = self.input("x").tensor, self.output().tensor
         self.packed = [self.input(name).tensor for name in ("weights", "scales", "zeros")]
+        # Humming compiles on first use and keeps the result on disk. So the pipeline can have that done ahead of time.
+        self.prepare_constants()
+        self.compute()
 
     def prepare_constants(self) -> None:
         m, n, k = self.shape.m, self.shape.n, self.shape.k
