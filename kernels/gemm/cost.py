@@ -13,7 +13,7 @@ from .plan import SHARED_BYTES, TILE_K, Plan
 
 OVERLAP = 6  # The limits on the main loop are joined by this norm: the largest rules, and a close second still counts.
 GPCS = 8
-LEAST_BLOCKS = 50  # that keep device memory busy
+LEAST_BLOCKS, LEAST_GPCS = 50, 6  # that keep device memory busy
 WRITTEN = 0.7  # the share of c that reaches device memory in time to matter
 MOST_STAGES = 12
 
@@ -102,7 +102,7 @@ class Costs:
             k_tiles * asked_kb * self.request_kb,
             k_tiles * (a.k_tile_kb + b.k_tile_kb) * self.received_kb,
             k_tiles * blocks * (merged_kb + asked_kb * self.unmerged) * self.l2_kb,
-            memory,
+            memory * np.maximum(1, LEAST_GPCS * plan.cluster / blocks),  # A cluster lies within one GPC.
             memory * LEAST_BLOCKS / blocks,
         )
         return np.power(limits, OVERLAP).sum(axis=0) ** (1 / OVERLAP)

@@ -132,8 +132,8 @@ class PlanningHost(PaddingHost):
     def gpcs(self) -> list[int]:
         return gpc_sizes(self.resident)
 
-    def tensor_map(self, matrix: Any, box: tuple[int, int]) -> bytes:
-        return bytes(self.device.tensor_map(matrix, box, SWIZZLE, promotion=0))
+    def tensor_map(self, matrix: Any, box: tuple[int, int], promotion: int = 0) -> bytes:
+        return bytes(self.device.tensor_map(matrix, box, SWIZZLE, promotion=promotion))
 
     def launch_few_rows(self, a: Any, b: Any, c: Any) -> None:
         m, n, k = self.sizes

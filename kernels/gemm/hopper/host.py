@@ -70,7 +70,10 @@ class Host(PlanningHost):
         self.chosen = self.plan_defines(plan)
         a, b, c = self.operands(self.dtype)
         a, b = self.aligned(a, b)
-        a_map = self.tensor_map(a, (plan.tile_m // plan.cluster_n, TILE_K))
+        # Where a's rows start within a line, a k-tile ends in the line that the next one needs, so L2 fetches it whole.
+        # Fetching two lines gains more if one cluster reads those rows, and can lose if several do.
+        promotion = 0 if a.shape[1] % TILE_K == 0 else 256 if plan.across == 1 else 128
+        a_map = self.tensor_map(a, (plan.tile_m // plan.cluster_n, TILE_K), promotion)
         b_map = self.tensor_map(b, (TILE_K // plan.cluster_m, PANEL))
         # TMA needs rows of whole 16 bytes. For other widths the kernel stores by itself and ignores this map.
         c_map = self.tensor_map(c, STORE) if plan.n % 8 == 0 else a_map
