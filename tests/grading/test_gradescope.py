@@ -169,3 +169,12 @@ def test_one_that_does_not_fit_says_what_to_choose(autograder, tmp_path):
     write_text(folder / "assignment.toml", "limits.time_s = 120" + MANIFEST.replace("48", "4096"))
     said = run_cli("assign", "gemm", folder).stdout
     assert "need about 2,014 MB" in said and "timeout to 16 minutes" in said
+
+
+def test_one_for_cuda_installs_pips_nvcc_on_an_image_with_no_toolkit(tmp_path):
+    assert run_cli("assign", "gemm", tmp_path / "hw", "--backend=cuda").returncode == 0
+    with ZipFile(tmp_path / "hw/autograder.zip") as archive:
+        [choice] = [line for line in archive.read("setup.sh").decode().splitlines() if "package=" in line]
+    command = [shutil.which("bash"), "-c", f'{choice}; echo "$package"']
+    package = subprocess.run(command, env={"PATH": ""}, capture_output=True, text=True, cwd=tmp_path).stdout
+    assert re.fullmatch(r"cuda-toolkit\[nvcc,[\w,]+\]==[\d.*]+\n", package)

@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import shlex
 import tomllib
 from collections.abc import Iterable, Iterator
 from importlib import metadata
@@ -53,7 +54,7 @@ python3 -m venv /autograder/uv
 """
 # PyCUDA builds only on an image for a GPU, and only a GPU needs it. The emulator needs nvcc alone.
 SETUP_CUDA = """\
-if command -v nvcc; then package=pycuda; else package='cuda-toolkit[nvcc,cudart,cccl,nvtx,profiler]==13.0.*'; fi
+if command -v nvcc; then package=pycuda; else package={nvcc}; fi
 /autograder/uv/bin/uv pip install --python /autograder/venv "$package"
 """
 RUN = """\
@@ -96,7 +97,7 @@ def write_autograder(outputs: Outputs, assignment: Assignment, config: Config) -
     secret = rung_files(rules, list_variants(config, rules.ladder))
     private = ["assignment", *(name for name, file in files.items() if file in secret and file.is_relative_to(KERNELS))]
     texts = {
-        "setup.sh": SETUP + SETUP_CUDA * is_cuda,
+        "setup.sh": SETUP + SETUP_CUDA.format(nvcc=shlex.quote(*_declared("nvcc"))) * is_cuda,
         "run_autograder": RUN.format(seconds=60 * minutes - 30),
         "unfinished.json": not_graded(UNFINISHED),
         "private.txt": "".join(f"{name}\n" for name in private),
@@ -136,17 +137,24 @@ def _requirements(assignment: Assignment, config: Config) -> list[str]:
         name or config.dataset for case in assignment.cases.values() for name in stated(case.instance(), "datasets")
     }
     unwanted = (NOT_FOR_GRADING | (FOR_DATASETS if datasets <= {"mnist"} else set())) - wanted
-    # A checkout need not be installed, and an installed package has no pyproject.toml.
-    if (project := ROOT / "pyproject.toml").is_file():
-        ours = tomllib.loads(project.read_text(encoding="utf-8"))["project"]["dependencies"]
-    else:
-        ours = [line for line in metadata.requires("kernel-ladder") or () if "extra ==" not in line]
-    lines = {re.split(r"[^\w-]", line)[0]: line for line in ours}
+    lines = {re.split(r"[^\w-]", line)[0]: line for line in _declared()}
     own = [
         *sorted(wanted - {*lines, "kernel-ladder"}),
         *(name for spec in specs for name in PACKAGES.get(spec.backend, ())),
     ]
     return [*(line for name, line in lines.items() if name not in unwanted), *dict.fromkeys(own)]
+
+
+def _declared(extra: str = "") -> list[str]:
+    """kernel-ladder's own requirements, or those of one extra without their markers."""
+    # A checkout need not be installed, and an installed package has no pyproject.toml.
+    if (file := ROOT / "pyproject.toml").is_file():
+        project = tomllib.loads(file.read_text(encoding="utf-8"))["project"]
+        lines = project["optional-dependencies"][extra] if extra else project["dependencies"]
+    else:
+        lines = metadata.requires("kernel-ladder") or []
+        lines = [line for line in lines if re.findall(r"extra == .([\w-]+)", line) == [extra] * bool(extra)]
+    return [line.partition(";")[0] if extra else line for line in lines]
 
 
 def _contents(assignment: Assignment) -> Iterator[tuple[str, Path]]:
