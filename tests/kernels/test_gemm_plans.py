@@ -51,6 +51,12 @@ def test_the_choice_follows_the_shape(kind):
     assert long_k.blocks > 64
 
 
+def test_a_long_k_is_not_left_to_a_few_large_clusters():
+    """Four clusters of 16 blocks read through half of the GPCs, and take 1.4 times as long as the best plan."""
+    plan = planner(Narrow, 128, 128, 65536).choose()
+    assert plan.blocks // plan.cluster >= 8
+
+
 def test_the_larger_operand_is_the_one_split_in_the_kernel():
     assert planner(Splitting, 50000, 100, 700).choose().transposed
     assert not planner(Splitting, 100, 50000, 700).choose().transposed
