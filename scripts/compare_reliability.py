@@ -63,12 +63,12 @@ def main() -> None:
         unchanged += shown("unchanged", compare_runs(first, run(variant)), arguments.rows)
 
     alarms = sum(change.verdict in ("faster", "slower") for change in unchanged)
-    disturbed = sum(change.verdict == "no evidence" for change in unchanged + planted)
+    undecided = sum(change.verdict == "no evidence" for change in unchanged + planted)
     caught = sum(change.is_regression(DEFAULT_THRESHOLD) for change in planted)
     print(f"On {unchanged[0].row.result.device}:")
     print(f"  unchanged, called different: {alarms} of {len(unchanged)}, {spread(unchanged)}")
     print(f"  10% more work, called a regression: {caught} of {len(planted)}, {spread(planted)}")
-    print(f"  no evidence: {disturbed} of {len(unchanged + planted)}")
+    print(f"  no evidence: {undecided} of {len(unchanged + planted)}")
     raise SystemExit(alarms > MOST_FALSE_ALARMS * len(unchanged) or caught < len(planted))
 
 

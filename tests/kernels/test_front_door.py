@@ -5,13 +5,14 @@ import re
 import subprocess
 
 import pytest
-from support import REPOSITORY, needs_nvcc
+from support import REPOSITORY, needs_nvcc, quick_config
 
 from kernel_ladder.backends.cuda.nvcc import nvcc
+from kernel_ladder.workload.ladders import list_ladders
 from scripts.stand_in import Rung
 
 KERNELS = REPOSITORY / "kernels"
-LADDERS = (KERNELS / "order.txt").read_text().split()
+LADDERS = list(list_ladders(quick_config()))
 PUBLIC = {"kernel_ladder", "kernel_ladder.variant"}
 PUBLIC_NAMES = {"kernel_ladder.operators.normalize", "kernel_ladder.data.load_dataset"}
 RUNGS = [Rung(source.parent) for ladder in LADDERS for source in sorted(KERNELS.glob(f"{ladder}/*/kernel.cu"))]

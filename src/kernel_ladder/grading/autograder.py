@@ -97,7 +97,7 @@ def write_autograder(outputs: Outputs, assignment: Assignment, config: Config) -
     secret = rung_files(rules, list_variants(config, rules.ladder))
     private = ["assignment", *(name for name, file in files.items() if file in secret and file.is_relative_to(KERNELS))]
     texts = {
-        "setup.sh": SETUP + SETUP_CUDA.format(nvcc=shlex.quote(*_declared("nvcc"))) * is_cuda,
+        "setup.sh": SETUP + (_cuda_setup() if is_cuda else ""),
         "run_autograder": RUN.format(seconds=60 * minutes - 30),
         "unfinished.json": not_graded(UNFINISHED),
         "private.txt": "".join(f"{name}\n" for name in private),
@@ -137,7 +137,7 @@ def _requirements(assignment: Assignment, config: Config) -> list[str]:
         name or config.dataset for case in assignment.cases.values() for name in stated(case.instance(), "datasets")
     }
     unwanted = (NOT_FOR_GRADING | (FOR_DATASETS if datasets <= {"mnist"} else set())) - wanted
-    lines = {re.split(r"[^\w-]", line)[0]: line for line in _declared()}
+    lines = {re.split(r"[^\w-]", line)[0]: line for line in _declared()[""]}
     own = [
         *sorted(wanted - {*lines, "kernel-ladder"}),
         *(name for spec in specs for name in PACKAGES.get(spec.backend, ())),
@@ -145,16 +145,22 @@ def _requirements(assignment: Assignment, config: Config) -> list[str]:
     return [*(line for name, line in lines.items() if name not in unwanted), *dict.fromkeys(own)]
 
 
-def _declared(extra: str = "") -> list[str]:
-    """kernel-ladder's own requirements, or those of one extra without their markers."""
+def _declared() -> dict[str, list[str]]:
+    """kernel-ladder's own requirements by extra. Those that it always needs are under the empty name."""
     # A checkout need not be installed, and an installed package has no pyproject.toml.
     if (file := ROOT / "pyproject.toml").is_file():
         project = tomllib.loads(file.read_text(encoding="utf-8"))["project"]
-        lines = project["optional-dependencies"][extra] if extra else project["dependencies"]
-    else:
-        lines = metadata.requires("kernel-ladder") or []
-        lines = [line for line in lines if re.findall(r"extra == .([\w-]+)", line) == [extra] * bool(extra)]
-    return [line.partition(";")[0] if extra else line for line in lines]
+        return {"": project["dependencies"], **project["optional-dependencies"]}
+    by_extra: dict[str, list[str]] = {}
+    for line in metadata.requires("kernel-ladder") or ():
+        extra = re.search(r"extra == .([\w-]+)", line)
+        by_extra.setdefault(extra[1] if extra else "", []).append(line)
+    return by_extra
+
+
+def _cuda_setup() -> str:
+    [requirement] = _declared()["nvcc"]
+    return SETUP_CUDA.format(nvcc=shlex.quote(requirement.partition(";")[0]))  # Its marker may name the extra.
 
 
 def _contents(assignment: Assignment) -> Iterator[tuple[str, Path]]:
